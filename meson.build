@@ -1,0 +1,31 @@
+project('mlxq', 'cpp',
+    version: '0.1.0',
+    license: 'BSD-3-Clause',
+    meson_version: '>= 1.0',
+    default_options: [
+        'cpp_std=c++20',
+        'buildtype=release',
+        'b_ndebug=if-release',
+        'warning_level=2',
+    ],
+)
+
+cpp = meson.get_compiler('cpp')
+
+dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+ibverbs = dependency('libibverbs')
+threads = dependency('threads')
+dl = dependency('dl')
+
+subdir('drivers/net/mlxq')
+
+# The plugin needs none of these.
+fmt = dependency('fmt')
+json = dependency('nlohmann_json')
+pcap = dependency('libpcap')
+
+subdir('lib/sim')
+subdir('app')
+if get_option('tests')
+    subdir('test')
+endif
