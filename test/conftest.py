@@ -1,0 +1,13 @@
+"""What every test directory shares."""
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.build import BUILD, MLXQ  # noqa: E402
+
+
+def pytest_sessionstart():
+    if not MLXQ.exists():
+        raise pytest.UsageError(
+            f"{BUILD} holds no mlxq: run ninja there, or name another build in MLXQ_BUILD")

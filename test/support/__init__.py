@@ -1,0 +1,1 @@
+"""Runs the built programs for the tests: the model, DPDK programs on it, and testpmd."""

@@ -1,0 +1,20 @@
+"""Where the checkout and its build lie."""
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("MLXQ_BUILD", ROOT / "build")).resolve()
+MLXQ = BUILD / "mlxq"
+
+# Seconds. Only a hang reaches it, so it is generous enough for a loaded machine.
+TIMEOUT = 60
+
+
+@functools.cache
+def plugin():
+    """The path of the driver for EAL's -d."""
+    printed = subprocess.check_output([MLXQ, "plugin"], text=True, timeout=TIMEOUT)
+    return printed.removesuffix("\n")

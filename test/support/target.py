@@ -1,0 +1,59 @@
+"""A card and what drives it, and the EAL arguments that make it so."""
+
+import dataclasses
+import os
+
+from .build import plugin
+from .sim import CARDS, pci_address
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    card: str
+    path: str  # "direct", "verbs", or "stock" for DPDK's own driver
+
+    def __str__(self):
+        return f"{self.card}-{self.path}"
+
+    @property
+    def is_stock(self):
+        return self.path == "stock"
+
+    @property
+    def family(self):
+        return "mlx4" if self.card == "cx3" else "mlx5"
+
+    def devargs(self, extra=""):
+        if self.is_stock:
+            # The model has no DevX, which net/mlx5's default flow engine needs.
+            own = "dv_flow_en=0" if self.family == "mlx5" else ""
+        else:
+            own = f"path={self.path}"
+        return ",".join(filter(None, (own, extra)))
+
+    def device(self, devargs="", function=0):
+        """The device as EAL's -a takes it."""
+        return ",".join(filter(None, (pci_address(function), self.devargs(devargs))))
+
+    def driver_args(self):
+        return [] if self.is_stock else ["-d", plugin()]
+
+    def eal_args(self, devargs="", ports=1, lcores=2, megabytes=256):
+        """All that a DPDK program needs to find `ports` ports of this target."""
+        functions = (ports + 1) // 2 if self.card == "cx3" else ports
+        words = unprivileged_eal_args(lcores, megabytes) + ["--no-telemetry"] + self.driver_args()
+        for function in range(functions):
+            words += ["-a", self.device(devargs, function)]
+        return words
+
+
+MLXQ_TARGETS = tuple(Target(card, path) for card in CARDS for path in ("direct", "verbs"))
+WITNESSES = tuple(Target(card, "stock") for card in CARDS)
+TARGETS = MLXQ_TARGETS + WITNESSES
+
+
+def unprivileged_eal_args(lcores=2, megabytes=256):
+    """No root, hugepages or shared files. Lcores float, so that parallel tests do not collide."""
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+    return ["--no-huge", "-m", str(megabytes), "--no-shconf",
+            "--lcores", f"(0-{lcores - 1})@({cpus})"]
