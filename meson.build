@@ -26,6 +26,7 @@ pcap = dependency('libpcap')
 
 subdir('lib/sim')
 subdir('app')
+mlxq = executable('mlxq', app_sources, dependencies: app_dependencies)
 if get_option('tests')
     subdir('test')
 endif

@@ -1,0 +1,1 @@
+sim_api = declare_dependency(include_directories: 'include', dependencies: dl)

@@ -1,0 +1,51 @@
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <exception>
+#include <map>
+
+#include "commands.h"
+
+namespace {
+
+int run(int argc, char** argv) {
+    CLI::App app{"A DPDK driver for Mellanox ConnectX cards, and a software card to run it on",
+                 "mlxq"};
+    app.set_version_flag("--version", "mlxq " MLXQ_VERSION);
+    app.require_subcommand(0, 1);
+    app.footer(
+        "Example:\n"
+        "  mlxq sim -- dpdk-testpmd -d \"$(mlxq plugin)\" --no-huge -m 512 -a 3b:00.0 -- -i");
+
+    std::map<const CLI::App*, mlxq::Action> actions;
+    const auto add = [&](const char* name, mlxq::Action (*describe)(CLI::App&)) {
+        CLI::App* command = app.add_subcommand(name);
+        actions[command] = describe(*command);
+    };
+    add("plugin", mlxq::plugin_command);
+
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+        return app.exit(request);
+    } catch (const CLI::ParseError& error) {
+        std::fprintf(stderr, "mlxq: %s (see --help)\n", error.what());
+        return mlxq::exit_usage;
+    }
+    if (app.get_subcommands().empty()) {
+        std::fputs(app.help().c_str(), stderr);
+        return mlxq::exit_usage;
+    }
+    return actions.at(app.get_subcommands().front())();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+    try {
+        return run(argc, argv);
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "mlxq: %s\n", error.what());
+        return mlxq::exit_failure;
+    }
+}

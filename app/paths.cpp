@@ -1,0 +1,105 @@
+#include "paths.h"
+
+#include <fmt/core.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <stdexcept>
+#include <vector>
+
+namespace mlxq {
+namespace {
+
+namespace fs = std::filesystem;
+
+// EAL refuses a plugin when it, or any directory above it, is world-writable.
+bool eal_trusts(const fs::path& path) {
+    std::error_code error;
+    fs::path step = fs::weakly_canonical(path, error);
+    for (; !error && step.has_relative_path(); step = step.parent_path()) {
+        const fs::file_status status = fs::status(step, error);
+        if (status.type() == fs::file_type::not_found) {
+            error.clear();
+        } else if ((status.permissions() & fs::perms::others_write) != fs::perms::none) {
+            return false;
+        }
+    }
+    return !error;
+}
+
+std::vector<fs::path> cache_directories() {
+    std::vector<fs::path> directories;
+    const auto add = [&](const char* base, const char* below) {
+        if (base != nullptr && base[0] == '/') {
+            directories.push_back(fs::path(base) / below);
+        }
+    };
+    const passwd* user = getpwuid(geteuid());
+    add(std::getenv("XDG_CACHE_HOME"), "mlxq");
+    add(std::getenv("HOME"), ".cache/mlxq");
+    add(user != nullptr ? user->pw_dir : nullptr, ".cache/mlxq");
+    add(std::getenv("XDG_RUNTIME_DIR"), "mlxq");
+    return directories;
+}
+
+void make_private_directories(const fs::path& directory) {
+    if (!fs::exists(directory)) {
+        make_private_directories(directory.parent_path());
+        fs::create_directory(directory);
+        fs::permissions(directory, fs::perms::others_write, fs::perm_options::remove);
+    }
+}
+
+// Renames into place, so that a program that has the old copy loaded is not disturbed.
+void refresh_copy(const fs::path& source, const fs::path& copy) {
+    const auto built = fs::last_write_time(source);
+    if (fs::exists(copy) && fs::last_write_time(copy) == built) {
+        return;
+    }
+    make_private_directories(copy.parent_path());
+    const fs::path draft = fmt::format("{}.{}", copy.string(), getpid());
+    fs::copy_file(source, draft, fs::copy_options::overwrite_existing);
+    fs::permissions(draft, fs::perms::others_write, fs::perm_options::remove);
+    fs::last_write_time(draft, built);
+    fs::rename(draft, copy);
+}
+
+}  // namespace
+
+fs::path own_path() {
+    return fs::read_symlink("/proc/self/exe");
+}
+
+fs::path built_file(const fs::path& relative) {
+    fs::path path = own_path().parent_path() / relative;
+    if (!fs::exists(path)) {
+        throw std::runtime_error(fmt::format("{} is missing; build it with ninja", path.string()));
+    }
+    return path;
+}
+
+fs::path plugin_path() {
+    fs::path built = built_file("drivers/net/mlxq/librte_net_mlxq.so");
+    if (eal_trusts(built)) {
+        return built;
+    }
+    const std::string checkout = fmt::format("{:016x}", fs::hash_value(built));
+    for (const fs::path& cache : cache_directories()) {
+        fs::path copy = cache / checkout / built.filename();
+        try {
+            if (eal_trusts(copy)) {
+                refresh_copy(built, copy);
+                return copy;
+            }
+        } catch (const fs::filesystem_error&) {
+            continue;  // A read-only home, for one.
+        }
+    }
+    throw std::runtime_error(
+        fmt::format("EAL refuses {}, which lies under a world-writable directory; set "
+                    "XDG_CACHE_HOME to a directory of yours that does not",
+                    built.string()));
+}
+
+}  // namespace mlxq

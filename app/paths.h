@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+namespace mlxq {
+
+// The running mlxq command.
+std::filesystem::path own_path();
+
+// A file that was built with the command, by its path in the build directory. Throws if missing.
+std::filesystem::path built_file(const std::filesystem::path& relative);
+
+// The driver, at a path that EAL accepts for -d.
+std::filesystem::path plugin_path();
+
+}  // namespace mlxq
