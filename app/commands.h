@@ -16,6 +16,7 @@ constexpr int exit_failure = 1;
 constexpr int exit_usage = 2;
 
 // Each describes its subcommand (summary, options, example) and returns what runs it.
+Action bench_command(CLI::App& command);
 Action plugin_command(CLI::App& command);
 
 }  // namespace mlxq

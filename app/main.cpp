@@ -22,6 +22,7 @@ int run(int argc, char** argv) {
         CLI::App* command = app.add_subcommand(name);
         actions[command] = describe(*command);
     };
+    add("bench", mlxq::bench_command);
     add("plugin", mlxq::plugin_command);
 
     try {

@@ -11,3 +11,4 @@ app_dependencies = [
         compile_args: '-DMLXQ_VERSION="@0@"'.format(meson.project_version()),
     ),
 ]
+subdir('bench')

@@ -1,0 +1,25 @@
+// Running the worker under callgrind, and reading what it counted.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "protocol.h"
+
+namespace mlxq::bench {
+
+struct Instructions {
+    Cost bursts;
+    double rdma_core = 0;  // The part inside libibverbs and its providers, with what they call.
+
+    double outside_rdma_core() const { return bursts.total() - rdma_core; }
+};
+
+// The words that go before the worker's. Its Nth dump is written to `output`.N.
+std::vector<std::string> callgrind_command(const std::filesystem::path& output);
+
+// Instructions per packet in one dump.
+Instructions read_dump(const std::filesystem::path& dump, unsigned packets);
+
+}  // namespace mlxq::bench

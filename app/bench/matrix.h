@@ -1,0 +1,52 @@
+// The cases that are measured, each with its peer and its limits.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol.h"
+
+namespace mlxq::bench {
+
+// Options of `mlxq sim`.
+struct Card {
+    std::string name;
+    unsigned compress = 0;
+    unsigned cqe_size = 0;  // 0 is the card's default.
+
+    bool is_mlx4() const { return name == "cx3"; }
+    bool operator==(const Card&) const = default;
+};
+
+// The most that a cell may cost. Ratios are to the stock driver.
+struct Limits {
+    std::optional<double> instructions;
+    std::optional<double> warm_cycles;
+    std::optional<double> cold_cycles;
+    std::optional<double> outside_rdma_core;  // Instructions per packet.
+    std::string one_queue_cell;               // The cell that this one must stay level with.
+    bool no_shared_lines = false;
+};
+
+struct Cell {
+    Card card;
+    std::string path;
+    std::string variation;
+    Workload workload;
+    Driver mlxq;
+    std::vector<Driver> peers;  // Configurations of the stock driver. The cheapest one counts.
+    Limits limits;
+    bool gates_ci = false;
+
+    std::string name() const { return card.name + "/" + path + "/" + variation; }
+    bool is_direct() const { return path == "direct"; }
+    bool is_base() const { return variation == "base"; }
+};
+
+std::vector<Cell> whole_matrix();
+
+// Whether a shell pattern matches one or more whole parts of the cell's name.
+bool matches(const Cell& cell, const std::string& filter);
+
+}  // namespace mlxq::bench

@@ -1,0 +1,36 @@
+// Has requests answered by workers on the software card.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "matrix.h"
+#include "protocol.h"
+
+namespace mlxq::bench {
+
+struct Trial {
+    std::string label;  // For the progress display.
+    Card card;
+    Request request;
+    Answer answer;
+    std::filesystem::path dump;  // Callgrind's file, for Task::count.
+};
+
+// Trials of one task. A trial that several cells need is run once.
+class TrialSet {
+public:
+    // Returns the trial's index.
+    size_t add(const std::string& label, const Card& card, const Request& request);
+
+    // Answers every trial, with an error if it must. Callgrind's files go to `scratch`.
+    void run(const std::string& activity, unsigned processes, const std::filesystem::path& scratch);
+
+    const Trial& operator[](size_t index) const { return trials_.at(index); }
+
+private:
+    std::vector<Trial> trials_;
+};
+
+}  // namespace mlxq::bench

@@ -1,0 +1,23 @@
+// The stepped software card, as the worker drives it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "protocol.h"
+
+namespace mlxq::bench::card {
+
+void inject(unsigned port, std::span<const uint8_t> frame);
+void step();
+
+// The next frame that the port has sent, or an empty one. Valid until the next call.
+std::span<const uint8_t> capture(unsigned port);
+
+// Flushes the last step's completions and packets from the CPU's caches.
+void evict();
+
+// Totals since the process began. Throws if the card has seen a violation.
+BusLoad bus_load();
+
+}  // namespace mlxq::bench::card

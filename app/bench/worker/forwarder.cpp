@@ -1,0 +1,209 @@
+#include "forwarder.h"
+
+#include <fmt/core.h>
+#include <rte_cycles.h>
+#include <rte_net.h>
+#include <valgrind/callgrind.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "card.h"
+
+// The instructions of a trial are those inside these two, found by name in callgrind's file.
+extern "C" {
+[[gnu::noipa]] uint16_t bench_rx_burst(uint16_t port, uint16_t queue, rte_mbuf** packets,
+                                       uint16_t count) {
+    return rte_eth_rx_burst(port, queue, packets, count);
+}
+
+[[gnu::noipa]] uint16_t bench_tx_burst(uint16_t port, uint16_t queue, rte_mbuf** packets,
+                                       uint16_t count) {
+    return rte_eth_tx_burst(port, queue, packets, count);
+}
+}
+
+namespace mlxq::bench {
+namespace {
+
+// A program asks for a full burst however few frames wait.
+constexpr unsigned usual_burst = 32;
+
+uint64_t fenced_cycles() {
+    rte_rmb();
+    const uint64_t now = rte_rdtsc();
+    rte_rmb();
+    return now;
+}
+
+// Calls `burst` with the number of packets moved so far, until all have moved or it moves none.
+unsigned move_all(unsigned count, auto burst) {
+    unsigned moved = 0;
+    while (moved < count) {
+        const unsigned more = burst(moved);
+        if (more == 0) {
+            break;
+        }
+        moved += more;
+    }
+    return moved;
+}
+
+void require_all(unsigned moved, unsigned count, const char* verb) {
+    if (moved != count) {
+        throw std::runtime_error(fmt::format("{} {} packets of {}", verb, moved, count));
+    }
+}
+
+}  // namespace
+
+class Forwarder::Meter {
+public:
+    explicit Meter(bool counted) : counted_(counted) {}
+
+    unsigned rx(auto work) { return measure(cycles_.rx, work); }
+    unsigned tx(auto work) { return measure(cycles_.tx, work); }
+    const Cost& cycles() const { return cycles_; }
+
+private:
+    // The first two readings give the cost of reading, which is taken off.
+    unsigned measure(double& cycles, auto work) {
+        toggle_collection();
+        rte_mb();  // The card's stores are not the driver's to wait for.
+        const uint64_t before = fenced_cycles();
+        const uint64_t start = fenced_cycles();
+        const unsigned result = work();
+        const uint64_t end = fenced_cycles();
+        toggle_collection();
+        cycles += static_cast<double>(end - start) - static_cast<double>(start - before);
+        return result;
+    }
+
+    void toggle_collection() const {
+        if (counted_) {
+            CALLGRIND_TOGGLE_COLLECT;
+        }
+    }
+
+    bool counted_;
+    Cost cycles_;
+};
+
+Forwarder::Forwarder(const Driver& driver, const Workload& workload)
+    : workload_(workload), port_(driver, workload_), traffic_(port_, workload_) {}
+
+Cost Forwarder::run(unsigned packets, Conditions conditions) {
+    Meter meter(conditions.counted);
+    unsigned done = 0;
+    while (done < packets) {
+        if (workload_.burst == 0) {
+            poll_empty(meter);
+            done += usual_burst;
+        } else {
+            forward_burst(meter, conditions.cold);
+            done += workload_.burst;
+        }
+    }
+    card::step();
+    check_sent(injected_);
+    return {meter.cycles().rx / done, meter.cycles().tx / done};
+}
+
+// One poll is too short to time.
+void Forwarder::poll_empty(Meter& meter) {
+    const unsigned received = meter.rx([&] {
+        unsigned count = 0;
+        for (unsigned poll = 0; poll < usual_burst; ++poll) {
+            count += bench_rx_burst(port_.id(), 0, packets_.data(), usual_burst);
+        }
+        return count;
+    });
+    require_all(received, 0, "received");
+}
+
+// One step of the card sends the last burst and receives this one.
+void Forwarder::forward_burst(Meter& meter, bool cold) {
+    const unsigned burst = workload_.burst;
+    const uint32_t first = injected_;
+    const uint16_t queue = first / burst % workload_.queues;
+    while (injected_ < first + burst) {
+        card::inject(port_.card_port(), traffic_.frame(injected_++));
+    }
+    card::step();
+    check_sent(first);
+    if (cold) {
+        card::evict();
+    }
+
+    const auto receive = [&](unsigned have) {
+        return bench_rx_burst(port_.id(), queue, &packets_[have],
+                              std::max(burst, usual_burst) - have);
+    };
+    require_all(meter.rx([&] { return move_all(burst, receive); }), burst, "received");
+
+    for (unsigned index = 0; index < burst; ++index) {
+        const auto& sizes = workload_.frame_sizes;
+        check_received(*packets_[index], sizes[(first + index) % sizes.size()]);
+        if (workload_.tx_checksum) {
+            request_offloads(*packets_[index]);
+        }
+    }
+
+    const auto send = [&](unsigned sent) {
+        return bench_tx_burst(port_.id(), queue, &packets_[sent], burst - sent);
+    };
+    require_all(meter.tx([&] { return move_all(burst, send); }), burst, "sent");
+}
+
+// A driver must not win by leaving out work that the other does.
+void Forwarder::check_received(const rte_mbuf& packet, size_t size) const {
+    const uint64_t flags =
+        (workload_.rx_checksum ? RTE_MBUF_F_RX_IP_CKSUM_GOOD | RTE_MBUF_F_RX_L4_CKSUM_GOOD : 0) |
+        (workload_.rss_hash ? RTE_MBUF_F_RX_RSS_HASH : 0);
+    const bool typed = !workload_.rx_checksum || RTE_ETH_IS_IPV4_HDR(packet.packet_type) != 0;
+    if (packet.pkt_len != size || (packet.ol_flags & flags) != flags || !typed) {
+        throw std::runtime_error(
+            fmt::format("a frame of {} bytes arrived with length {}, flags {:#x} and type {:#x}",
+                        size, packet.pkt_len, packet.ol_flags, packet.packet_type));
+    }
+}
+
+// This spoils both checksums, so the frame leaves as it came only if the card restores them.
+void Forwarder::request_offloads(rte_mbuf& packet) const {
+    packet.l2_len = sizeof(rte_ether_hdr);
+    packet.l3_len = sizeof(rte_ipv4_hdr);
+    packet.l4_len = traffic_.header_size() - packet.l2_len - packet.l3_len;
+    packet.tso_segsz = workload_.tso_size;
+    packet.ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM |
+                      (workload_.tso_size != 0 ? RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TCP_CKSUM
+                                               : RTE_MBUF_F_TX_UDP_CKSUM);
+    rte_net_intel_cksum_prepare(&packet);
+}
+
+void Forwarder::check_sent(uint32_t up_to) {
+    const auto expect = [&](std::span<const uint8_t> bytes, size_t offset) {
+        const auto sent = card::capture(port_.card_port());
+        if (sent.size() != offset + bytes.size() ||
+            !std::equal(bytes.begin(), bytes.end(), sent.begin() + offset)) {
+            throw std::runtime_error(fmt::format("frame {} {}", captured_,
+                                                 sent.empty() ? "was not sent" : "was altered"));
+        }
+    };
+    for (; captured_ < up_to; ++captured_) {
+        const auto frame = traffic_.frame(captured_);
+        if (workload_.tso_size == 0) {
+            expect(frame, 0);
+            continue;
+        }
+        const size_t header = traffic_.header_size();
+        for (size_t at = header; at < frame.size(); at += workload_.tso_size) {
+            expect(frame.subspan(at, std::min<size_t>(workload_.tso_size, frame.size() - at)),
+                   header);
+        }
+    }
+    if (!card::capture(port_.card_port()).empty()) {
+        throw std::runtime_error(fmt::format("an extra frame was sent before frame {}", captured_));
+    }
+}
+
+}  // namespace mlxq::bench

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "port.h"
+#include "traffic.h"
+
+namespace mlxq::bench {
+
+struct Conditions {
+    bool counted = false;  // Has callgrind collect during the driver's bursts.
+    bool cold = false;     // Evicts completions and packets before each poll.
+};
+
+// Forwards a workload through one driver. The card works between the bursts, and every frame is
+// checked as it arrives and as it leaves; anything amiss throws.
+class Forwarder {
+public:
+    Forwarder(const Driver& driver, const Workload& workload);
+
+    // Forwards at least this many packets, or polls as often if the workload has none. Returns the
+    // cycles per packet that were spent in the driver's bursts.
+    Cost run(unsigned packets, Conditions conditions = {});
+
+    const Port& port() const { return port_; }
+
+private:
+    class Meter;
+
+    void poll_empty(Meter& meter);
+    void forward_burst(Meter& meter, bool cold);
+    void check_received(const rte_mbuf& packet, size_t size) const;
+    void request_offloads(rte_mbuf& packet) const;
+    void check_sent(uint32_t up_to);
+
+    Workload workload_;
+    Port port_;
+    Traffic traffic_;
+    std::array<rte_mbuf*, 64> packets_{};
+    uint32_t injected_ = 0;
+    uint32_t captured_ = 0;
+};
+
+}  // namespace mlxq::bench

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "port.h"
+
+namespace mlxq::bench {
+
+// Numbered IPv4 frames with valid checksums: TCP where they are to be segmented, else UDP. Each
+// burst belongs to one flow, which RSS sends to the next queue in turn.
+class Traffic {
+public:
+    Traffic(const Port& port, const Workload& workload);
+
+    // Valid until the next call.
+    std::span<const uint8_t> frame(uint32_t number);
+
+    // Ethernet, IP and TCP or UDP.
+    size_t header_size() const;
+
+private:
+    using Frame = std::vector<uint8_t>;
+
+    Frame make_frame(unsigned flow, unsigned size) const;
+    std::vector<unsigned> find_flow_for_each_queue() const;
+
+    const Port& port_;
+    const Workload& workload_;
+    std::vector<std::vector<Frame>> frames_;  // By queue, then by place in the sizes.
+};
+
+}  // namespace mlxq::bench
