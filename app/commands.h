@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <stdexcept>
 
 namespace CLI {
 class App;
@@ -15,8 +16,14 @@ using Action = std::function<int()>;
 constexpr int exit_failure = 1;
 constexpr int exit_usage = 2;
 
+// Arguments that parse but make no sense. Exits with `exit_usage`.
+struct UsageError : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
 // Each describes its subcommand (summary, options, example) and returns what runs it.
 Action bench_command(CLI::App& command);
+Action sim_command(CLI::App& command);
 Action plugin_command(CLI::App& command);
 
 }  // namespace mlxq

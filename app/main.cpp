@@ -23,6 +23,7 @@ int run(int argc, char** argv) {
         actions[command] = describe(*command);
     };
     add("bench", mlxq::bench_command);
+    add("sim", mlxq::sim_command);
     add("plugin", mlxq::plugin_command);
 
     try {
@@ -47,6 +48,7 @@ int main(int argc, char** argv) {
         return run(argc, argv);
     } catch (const std::exception& error) {
         std::fprintf(stderr, "mlxq: %s\n", error.what());
-        return mlxq::exit_failure;
+        const bool is_usage = dynamic_cast<const mlxq::UsageError*>(&error) != nullptr;
+        return is_usage ? mlxq::exit_usage : mlxq::exit_failure;
     }
 }

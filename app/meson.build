@@ -3,9 +3,16 @@ app_sources = files(
     'main.cpp',
     'paths.cpp',
     'plugin_command.cpp',
+    'sim/capture.cpp',
+    'sim/child.cpp',
+    'sim/command.cpp',
+    'sim/launch.cpp',
+    'sim/options.cpp',
 )
 app_dependencies = [
     fmt,
+    pcap,
+    sim_core,
     declare_dependency(
         include_directories: '.',
         compile_args: '-DMLXQ_VERSION="@0@"'.format(meson.project_version()),

@@ -16,7 +16,7 @@ extern "C" {
 
 /* Queues a frame, without its CRC, for the next step to receive. Needs --stepped.
  * Returns 0, -ENODEV (no such port), -EINVAL (under 14 bytes), -EMSGSIZE (over 65,535 bytes),
- * -ENOBUFS (65,536 frames are waiting) or -ENOTSUP (not stepped). */
+ * -ENOBUFS (65,536 frames are waiting) or -ENOTSUP (not stepped, or another --wire). */
 int mlxq_sim_inject(unsigned port, const void* frame, size_t length);
 
 /* Does all pending work. A frame that finds no buffer is dropped. Needs --stepped.
@@ -33,6 +33,10 @@ int mlxq_sim_report(char* json, size_t size);
 
 /* Plugs the port's cable in or pulls it out. Returns 0 or -ENODEV. */
 int mlxq_sim_set_link(unsigned port, int up);
+
+/* Flushes the completions and packets that the last step wrote out of the processor's caches,
+ * for measurements with cold caches. Returns 0, or -ENOTSUP if not stepped or not on x86-64. */
+int mlxq_sim_evict(void);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,67 @@
+#include <CLI/App.hpp>
+#include <CLI/Validators.hpp>
+
+#include "commands.h"
+#include "sim/launch.h"
+
+namespace mlxq {
+namespace {
+
+// CLI11 would read 010 as octal and -1 as a huge number.
+const CLI::Validator decimal(
+    [](std::string& text) -> std::string {
+        if (text.empty() || text.find_first_not_of("0123456789") != std::string::npos) {
+            return text + " is not a whole number, in decimal";
+        }
+        text.erase(0, std::min(text.find_first_not_of('0'), text.size() - 1));
+        return "";
+    },
+    "");
+
+}  // namespace
+
+Action sim_command(CLI::App& command) {
+    auto options = std::make_shared<sim::Options>();
+    const auto number = [&](const char* name, auto& value, const char* help) {
+        return command.add_option(name, value, help)->type_name("N")->transform(decimal);
+    };
+    command.description("Run a program on a software ConnectX, with no card, root or hugepages");
+    command.add_option("--card", options->card, "ConnectX generation (default cx5)")
+        ->type_name("CARD")
+        ->transform(CLI::IsMember({"cx3", "cx4", "cx5", "cx6"}, CLI::ignore_case));
+    command
+        .add_option("--pci-id", options->pci_id,
+                    "Another model of the family, such as 1018 for a ConnectX-5 VF")
+        ->type_name("HEX");
+    number("--ports", options->ports, "Number of ports (default 1; 2 with --wire pair)")
+        ->check(CLI::Range(1U, sim::max_ports));
+    command
+        .add_option("--wire", options->wire,
+                    "Where frames go: loop (default), pair, gen or pcap:IN,OUT")
+        ->type_name("WIRE");
+    command.add_flag("--stepped", options->stepped,
+                     "Work only when the program says so, through mlxq_sim.h");
+    number("--compress", options->compress,
+           "Longest group of compressed completions (default 0: none)")
+        ->check(CLI::Range(0U, 32768U));
+    number("--cqe-size", options->cqe_size, "Bytes in a cx3's completion (default 64)")
+        ->check(CLI::IsMember({32, 64}));
+    number("--mtu", options->mtu, "The interfaces' MTU at the start (default 1500)");
+    number("--seed", options->seed, "Vary batches, delays and group lengths, from this seed");
+    command.add_option("--report", options->report, "Write counters and violations here, as JSON")
+        ->type_name("FILE");
+    command.add_option("COMMAND", options->command, "The program and its arguments, after --")
+        ->type_name("")
+        ->required();
+    command.positionals_at_end();
+    command.footer(
+        "Port N is interface simN; the first is at 0000:3b:00.0. The exit status is COMMAND's, or\n"
+        "99 if it did something that a card leaves undefined.\n\n"
+        "Example:\n"
+        "  mlxq sim --card cx6 --wire pcap:in.pcap,out.pcap -- \\\n"
+        "      dpdk-testpmd -d \"$(mlxq plugin)\" --no-huge -m 512 -a 3b:00.0 -- --no-flush-rx \\\n"
+        "      --total-num-mbufs 8192");
+    return [options] { return sim::launch(*options); };
+}
+
+}  // namespace mlxq

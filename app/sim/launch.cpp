@@ -1,0 +1,181 @@
+#include "sim/launch.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "commands.h"
+#include "kernel/sysfs.h"
+#include "paths.h"
+#include "sim/capture.h"
+#include "sim/child.h"
+
+namespace mlxq::sim {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+void say(const std::string& line) {
+    std::fprintf(stderr, "mlxq sim: %s\n", line.c_str());
+}
+
+// LD_PRELOAD has no way to quote these.
+bool can_preload_from(const std::string& path) {
+    return path.find_first_of(" :$") == std::string::npos;
+}
+
+class RunDirectory {
+public:
+    RunDirectory() {
+        const std::string base = fs::absolute(fs::temp_directory_path());
+        path_ = (can_preload_from(base) ? base : "/tmp") + "/mlxq-sim.XXXXXX";
+        if (mkdtemp(path_.data()) == nullptr) {
+            throw_errno("cannot make " + path_);
+        }
+    }
+    RunDirectory(const RunDirectory&) = delete;
+
+    ~RunDirectory() {
+        std::error_code ignored;
+        fs::remove_all(path_, ignored);
+    }
+
+    const std::string& path() const { return path_; }
+
+private:
+    std::string path_;
+};
+
+bool same_file(const std::string& one, const std::string& other) {
+    std::error_code error;
+    if (one.empty() || other.empty() || fs::is_character_file(one, error)) {
+        return false;
+    }
+    return fs::equivalent(one, other, error) ||
+           fs::weakly_canonical(fs::absolute(one), error) ==
+               fs::weakly_canonical(fs::absolute(other), error);
+}
+
+void check_distinct(const Plan& plan, const std::string& report) {
+    const auto check = [](const std::string& kept, const std::string& written, const char* roles) {
+        if (same_file(kept, written)) {
+            throw UsageError(
+                fmt::format("{} is both {}; name two different files", written, roles));
+        }
+    };
+    check(plan.capture_in, plan.capture_out, "IN and OUT");
+    check(plan.capture_in, report, "IN and the report");
+    check(plan.capture_out, report, "OUT and the report");
+}
+
+void prepend_to_variable(const char* name, const std::string& value) {
+    const char* old = std::getenv(name);
+    setenv(name, (old != nullptr && *old != '\0' ? value + ":" + old : value).c_str(), 1);
+}
+
+void set_environment(const std::string& directory) {
+    std::string library = built_file("lib/sim/libmlxq-sim.so");
+    if (!can_preload_from(library)) {
+        const std::string link = directory + "/libmlxq-sim.so";
+        fs::create_symlink(library, link);
+        library = link;
+    }
+    setenv(directory_variable, directory.c_str(), 1);
+    prepend_to_variable("LD_PRELOAD", library);
+    prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+    // These would lead around the model's sysfs.
+    unsetenv("SYSFS_PATH");
+    unsetenv("SYSFS_PCI_DEVICES");
+}
+
+// The pcap wire's two ends, and what the user is told of them.
+class Captures {
+public:
+    // IN is checked before OUT is overwritten.
+    Captures(const Plan& plan, const std::string& directory, RunState& state)
+        : state_(spool_in(plan.capture_in, directory, state)),
+          writer_(plan.capture_out, File::open(directory + outbound_file, O_RDWR | O_CREAT)),
+          finished_(plan.capture_in.empty()) {}
+
+    void update() {
+        writer_.drain();
+        if (!finished_ && state_.replayed.value() >= state_.replay_frames) {
+            finished_ = true;
+            const PortCounters& port = state_.ports[0];
+            const uint64_t delivered = std::min(port.received.value(), state_.replay_frames);
+            say(fmt::format("replay finished: {} frames delivered, {} dropped", delivered,
+                            state_.replay_frames - delivered));
+        }
+    }
+
+    void finish() {
+        update();
+        if (!finished_) {
+            say(fmt::format("the command ended with {} of {} frames replayed",
+                            state_.replayed.value(), state_.replay_frames));
+        }
+    }
+
+private:
+    static RunState& spool_in(const std::string& path, const std::string& directory,
+                              RunState& state) {
+        const File spool = File::open(directory + inbound_file, O_WRONLY | O_CREAT);
+        state.replay_frames = path.empty() ? 0 : spool_capture(path, spool);
+        return state;
+    }
+
+    const RunState& state_;
+    CaptureWriter writer_;
+    bool finished_;
+};
+
+int supervise(const std::vector<std::string>& command, std::optional<Captures>& captures) {
+    Child child(command);
+    std::optional<int> status;
+    while (!(status = child.wait(captures ? 20ms : 1h))) {
+        if (captures) {
+            captures->update();
+        }
+    }
+    if (captures) {
+        captures->finish();
+    }
+    return *status;
+}
+
+}  // namespace
+
+int launch(const Options& options) {
+    const Plan plan = make_plan(options);
+    check_distinct(plan, options.report);
+    const RunDirectory directory;
+    RunState& state = create_state(directory.path(), plan.config);
+    write_sysfs(directory.path(), state);
+    set_environment(directory.path());
+
+    std::optional<Captures> captures;
+    if (plan.config.wire == WireKind::pcap) {
+        captures.emplace(plan, directory.path(), state);
+    }
+    const std::string cannot_report = "cannot write " + options.report;
+    std::optional<File> report;
+    if (!options.report.empty()) {
+        report.emplace(open(options.report.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+                       cannot_report);
+    }
+
+    const int status = supervise(options.command, captures);
+    if (report && dprintf(report->get(), "%s", report_json(state).c_str()) < 0) {
+        throw_errno(cannot_report);
+    }
+    if (const unsigned count = state.violation_count; count != 0) {
+        say(fmt::format("{} violation{}; the first ({}): {}", count, count == 1 ? "" : "s",
+                        state.violations[0].check.data(), state.violations[0].message.data()));
+        return exit_violation;
+    }
+    return status;
+}
+
+}  // namespace mlxq::sim

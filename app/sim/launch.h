@@ -1,0 +1,12 @@
+#pragma once
+
+#include "sim/options.h"
+
+namespace mlxq::sim {
+
+constexpr int exit_violation = 99;
+
+// Runs the command on the model, and returns the exit status.
+int launch(const Options& options);
+
+}  // namespace mlxq::sim

@@ -1,0 +1,108 @@
+#include "sim/options.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "commands.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr std::string_view pcap_prefix = "pcap:";
+
+const CardType& choose_card(const Options& options) {
+    const CardType& named = *find_card(options.card.value_or("cx5"));
+    if (!options.pci_id) {
+        return named;
+    }
+    char* end = nullptr;
+    const unsigned long id = std::strtoul(options.pci_id->c_str(), &end, 16);
+    std::vector<uint16_t> allowed;
+    for (const CardType& card : all_cards()) {
+        if (options.card && card.family() != named.family()) {
+            continue;
+        }
+        if (*end == '\0' && card.pci_id == id) {
+            return card;
+        }
+        allowed.push_back(card.pci_id);
+    }
+    throw UsageError(fmt::format("--pci-id {}: no such {}; use one of {:04x}", *options.pci_id,
+                                 options.card ? "card in the family of " + *options.card : "card",
+                                 fmt::join(allowed, ", ")));
+}
+
+// Either name may hold commas, so the one that splits them is the one that an existing IN ends at.
+void split_captures(const std::string& names, Plan& plan) {
+    std::vector<size_t> ends;
+    for (size_t at = 1; at <= names.size(); ++at) {
+        std::error_code ignored;
+        if ((at == names.size() || names[at] == ',') &&
+            std::filesystem::exists(names.substr(0, at), ignored) &&
+            !std::filesystem::is_directory(names.substr(0, at), ignored)) {
+            ends.push_back(at);
+        }
+    }
+    if (ends.size() > 1) {
+        throw UsageError(fmt::format("--wire pcap:{}: IN could be {} or {}; rename one", names,
+                                     names.substr(0, ends[0]), names.substr(0, ends[1])));
+    }
+    const size_t end = !ends.empty() ? ends[0] : names.starts_with(',') ? 0 : names.rfind(',');
+    plan.capture_in = names.substr(0, end);
+    plan.capture_out = end < names.size() ? names.substr(end + 1) : "";
+    if (plan.capture_in.empty() && plan.capture_out.empty()) {
+        throw UsageError("--wire pcap: names no file; use pcap:IN,OUT, pcap:IN or pcap:,OUT");
+    }
+}
+
+WireKind choose_wire(const Options& options, Plan& plan) {
+    if (!options.wire) {
+        return options.stepped ? WireKind::program : WireKind::loop;
+    }
+    const std::string& wire = *options.wire;
+    if (wire.starts_with(pcap_prefix)) {
+        split_captures(wire.substr(pcap_prefix.size()), plan);
+        return WireKind::pcap;
+    }
+    for (const auto& [name, kind] :
+         {std::pair{"loop", WireKind::loop}, {"pair", WireKind::pair}, {"gen", WireKind::gen}}) {
+        if (wire == name) {
+            return kind;
+        }
+    }
+    throw UsageError(
+        fmt::format("--wire {}: no such wire; use loop, pair, gen or pcap:IN,OUT", wire));
+}
+
+}  // namespace
+
+Plan make_plan(const Options& options) {
+    const CardType& card = choose_card(options);
+    Plan plan;
+    Config& config = plan.config;
+    config.pci_id = card.pci_id;
+    config.wire = choose_wire(options, plan);
+    config.ports = options.ports.value_or(config.wire == WireKind::pair ? 2 : 1);
+    config.mtu = options.mtu;
+    config.mlx4_cqe_size = options.cqe_size;
+    config.compress = card.is_mlx4() ? 0 : options.compress;
+    config.stepped = options.stepped;
+    config.seeded = options.seed.has_value();
+    config.seed = options.seed.value_or(0);
+    if (config.wire == WireKind::pair && config.ports % 2 != 0) {
+        throw UsageError(fmt::format(
+            "--wire pair joins ports in twos, so --ports must be even, not {}", config.ports));
+    }
+    if (config.mtu < card.min_mtu() || config.mtu > card.max_mtu()) {
+        throw UsageError(fmt::format("--mtu {}: a {} takes {} to {}", config.mtu, card.generation,
+                                     card.min_mtu(), card.max_mtu()));
+    }
+    if (config.mlx4_cqe_size != 64 && !card.is_mlx4()) {
+        throw UsageError(
+            "--cqe-size is for cx3; on later cards the program chooses, as with MLX5_CQE_SIZE=128");
+    }
+    return plan;
+}
+
+}  // namespace mlxq::sim

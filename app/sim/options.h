@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "state.h"
+
+namespace mlxq::sim {
+
+// The command line of `mlxq sim`.
+struct Options {
+    std::optional<std::string> card;
+    std::optional<std::string> pci_id;
+    std::optional<unsigned> ports;
+    std::optional<std::string> wire;
+    std::optional<uint64_t> seed;
+    unsigned compress = 0;
+    unsigned cqe_size = 64;
+    unsigned mtu = 1500;
+    bool stepped = false;
+    std::string report;
+    std::vector<std::string> command;
+};
+
+// What it comes to. Empty paths are not used.
+struct Plan {
+    Config config;
+    std::string capture_in;
+    std::string capture_out;
+};
+
+// Throws UsageError.
+Plan make_plan(const Options& options);
+
+}  // namespace mlxq::sim

@@ -1,0 +1,84 @@
+#pragma GCC visibility push(default)
+#include "mlxq_sim.h"
+#pragma GCC visibility pop
+
+#include <cstdio>
+
+#include "kernel/interpose.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr size_t max_injected_size = 65535;
+
+template <typename Body>
+int call(Body body) {
+    const int result =
+        system_call([&](Machine::Access& machine) { return static_cast<int>(body(machine)); });
+    return result < 0 ? -errno : result;
+}
+
+Cable& program_wire(const Machine::Access& machine, unsigned port) {
+    Cable* wire = machine->program_wire();
+    require(wire != nullptr, ENOTSUP);
+    require(port < run().config.ports, ENODEV);
+    return *wire;
+}
+
+}  // namespace
+}  // namespace mlxq::sim
+
+using namespace mlxq::sim;
+
+int mlxq_sim_inject(unsigned port, const void* frame, size_t length) {
+    return call([&](Machine::Access& machine) {
+        FrameQueue& queue = program_wire(machine, port).inbound(port);
+        require(frame != nullptr && length >= ethernet_header_size);
+        require(length <= max_injected_size, EMSGSIZE);
+        require(queue.push({static_cast<const uint8_t*>(frame), length}), ENOBUFS);
+        return 0;
+    });
+}
+
+int mlxq_sim_step() {
+    return call([](Machine::Access& machine) {
+        require(run().config.stepped, ENOTSUP);
+        return machine->step();
+    });
+}
+
+int mlxq_sim_capture(unsigned port, void* frame, size_t size) {
+    return call([&](Machine::Access& machine) {
+        FrameQueue& queue = program_wire(machine, port).outbound(port);
+        const Bytes oldest = queue.front();
+        require(oldest.size() <= size, EMSGSIZE);
+        if (!oldest.empty()) {
+            std::memcpy(frame, oldest.data(), oldest.size());
+            queue.pop();
+        }
+        return oldest.size();
+    });
+}
+
+int mlxq_sim_report(char* json, size_t size) {
+    return call([&](Machine::Access&) {
+        return std::snprintf(json, size, "%s", report_json(run()).c_str());
+    });
+}
+
+int mlxq_sim_set_link(unsigned port, int up) {
+    return call([&](Machine::Access& machine) {
+        require(port < run().config.ports, ENODEV);
+        machine->catch_up();
+        run().interfaces[port].plugged = up != 0;
+        machine->announce_link_changes();
+        return 0;
+    });
+}
+
+int mlxq_sim_evict() {
+    return call([](Machine::Access&) {
+        require(run().config.stepped && recent_writes().evict(), ENOTSUP);
+        return 0;
+    });
+}

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace mlxq::sim {
+
+enum class Family : uint8_t { mlx4, mlx5 };
+
+struct Firmware {
+    uint16_t major;
+    uint16_t minor;
+    uint16_t patch;
+};
+
+struct CardType {
+    uint16_t pci_id;
+    std::string_view generation;  // The --card whose behaviour it has.
+    bool is_vf;
+    unsigned gigabits;
+    Firmware firmware;
+
+    bool is_mlx4() const { return generation == "cx3"; }
+    Family family() const { return is_mlx4() ? Family::mlx4 : Family::mlx5; }
+    std::string_view driver() const { return is_mlx4() ? "mlx4" : "mlx5"; }
+    unsigned ports_per_function() const { return is_mlx4() ? 2 : 1; }
+    unsigned min_inline() const { return generation == "cx4" ? 18 : 0; }
+    bool has_empw() const { return !is_mlx4() && generation != "cx4"; }
+    // Of the ConnectX-3s, only the Pro.
+    bool parses_vxlan() const { return !is_mlx4() || pci_id == 0x1007; }
+    unsigned min_mtu() const { return is_mlx4() ? 46 : 68; }
+    unsigned max_mtu() const { return is_mlx4() ? 9900 : 9978; }
+    // Beyond the MTU, mlx4_en leaves room for a header and two VLAN tags, and mlx5e for one.
+    unsigned mtu_overhead() const { return is_mlx4() ? 22 : 18; }
+    unsigned max_tso() const { return is_mlx4() ? 1U << 17 : 1U << 18; }
+    unsigned clock_khz() const { return is_mlx4() ? 427000 : 156250; }
+};
+
+std::span<const CardType> all_cards();
+
+// Null if there is none.
+const CardType* find_card(uint16_t pci_id);
+const CardType* find_card(std::string_view generation);
+
+}  // namespace mlxq::sim

@@ -1,0 +1,84 @@
+#include "card/completion_queue.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr uint32_t index_mask = 0xffffff;
+
+// Left in the arm record once it has been read. A first arming may well write zero, and of
+// several armings the shared register shows only the last.
+constexpr uint32_t not_armed = 0xffffffff;
+
+uint32_t sequence_of(uint32_t arm_record) {
+    return arm_record >> 28 & 3;
+}
+
+}  // namespace
+
+void CompletionQueue::failed(const Origin& origin, Direction direction,
+                             const DescriptorError& error) {
+    note_error_completion(error.reason.empty()
+                              ? ""
+                              : fmt::format("{} queue {:#x}, descriptor {}: {}",
+                                            direction == Direction::tx ? "send" : "receive",
+                                            origin.queue_number, origin.index, error.reason));
+    write_error(origin, direction, error.syndrome);
+}
+
+uint32_t CompletionQueue::backlog() const {
+    // The record has 24 bits, but net/mlx5 counts sends in 16 and cards take that.
+    const uint32_t mask = std::max(1U << 16, 2 * ring_.count()) - 1;
+    return ring_.lost() ? 0 : (produced_ - acquire_be32(ring_.record())) & mask;
+}
+
+std::optional<uint32_t> CompletionQueue::claim() {
+    if (overrun_ || ring_.lost()) {
+        return std::nullopt;
+    }
+    if (!ignores_overrun_ && backlog() >= ring_.count()) {
+        overrun_ = true;
+        violation("cq_overrun",
+                  "completion queue {:#x} of {} entries: entry {} is due, but its "
+                  "consumer index is {}",
+                  number_, ring_.count(), produced_ & index_mask, acquire_be32(ring_.record()));
+        return std::nullopt;
+    }
+    return produced_++;
+}
+
+void CompletionQueue::write(uint32_t index, Bytes content, Direction direction) {
+    uint8_t* end = ring_.entry(index) + ring_.stride();
+    std::memcpy(end - content.size(), content.data(), content.size() - 1);
+    __atomic_store_n(end - 1, content.back(), __ATOMIC_RELEASE);
+    recent_writes().note({end - content.size(), end});
+    run().completion_bytes[direction].add(ring_.stride());
+}
+
+void CompletionQueue::send_events_to(std::function<void()> raise) {
+    raise_event_ = std::move(raise);
+    ring_.record()[1] = not_armed;
+}
+
+void CompletionQueue::read_arm_record() {
+    if (!raise_event_ || ring_.lost()) {
+        return;
+    }
+    const uint32_t record =
+        be32toh(__atomic_exchange_n(ring_.record() + 1, not_armed, __ATOMIC_ACQ_REL));
+    // The sequence number tells a new request from a repeat of the one that was answered.
+    if (record != not_armed && sequence_of(record) != answered_sequence_) {
+        armed_ = record;
+    }
+}
+
+void CompletionQueue::finish() {
+    publish_held();
+    if (armed_ && ((*armed_ ^ produced_) & index_mask) != 0 &&
+        arms_for_any_completion(*armed_ & 3U << 24)) {
+        answered_sequence_ = sequence_of(*armed_);
+        armed_.reset();
+        raise_event_();
+    }
+}
+
+}  // namespace mlxq::sim

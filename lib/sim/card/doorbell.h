@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "card/send_queue.h"
+
+namespace mlxq::sim {
+
+// A register that one or more send queues ring. It is plain memory here, so the card reads and
+// clears it, and sees only the last write to each of its words.
+class Doorbell {
+public:
+    // The big-endian words in which a write leaves a queue number, above the lowest byte.
+    explicit Doorbell(std::vector<uint32_t*> words) : words_(std::move(words)) {}
+
+    void attach(SendQueue& queue) { queues_.push_back(&queue); }
+    void detach(SendQueue& queue) { std::erase(queues_, &queue); }
+    size_t users() const { return queues_.size(); }
+
+    void poll();
+
+private:
+    std::vector<uint32_t*> words_;
+    std::vector<SendQueue*> queues_;
+    std::vector<uint32_t> named_;
+};
+
+}  // namespace mlxq::sim

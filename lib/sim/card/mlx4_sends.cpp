@@ -1,0 +1,108 @@
+#include <infiniband/mlx4dv.h>
+
+#include "card/send_queue.h"
+
+namespace mlxq::sim {
+namespace {
+
+// The first word of a descriptor, from the kernel's include/linux/mlx4/qp.h and mlx4_en's en_tx.c.
+constexpr uint32_t owner_bit = 1U << 31;
+constexpr uint32_t inner_ip_checksum = 1U << 28;
+constexpr uint32_t inner_transport_checksum = 1U << 27;
+constexpr uint32_t blueflame_index = 0xffffU << 8;
+constexpr uint32_t reread = 1U << 6;
+constexpr uint32_t opcode_mask = 0x1f;
+constexpr uint32_t known_first_word = owner_bit | inner_ip_checksum | inner_transport_checksum |
+                                      blueflame_index | reread | opcode_mask;
+
+// The upper half of the flags holds the start of the destination address, for loopback.
+constexpr uint32_t known_flags = 0xffff0000 | MLX4_WQE_CTRL_SOLICIT | MLX4_WQE_CTRL_CQ_UPDATE |
+                                 MLX4_WQE_CTRL_IP_HDR_CSUM | MLX4_WQE_CTRL_TCP_UDP_CSUM |
+                                 MLX4_WQE_CTRL_STRONG_ORDER;
+
+constexpr size_t prefetch_size = 2048;
+
+// There is no producer index: a descriptor is valid when its owner bit equals the lap's parity.
+class Mlx4SendQueue : public SendQueue {
+public:
+    using SendQueue::SendQueue;
+
+private:
+    bool next_is_posted() const override {
+        const bool owner = (acquire_be32(ring_.entry(consumed_)) & owner_bit) != 0;
+        return owner == ((consumed_ & ring_.count()) != 0);
+    }
+
+    size_t headroom() const override { return prefetch_size; }
+
+    void fetch(SendDescriptor& descriptor) override {
+        const auto control = load<mlx4_wqe_ctrl_seg>(ring_.entry(consumed_));
+        const size_t units = control.fence_size & 0x3f;
+        if (units == 0) {
+            reject("descriptor_size", "its size is zero; was the slot stamped after its last use?");
+        }
+        copy_from_ring(descriptor, units * SendDescriptor::unit);
+        descriptor.opcode = be32toh(control.owner_opcode) & opcode_mask;
+        descriptor.signalled = (be32toh(control.srcrb_flags) & MLX4_WQE_CTRL_CQ_UPDATE) != 0;
+        descriptor.reports_flush = true;
+    }
+
+    void execute(const SendDescriptor& descriptor) override {
+        if (descriptor.opcode != MLX4_OPCODE_SEND && descriptor.opcode != MLX4_OPCODE_LSO) {
+            reject("opcode", "no driver is known to post opcode {:#x} on a raw mlx4 queue",
+                   descriptor.opcode);
+        }
+        const Checksums checksums = read_control(load<mlx4_wqe_ctrl_seg>(descriptor.bytes.data()));
+        size_t at = sizeof(mlx4_wqe_ctrl_seg);
+        if (descriptor.opcode == MLX4_OPCODE_SEND) {
+            gather(descriptor, at);
+            send(checksums);
+            return;
+        }
+        const uint32_t mss_and_size = load_be32(&descriptor.bytes[at]);
+        const size_t header_size = mss_and_size & 0xffff;
+        at += sizeof mss_and_size;
+        gather_inline(descriptor, at, header_size);
+        gather(descriptor, round_up(at + header_size, SendDescriptor::unit));
+        send_segmented(checksums, header_size, mss_and_size >> 16);
+    }
+
+    Checksums read_control(const mlx4_wqe_ctrl_seg& control) const {
+        const uint32_t first = be32toh(control.owner_opcode);
+        const uint32_t flags = be32toh(control.srcrb_flags);
+        if ((first & ~known_first_word) != 0 || (flags & ~known_flags) != 0) {
+            reject("reserved_bits", "its control segment has {:#010x} and flags {:#010x}", first,
+                   flags);
+        }
+        if ((flags & MLX4_WQE_CTRL_SOLICIT) == 0) {
+            reject("icrc", "without the solicit flag, the card would add an InfiniBand CRC");
+        }
+        const Checksums checksums{
+            (flags & MLX4_WQE_CTRL_IP_HDR_CSUM) != 0, (flags & MLX4_WQE_CTRL_TCP_UDP_CSUM) != 0,
+            (first & inner_ip_checksum) != 0, (first & inner_transport_checksum) != 0};
+        if ((checksums.inner_ip || checksums.inner_transport) && !card_.parses_vxlan()) {
+            reject("unsupported_offload", "only a ConnectX-3 Pro has inner checksums");
+        }
+        return checksums;
+    }
+
+    void gather(const SendDescriptor& descriptor, size_t at) {
+        while (at < descriptor.size) {
+            const size_t next = gather_segment(descriptor, at);
+            if (at / MLX4_INLINE_ALIGN != (next - 1) / MLX4_INLINE_ALIGN) {
+                reject("inline_boundary", "the inline segment at offset {} crosses a 64-byte block",
+                       at);
+            }
+            at = next;
+        }
+    }
+};
+
+}  // namespace
+
+std::unique_ptr<SendQueue> make_mlx4_sq(const QueueSetup& setup, const CardType& card,
+                                        bool reads_late) {
+    return std::make_unique<Mlx4SendQueue>(setup, card, reads_late);
+}
+
+}  // namespace mlxq::sim

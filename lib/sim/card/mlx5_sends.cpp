@@ -1,0 +1,160 @@
+#include <infiniband/mlx5dv.h>
+
+#include "card/send_queue.h"
+
+namespace mlxq::sim {
+namespace {
+
+// What mlx5dv.h leaves out, from the kernel's include/linux/mlx5/qp.h and DPDK's mlx5_prm.h.
+constexpr uint8_t opcode_empw = 0x29;
+constexpr uint8_t inner_ip_checksum = 1 << 4;
+constexpr uint8_t inner_transport_checksum = 1 << 5;
+constexpr uint8_t completion_mode = 3 << 2;
+constexpr uint8_t only_first_error = 1 << 2;
+constexpr uint8_t fence_mode = 7 << 5;
+constexpr uint16_t insert_vlan = 1 << 15;
+constexpr size_t max_units = 63;
+
+constexpr size_t ethernet_segment = sizeof(mlx5_wqe_ctrl_seg);
+constexpr size_t inline_headers = ethernet_segment + offsetof(mlx5_wqe_eth_seg, inline_hdr_start);
+
+class Mlx5SendQueue : public SendQueue {
+public:
+    using SendQueue::SendQueue;
+
+private:
+    struct Ethernet {
+        Checksums checksums;
+        size_t mss;
+        size_t header_size;
+    };
+
+    uint16_t record() const { return acquire_be32(ring_.record()); }
+    uint16_t rung_blocks() const { return rung_ - consumed_; }
+
+    void latch() override { rung_ = record(); }
+    bool next_is_posted() const override { return record() != static_cast<uint16_t>(consumed_); }
+    bool next_is_rung() const override { return rung_blocks() != 0; }
+
+    void fetch(SendDescriptor& descriptor) override {
+        if (rung_blocks() > ring_.count()) {
+            reject("sq_overrun", "the doorbell record is {}, in a ring of {} blocks", rung_,
+                   ring_.count());
+        }
+        const auto control = load<mlx5_wqe_ctrl_seg>(ring_.entry(consumed_));
+        const size_t units = be32toh(control.qpn_ds) & 0xff;
+        const size_t size = units * SendDescriptor::unit;
+        if (units == 0 || units > max_units) {
+            reject("descriptor_size", "its size is {} units, not 1 to {}", units, max_units);
+        }
+        if (size > rung_blocks() * SendDescriptor::block_size) {
+            reject("descriptor_size", "its {} bytes reach past the doorbell record, {}", size,
+                   rung_);
+        }
+        copy_from_ring(descriptor, size);
+        descriptor.opcode = be32toh(control.opmod_idx_opcode);
+        descriptor.signalled = (control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) != 0;
+        descriptor.reports_flush = (control.fm_ce_se & completion_mode) != only_first_error;
+    }
+
+    void execute(const SendDescriptor& descriptor) override {
+        check_control(load<mlx5_wqe_ctrl_seg>(descriptor.bytes.data()));
+        switch (descriptor.opcode) {
+        case MLX5_OPCODE_NOP:
+            return;
+        case MLX5_OPCODE_SEND:
+            return send(gather_packet(descriptor).checksums);
+        case MLX5_OPCODE_TSO: {
+            const Ethernet ethernet = gather_packet(descriptor);
+            return send_segmented(ethernet.checksums, ethernet.header_size, ethernet.mss);
+        }
+        case opcode_empw:
+            return send_many(descriptor);
+        default:
+            reject("opcode", "opcode {:#x} is not one for a raw packet queue", descriptor.opcode);
+        }
+    }
+
+    void check_control(const mlx5_wqe_ctrl_seg& control) const {
+        const uint32_t first = be32toh(control.opmod_idx_opcode);
+        if (const uint16_t index = first >> 8; index != static_cast<uint16_t>(consumed_)) {
+            reject("descriptor_index", "it carries index {}", index);
+        }
+        if (const uint32_t number = be32toh(control.qpn_ds) >> 8; number != number_) {
+            reject("queue_number", "it names queue {:#x}", number);
+        }
+        const uint8_t known_flags = completion_mode | fence_mode | MLX5_WQE_CTRL_SOLICITED;
+        if (first >> 24 != 0 || control.signature != 0 || control.dci_stream_channel_id != 0 ||
+            (control.fm_ce_se & ~known_flags) != 0 || control.imm != 0) {
+            reject("reserved_bits", "its control segment has reserved bits set");
+        }
+    }
+
+    Ethernet read_ethernet(const SendDescriptor& descriptor) const {
+        if (descriptor.size < inline_headers) {
+            reject("descriptor_size", "it has no Ethernet segment");
+        }
+        const auto segment = load<mlx5_wqe_eth_seg>(&descriptor.bytes[ethernet_segment]);
+        const uint16_t header_size = be16toh(segment.inline_hdr_sz);
+        if (segment.rsvd0 != 0 || segment.rsvd1 != 0 || (header_size & insert_vlan) != 0) {
+            reject("unsupported_offload",
+                   "it asks for software parsing or VLAN insertion, which the card did not offer");
+        }
+        if ((segment.cs_flags & 0xf) != 0 ||
+            (segment.mss != 0 && descriptor.opcode != MLX5_OPCODE_TSO)) {
+            reject("reserved_bits", "its Ethernet segment has flags {:#x} and MSS {}",
+                   segment.cs_flags, be16toh(segment.mss));
+        }
+        return {{(segment.cs_flags & MLX5_ETH_WQE_L3_CSUM) != 0,
+                 (segment.cs_flags & MLX5_ETH_WQE_L4_CSUM) != 0,
+                 (segment.cs_flags & inner_ip_checksum) != 0,
+                 (segment.cs_flags & inner_transport_checksum) != 0},
+                be16toh(segment.mss),
+                header_size};
+    }
+
+    Ethernet gather_packet(const SendDescriptor& descriptor) {
+        const Ethernet ethernet = read_ethernet(descriptor);
+        if (ethernet.header_size < card_.min_inline()) {
+            reject("inline_header", "{} header bytes are inlined, and this card needs {}",
+                   ethernet.header_size, card_.min_inline());
+        }
+        gather_inline(descriptor, inline_headers, ethernet.header_size);
+        size_t at = round_up(inline_headers + ethernet.header_size, SendDescriptor::unit);
+        while (at < descriptor.size) {
+            at = gather_segment(descriptor, at);
+        }
+        return ethernet;
+    }
+
+    // Enhanced multi-packet send: each data segment is a packet.
+    void send_many(const SendDescriptor& descriptor) {
+        if (!card_.has_empw()) {
+            reject("opcode", "this card has no enhanced multi-packet send");
+        }
+        const Ethernet ethernet = read_ethernet(descriptor);
+        if (ethernet.header_size != 0) {
+            reject("inline_header", "a multi-packet send has {} inlined header bytes",
+                   ethernet.header_size);
+        }
+        size_t at = round_up(inline_headers, SendDescriptor::unit);
+        if (at == descriptor.size) {
+            reject("descriptor_size", "a multi-packet send holds no packet");
+        }
+        while (at < descriptor.size) {
+            at = gather_segment(descriptor, at);
+            send(ethernet.checksums);
+        }
+    }
+
+    uint16_t rung_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<SendQueue> make_mlx5_sq(const QueueSetup& setup, const CardType& card,
+                                        bool reads_late) {
+    return std::make_unique<Mlx5SendQueue>(setup, card, reads_late);
+}
+
+}  // namespace mlxq::sim

@@ -1,0 +1,179 @@
+#include "card/port.h"
+
+#include <algorithm>
+
+namespace mlxq::sim {
+namespace {
+
+using namespace std::chrono_literals;
+using Time = std::chrono::steady_clock;
+
+constexpr auto settling_time = 500ms;
+// After this long, a replay takes it that the program reads completions without saying so.
+constexpr auto window_patience = 2s;
+// A generator's frame may be for a queue that nobody reads, so it tries a few others.
+constexpr unsigned generator_tries = 16;
+
+void count(Traffic& traffic, Bytes frame) {
+    const auto destination = load<Mac>(frame.data());
+    Cast cast = Cast::unicast;
+    if (is_multicast(destination)) {
+        cast = destination == broadcast_mac ? Cast::broadcast : Cast::multicast;
+    }
+    traffic.frames[cast].add();
+    traffic.bytes[cast].add(static_cast<int64_t>(frame.size()));
+}
+
+}  // namespace
+
+Port::Port(unsigned index, Wire& wire)
+    : index_(index),
+      wire_(wire),
+      card_(run().card()),
+      interface_(run().interfaces[index]),
+      counters_(run().ports[index]) {}
+
+// A whole receive ring at once could overflow the send ring of a program that forwards.
+unsigned Port::replay_window() {
+    return std::max(64U, run().config.compress);
+}
+
+bool Port::too_long(Bytes frame) const {
+    return frame.size() > interface_.mtu + card_.mtu_overhead();
+}
+
+void Port::transmit(Bytes frame) {
+    if (!run().link_up(index_)) {
+        counters_.drops[Drop::tx_link_down].add();
+    } else if (too_long(frame)) {
+        counters_.drops[Drop::tx_over_mtu].add();
+    } else if (!wire_.send(index_, frame)) {
+        counters_.drops[Drop::tx_wire_full].add();
+    } else {
+        count(counters_.out, frame);
+    }
+}
+
+bool Port::wire_may_start() const {
+    if (wire_.pacing() == Pacing::immediate) {
+        return true;
+    }
+    return !steering_.empty() && run().link_up(index_) &&
+           (wire_.pacing() == Pacing::on_demand ||
+            Time::now() - steering_.last_change() >= settling_time);
+}
+
+unsigned Port::receive(unsigned budget) {
+    if (!wire_may_start()) {
+        return 0;
+    }
+    const bool replays = wire_.pacing() == Pacing::lossless;
+    if (replays) {
+        budget = std::min(budget, replay_window());
+        window_suspended_ = Time::now() - last_replayed_ > window_patience;
+    }
+    unsigned taken = 0;
+    for (unsigned refused = 0; taken < budget && refused < generator_tries;) {
+        const Bytes frame = wire_.peek(index_);
+        if (frame.empty()) {
+            break;
+        }
+        if (offer(frame)) {
+            ++taken;
+        } else if (replays) {
+            break;
+        } else {
+            ++refused;
+        }
+        wire_.pop(index_);
+    }
+    if (replays && taken != 0) {
+        last_replayed_ = Time::now();
+    }
+    return taken;
+}
+
+bool Port::offer(Bytes frame) {
+    std::array<uint8_t, min_frame_size> padded{};
+    if (frame.size() < padded.size()) {
+        std::ranges::copy(frame, padded.begin());
+        frame = padded;
+    }
+    deliveries_.clear();
+    const std::optional<Drop> filtered = filter(frame);
+    const std::optional<Drop> drop = filtered ? filtered : steer(frame);
+    if (!has_room()) {
+        return false;
+    }
+    counters_.offered.add();
+    if (!filtered) {
+        count(counters_.in, frame);
+    }
+    if (drop) {
+        counters_.drops[*drop].add();
+    }
+    for (const Delivery& delivery : deliveries_) {
+        const std::optional<Drop> lost = delivery.queue->receive(delivery.arrival);
+        (lost ? counters_.drops[*lost] : counters_.received).add();
+    }
+    return true;
+}
+
+std::optional<Drop> Port::filter(Bytes frame) const {
+    if (!run().link_up(index_)) {
+        return Drop::link_down;
+    }
+    if (too_long(frame)) {
+        return Drop::over_mtu;
+    }
+    // A ConnectX-3 has no such switch: its PF vets each of a VF's rules instead.
+    if (card_.is_vf && !card_.is_mlx4() && !interface_.accepts(load<Mac>(frame.data()))) {
+        return Drop::vport_filter;
+    }
+    return std::nullopt;
+}
+
+std::optional<Drop> Port::steer(Bytes frame) {
+    headers_ = parse_headers(frame, card_.parses_vxlan());
+    const Fields fields = extract_fields(frame, headers_);
+    const Steering::Entry* entry =
+        steering_.match(fields, interface_.accepts(fields.outer.destination));
+    if (entry == nullptr) {
+        return Drop::kernel;
+    }
+    if (entry->drops()) {
+        return Drop::rule;
+    }
+    std::optional<Drop> drop;
+    for (const Steering::Target& target : entry->targets) {
+        const Receiver& receiver = *target.receiver;
+        if (!receiver.ready) {
+            drop = Drop::queue_not_ready;
+            continue;
+        }
+        const Hash hash = receiver.rss.hash(frame, headers_);
+        deliveries_.push_back({receiver.queues[hash.value & (receiver.queues.size() - 1)],
+                               {frame, headers_, hash, entry->tag, receiver.sees_tunnels}});
+    }
+    return drop;
+}
+
+bool Port::has_room() {
+    switch (wire_.pacing()) {
+    case Pacing::immediate:
+        return true;
+    case Pacing::lossless:
+        return std::ranges::none_of(deliveries_, [&](const Delivery& delivery) {
+            return delivery.queue->starved() ||
+                   (!window_suspended_ &&
+                    delivery.queue->completions().backlog() >= replay_window());
+        });
+    case Pacing::on_demand:
+        return std::ranges::any_of(deliveries_, [](const Delivery& delivery) {
+            return delivery.queue->state() == QueueState::ready && !delivery.queue->starved();
+        });
+    }
+    return true;
+}
+
+}  // namespace mlxq::sim

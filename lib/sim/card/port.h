@@ -1,0 +1,52 @@
+#pragma once
+
+#include "card/receive_queue.h"
+#include "pipeline/steering.h"
+#include "wire/wire.h"
+
+namespace mlxq::sim {
+
+// Joins a wire to the queues: filters, steers and counts.
+class Port {
+public:
+    Port(unsigned index, Wire& wire);
+
+    unsigned index() const { return index_; }
+    Steering& steering() { return steering_; }
+    const Interface& interface() const { return interface_; }
+
+    void transmit(Bytes frame);
+
+    // Takes up to `budget` frames from the wire, and returns how many.
+    unsigned receive(unsigned budget);
+
+    // The most frames that a replay leaves unread in a queue.
+    static unsigned replay_window();
+
+private:
+    struct Delivery {
+        ReceiveQueue* queue;
+        Arrival arrival;
+    };
+
+    bool wire_may_start() const;
+    // False if the frame must wait or, coming from a generator, be forgotten.
+    bool offer(Bytes frame);
+    std::optional<Drop> filter(Bytes frame) const;
+    std::optional<Drop> steer(Bytes frame);
+    bool has_room();
+    bool too_long(Bytes frame) const;
+
+    unsigned index_;
+    Wire& wire_;
+    const CardType& card_;
+    const Interface& interface_;
+    PortCounters& counters_;
+    Steering steering_;
+    Headers headers_;  // These two are of the frame in hand.
+    std::vector<Delivery> deliveries_;
+    std::chrono::steady_clock::time_point last_replayed_;
+    bool window_suspended_ = false;
+};
+
+}  // namespace mlxq::sim

@@ -1,0 +1,206 @@
+#include "card/send_queue.h"
+
+#include <utility>
+
+#include "card/port.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr uint32_t inline_flag = 1U << 31;
+constexpr size_t max_tso_header = 1024;
+
+size_t digest_of(Bytes data) {
+    return std::hash<std::string_view>()({reinterpret_cast<const char*>(data.data()), data.size()});
+}
+
+}  // namespace
+
+void SendQueue::set_state(QueueState state) {
+    state_ = state;
+    if (state == QueueState::reset) {
+        consumed_ = released_ = 0;
+        awake_ = stalled_ = false;
+        lent_.clear();
+    }
+}
+
+void SendQueue::wake(unsigned writes) {
+    if (ring_.lost()) {
+        return;
+    }
+    if (state_ == QueueState::reset) {
+        if (writes != 0) {
+            violation("queue_state",
+                      "send queue {:#x}: its doorbell rang before it was ready to send", number_);
+        }
+        return;
+    }
+    // New work shows a write that a neighbour's has since replaced.
+    const bool was_awake = std::exchange(awake_, true);
+    latch();
+    run().doorbells.add(std::max(writes, !was_awake && next_is_rung() ? 1U : 0U));
+}
+
+unsigned SendQueue::service(unsigned budget) {
+    frames_ = 0;
+    for (; awake_; --budget) {
+        awake_ = !stalled_ && !ring_.lost() && next_is_rung();
+        if (!awake_ || budget == 0) {
+            break;
+        }
+        run_descriptor();
+    }
+    return frames_;
+}
+
+void SendQueue::check_nothing_unrung() {
+    if (state_ == QueueState::ready && !awake_ && !ring_.lost() && next_is_posted()) {
+        violation("doorbell_missing",
+                  "send queue {:#x}: descriptor {} was posted, but no doorbell followed it",
+                  number_, consumed_ & 0xffff);
+    }
+}
+
+void SendQueue::run_descriptor() {
+    SendDescriptor descriptor;
+    uint32_t slots = 0;
+    try {
+        fetch(descriptor);
+        slots = claim_slots(descriptor.size);
+        run().descriptor_bytes[Direction::tx].add(
+            static_cast<int64_t>(round_up(descriptor.size, SendDescriptor::block_size)));
+        if (state_ == QueueState::ready) {
+            packet_.clear();
+            execute(descriptor);
+            if (descriptor.signalled) {
+                check_lent_buffers();
+                released_ = consumed_ + slots;
+                completions_.sent(origin(), descriptor.opcode);
+                run().tx_completions.add();
+            }
+        } else if (descriptor.signalled || descriptor.reports_flush) {
+            released_ = consumed_ + slots;
+            completions_.failed(origin(), Direction::tx, {Syndrome::flushed, ""});
+        }
+    } catch (const DescriptorError& error) {
+        state_ = QueueState::error;
+        stalled_ = slots == 0;
+        released_ = consumed_ + slots;
+        completions_.failed(origin(), Direction::tx, error);
+    }
+    consumed_ += slots;
+}
+
+// Only a completion tells the program that the card is done with a slot.
+uint32_t SendQueue::claim_slots(size_t size) const {
+    const uint32_t slots = round_up(size, ring_.stride()) / ring_.stride();
+    const size_t in_flight = size_t{consumed_ + slots - released_} * ring_.stride();
+    if (in_flight + headroom() > ring_.memory().size) {
+        reject("sq_overrun", "{} bytes await a completion, in a ring of {} with {} of headroom",
+               in_flight, ring_.memory().size, headroom());
+    }
+    return slots;
+}
+
+void SendQueue::check_lent_buffers() {
+    for (const LentBuffer& buffer : std::exchange(lent_, {})) {
+        if (digest_of(domain_.resolve(buffer.segment, false)) != buffer.digest) {
+            violation(
+                "buffer_reused",
+                "send queue {:#x}: the buffer at {:#x} changed before a completion gave it back",
+                number_, buffer.segment.address);
+        }
+    }
+}
+
+void SendQueue::reject_with(const char* check, const std::string& message) const {
+    violation(check, "send queue {:#x}, descriptor {}: {}", number_, consumed_ & 0xffff, message);
+    throw DescriptorError{Syndrome::operation, ""};
+}
+
+void SendQueue::copy_from_ring(SendDescriptor& descriptor, size_t size) const {
+    for (size_t at = 0; at < size; at += SendDescriptor::block_size) {
+        const uint8_t* block = ring_.entry(consumed_ + at / ring_.stride()) + at % ring_.stride();
+        std::memcpy(&descriptor.bytes[at], block, SendDescriptor::block_size);
+    }
+    descriptor.size = size;
+}
+
+void SendQueue::gather_inline(const SendDescriptor& descriptor, size_t at, size_t length) {
+    if (at + length > descriptor.size) {
+        reject("descriptor_size", "{} inline bytes at offset {} overrun its {} bytes", length, at,
+               descriptor.size);
+    }
+    const uint8_t* data = descriptor.bytes.data() + at;
+    packet_.insert(packet_.end(), data, data + length);
+}
+
+size_t SendQueue::gather_segment(const SendDescriptor& descriptor, size_t at) {
+    if (const uint32_t count = load_be32(&descriptor.bytes[at]); (count & inline_flag) != 0) {
+        const size_t length = count & ~inline_flag;
+        gather_inline(descriptor, at + sizeof count, length);
+        return round_up(at + sizeof count + length, SendDescriptor::unit);
+    }
+    const DataSegment segment(&descriptor.bytes[at]);
+    if (packet_.size() + segment.length > card_.max_tso() + max_tso_header) {
+        throw DescriptorError{Syndrome::length,
+                              fmt::format("a segment of {} bytes makes the packet "
+                                          "too long (0 stands for 2 GiB)",
+                                          segment.length)};
+    }
+    const Bytes data = domain_.resolve(segment, false);
+    packet_.insert(packet_.end(), data.begin(), data.end());
+    if (reads_late_) {
+        lent_.push_back({segment, digest_of(Bytes(packet_).last(data.size()))});
+    }
+    return at + DataSegment::size;
+}
+
+Headers SendQueue::parse_packet() const {
+    return parse_headers(packet_, card_.parses_vxlan());
+}
+
+void SendQueue::send(Checksums checksums) {
+    if (packet_.size() < ethernet_header_size) {
+        reject("frame_size", "a frame of {} bytes has no Ethernet header", packet_.size());
+    }
+    if (checksums.any()) {
+        fill_checksums(packet_, parse_packet(), checksums);
+    }
+    transmit(packet_);
+    packet_.clear();
+}
+
+void SendQueue::send_segmented(Checksums checksums, size_t header_size, size_t mss) {
+    if (mss == 0 || header_size < ethernet_header_size) {
+        reject("tso", "segmentation with an MSS of {} and {} bytes of headers", mss, header_size);
+    }
+    const Headers headers = parse_packet();
+    const Layer& tcp = headers.innermost();
+    if (tcp.transport != Transport::tcp || tcp.is_fragment || tcp.payload != header_size) {
+        reject("tso", "its {} bytes of headers do not end with a TCP header", header_size);
+    }
+    if (packet_.size() - header_size > card_.max_tso()) {
+        throw DescriptorError{Syndrome::length, fmt::format("{} bytes are too many to segment",
+                                                            packet_.size() - header_size)};
+    }
+    // net/mlx4 asks for no checksum when an IPv6 packet is only marked for segmentation.
+    if (card_.is_mlx4()) {
+        (headers.is_vxlan ? checksums.inner_transport : checksums.transport) = true;
+    }
+    for (Segmenter segmenter(packet_, headers, mss); segmenter.next(segment_);) {
+        fill_checksums(segment_, segmenter.headers(), checksums);
+        transmit(segment_);
+    }
+}
+
+void SendQueue::transmit(std::vector<uint8_t>& frame) {
+    if (frame.size() < min_frame_size) {
+        frame.resize(min_frame_size);
+    }
+    port_->transmit(frame);
+    ++frames_;
+}
+
+}  // namespace mlxq::sim

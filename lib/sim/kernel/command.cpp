@@ -1,0 +1,46 @@
+#include "kernel/command.h"
+
+namespace mlxq::sim {
+
+Command::Command(Bytes written) {
+    require(written.size() >= sizeof(ib_uverbs_cmd_hdr));
+    const auto header = load<ib_uverbs_cmd_hdr>(written.data());
+    const Bytes body = written.subspan(sizeof header);
+    number_ = header.command & IB_USER_VERBS_CMD_COMMAND_MASK;
+    extended_ = (header.command & IB_USER_VERBS_CMD_FLAG_EXTENDED) != 0;
+    if (!extended_) {
+        require(header.in_words * size_t{4} == written.size());
+        core_ = body;
+        core_room_ = header.out_words * size_t{4};
+        response_ = core_room_ != 0 ? load_prefix<uint8_t*>(body) : nullptr;
+        return;
+    }
+    const auto more = load_prefix<ib_uverbs_ex_cmd_hdr>(body);
+    require(sizeof more + (header.in_words + more.provider_in_words) * size_t{8} == body.size());
+    core_ = body.subspan(sizeof more, header.in_words * size_t{8});
+    driver_ = body.subspan(sizeof more + core_.size());
+    response_ = reinterpret_cast<uint8_t*>(more.response);
+    core_room_ = header.out_words * size_t{8};
+    driver_room_ = more.provider_out_words * size_t{8};
+}
+
+void Command::split_request(size_t core_size) {
+    if (!extended_) {
+        require(core_.size() >= core_size, ENOSPC);
+        driver_ = core_.subspan(core_size);
+    }
+}
+
+void Command::write_response(Bytes core) {
+    require(response_ != nullptr, EFAULT);
+    if (!extended_ && core_room_ > core.size()) {
+        driver_room_ = core_room_ - core.size();
+        core_room_ = core.size();
+    }
+    std::fill_n(response_, core_room_ + driver_room_, 0);
+    std::copy_n(core.begin(), std::min(core.size(), core_room_), response_);
+    std::copy_n(driver_response_.begin(), std::min(driver_response_.size(), driver_room_),
+                response_ + core_room_);
+}
+
+}  // namespace mlxq::sim

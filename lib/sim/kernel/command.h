@@ -1,0 +1,94 @@
+#pragma once
+
+#include <rdma/ib_user_verbs.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <vector>
+
+#include "bytes.h"
+
+namespace mlxq::sim {
+
+// Fails a system call.
+struct Refusal {
+    int error;
+};
+
+inline void require(bool condition, int error = EINVAL) {
+    if (!condition) {
+        throw Refusal{error};
+    }
+}
+
+// Shorter structures come from older libraries, and their missing fields are zero.
+template <typename T>
+T load_prefix(Bytes bytes) {
+    T value{};
+    std::copy_n(bytes.begin(), std::min(bytes.size(), sizeof value),
+                reinterpret_cast<uint8_t*>(&value));
+    return value;
+}
+
+// One write to a uverbs descriptor. A request and its response each have a core part and a
+// driver's part. Extended commands give both sizes; in plain ones the core structure's size says
+// where the driver's begins.
+class Command {
+public:
+    explicit Command(Bytes written);
+
+    uint32_t number() const { return number_; }
+    bool extended() const { return extended_; }
+
+    template <typename T>
+    T request() {
+        split_request(sizeof(T));
+        return load_prefix<T>(core_);
+    }
+
+    // What follows the core structure: flow specs, or a table's entries.
+    template <typename T>
+    Bytes after() const {
+        require(core_.size() >= sizeof(T), ENOSPC);
+        return core_.subspan(sizeof(T));
+    }
+
+    template <typename T>
+    T driver_request() const {
+        return load_prefix<T>(driver_);
+    }
+
+    template <typename T>
+    void set_driver_response(const T& response) {
+        driver_response_.assign(bytes_of(response).begin(), bytes_of(response).end());
+    }
+
+    template <typename T>
+    void respond(T response) {
+        if constexpr (requires { response.response_length; }) {
+            response.response_length = std::min(sizeof response, core_room_);
+        }
+        write_response(bytes_of(response));
+    }
+
+    // For a command that has both forms.
+    template <typename T>
+    void respond_in_kind(const T& response) {
+        extended_ ? respond(response) : respond(response.base);
+    }
+
+private:
+    void split_request(size_t core_size);
+    void write_response(Bytes core);
+
+    uint32_t number_;
+    bool extended_;
+    Bytes core_;
+    Bytes driver_;
+    uint8_t* response_ = nullptr;
+    size_t core_room_ = 0;
+    size_t driver_room_ = 0;
+    std::vector<uint8_t> driver_response_;
+};
+
+}  // namespace mlxq::sim

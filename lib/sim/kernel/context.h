@@ -1,0 +1,87 @@
+#pragma once
+
+#include "kernel/driver.h"
+
+namespace mlxq::sim {
+
+// An open uverbs node: the commands written to it, the objects that they made, and its share of
+// the card's work. The descriptor is a memfd, whose pages are the card's registers.
+class Context {
+public:
+    Context(unsigned function, std::span<Port> ports, Chance& chance);
+
+    // A descriptor for the program.
+    int share() const { return memory_.duplicate().release(); }
+
+    // These two throw Refusal.
+    void execute(Bytes written);
+    off_t translate_mapping(off_t offset, size_t length, int protection) const;
+
+    // Each completion channel that a command opens, to be told of when the program closes it.
+    std::function<void(int descriptor)> on_channel;
+    void close_channel(int descriptor);
+    void close();
+
+    void unmapped(Range range);
+    void announce_link(unsigned port, bool up) const;
+
+    // A round of work is: send, then the ports receive, then finish.
+    unsigned send(unsigned budget);
+    bool sending() const;
+    void finish();
+    void check_nothing_unrung() const;
+
+private:
+    static constexpr uint32_t max_cq_entries = 1U << 22;
+
+    using Handler = void (Context::*)(Command&);
+    static Handler handler_for(const Command& command);
+
+    Port& port(unsigned number) const;
+    void poll_doorbells();
+
+    // device_commands.cpp
+    void get_context(Command& command);
+    void query_device(Command& command);
+    void query_port(Command& command);
+    void alloc_pd(Command& command);
+    void dealloc_pd(Command& command);
+    void reg_mr(Command& command);
+    void dereg_mr(Command& command);
+    void create_flow(Command& command);
+    void destroy_flow(Command& command);
+
+    // queue_commands.cpp
+    void create_channel(Command& command);
+    void create_cq(Command& command);
+    void destroy_cq(Command& command);
+    void create_qp(Command& command);
+    void query_qp(Command& command);
+    void modify_qp(Command& command);
+    void destroy_qp(Command& command);
+    void create_wq(Command& command);
+    void modify_wq(Command& command);
+    void destroy_wq(Command& command);
+    void create_table(Command& command);
+    void destroy_table(Command& command);
+
+    unsigned function_;
+    std::span<Port> ports_;
+    const CardType& card_;
+    File memory_;
+    Mapping registers_;
+    Clock clock_;
+    uint64_t* arm_register_;
+    std::unique_ptr<Driver> driver_;
+    std::optional<EventFile> events_;  // There once the context has been allocated.
+    std::map<int, std::shared_ptr<EventFile>> channels_;
+    Handles<ProtectionDomain, Object::pd> pds_;
+    Handles<Mr, Object::mr> mrs_;
+    Handles<Cq, Object::cq> cqs_;
+    Handles<Wq, Object::wq> wqs_;
+    Handles<Table, Object::table> tables_;
+    Handles<Qp, Object::qp> qps_;
+    Handles<Flow, Object::flow> flows_;
+};
+
+}  // namespace mlxq::sim

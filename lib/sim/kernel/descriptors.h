@@ -1,0 +1,26 @@
+// Which of the program's descriptors are the model's. It takes no lock, as write() and close()
+// must stay safe in a signal handler.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+namespace mlxq::sim {
+
+enum class Descriptor : uint8_t { other, device, channel, netlink };
+
+// The kernel's default for fs.nr_open.
+inline std::array<std::atomic<Descriptor>, 1U << 20> descriptor_kinds;
+
+inline Descriptor kind_of(int descriptor) {
+    return static_cast<unsigned>(descriptor) < descriptor_kinds.size()
+               ? descriptor_kinds[descriptor].load()
+               : Descriptor::other;
+}
+
+inline void mark(int descriptor, Descriptor kind) {
+    descriptor_kinds.at(descriptor) = kind;
+}
+
+}  // namespace mlxq::sim

@@ -1,0 +1,149 @@
+// The commands for the device, its memory and its rules.
+#include "kernel/context.h"
+#include "kernel/sysfs.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr uint32_t many = 1U << 18;
+constexpr uint8_t physical_state_disabled = 3;
+constexpr uint8_t physical_state_up = 5;
+
+struct Lanes {
+    uint8_t width;
+    uint8_t speed;
+};
+
+// In InfiniBand's terms, which verbs uses for Ethernet too.
+Lanes lanes_of(unsigned gigabits) {
+    constexpr uint8_t one = 1;
+    constexpr uint8_t four = 2;
+    constexpr uint8_t qdr = 4;
+    constexpr uint8_t edr = 32;
+    constexpr uint8_t hdr = 64;
+    return {gigabits == 25 ? one : four, gigabits == 40 ? qdr : gigabits == 200 ? hdr : edr};
+}
+
+// The largest InfiniBand MTU that fits the interface's after RoCE's headers.
+uint8_t active_mtu(unsigned interface_mtu) {
+    constexpr unsigned roce_headers = 96;
+    uint8_t mtu = IBV_MTU_4096;
+    while (mtu > IBV_MTU_256 && (128U << mtu) + roce_headers > interface_mtu) {
+        --mtu;
+    }
+    return mtu;
+}
+
+// Unique in the process, so that a stale key or another port's is caught.
+uint32_t next_key() {
+    static uint32_t count = 0x10;
+    ++count;
+    return count << 8 | (count * 37 & 0xff);
+}
+
+}  // namespace
+
+void Context::get_context(Command& command) {
+    command.request<ib_uverbs_get_context>();
+    driver_->open(command);
+    ib_uverbs_get_context_resp response{};
+    response.async_fd = events_.emplace().share();
+    response.num_comp_vectors = 8;
+    run().objects[Object::context].add();
+    command.respond(response);
+}
+
+void Context::query_device(Command& command) {
+    ib_uverbs_ex_query_device_resp device{};
+    ib_uverbs_query_device_resp& base = device.base;
+    const Firmware& firmware = card_.firmware;
+    base.fw_ver = uint64_t{firmware.major} << 32 | uint32_t{firmware.minor} << 16 | firmware.patch;
+    base.node_guid = base.sys_image_guid = htobe64(node_guid(function_));
+    base.max_mr_size = ~0ULL;
+    base.page_size_cap = ~0xfffULL;
+    base.vendor_id = 0x02c9;
+    base.vendor_part_id = card_.pci_id;
+    base.max_qp = base.max_cq = base.max_mr = base.max_pd = many;
+    base.max_cqe = max_cq_entries - 1;
+    base.max_pkeys = 1;
+    base.phys_port_cnt = ports_.size();
+    base.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+                            IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
+    device.device_cap_flags_ex = base.device_cap_flags;
+    device.hca_core_clock = card_.clock_khz();
+    device.rss_caps.supported_qpts = 1U << IBV_QPT_RAW_PACKET;
+    device.rss_caps.max_rwq_indirection_tables = device.max_wq_type_rq = many;
+    driver_->describe(command, device);
+    command.respond_in_kind(device);
+}
+
+void Context::query_port(Command& command) {
+    const Port& queried = port(command.request<ib_uverbs_query_port>().port_num);
+    const bool up = run().link_up(queried.index());
+    const Lanes lanes = lanes_of(card_.gigabits);
+    ib_uverbs_query_port_resp response{};
+    response.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+    response.phys_state = up ? physical_state_up : physical_state_disabled;
+    response.max_mtu = IBV_MTU_4096;
+    response.active_mtu = active_mtu(queried.interface().mtu);
+    response.max_msg_sz = 1U << 30;
+    response.gid_tbl_len = response.pkey_tbl_len = response.max_vl_num = 1;
+    response.active_width = lanes.width;
+    response.active_speed = lanes.speed;
+    response.link_layer = IBV_LINK_LAYER_ETHERNET;
+    command.respond(response);
+}
+
+void Context::alloc_pd(Command& command) {
+    ib_uverbs_alloc_pd_resp response{};
+    response.pd_handle = pds_.add(std::make_shared<ProtectionDomain>());
+    command.set_driver_response(response.pd_handle);  // Both drivers answer with a number.
+    command.respond(response);
+}
+
+void Context::dealloc_pd(Command& command) {
+    pds_.remove(command.request<ib_uverbs_dealloc_pd>().pd_handle);
+}
+
+void Context::reg_mr(Command& command) {
+    const auto request = command.request<ib_uverbs_reg_mr>();
+    const uint32_t access = request.access_flags;
+    const bool writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
+    require(request.length != 0 && (request.start - request.hca_va) % Hardware::page_size() == 0);
+    require(writable || (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0);
+    require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
+    const Range memory{request.start, request.length};
+    require_mapped(memory);
+
+    const Mr mr{pds_.at(request.pd_handle), next_key()};
+    mr.pd->add(mr.key, memory, request.hca_va, writable);
+    ib_uverbs_reg_mr_resp response{};
+    response.mr_handle = mrs_.add(std::make_shared<Mr>(mr));
+    response.lkey = response.rkey = mr.key;
+    command.respond(response);
+}
+
+void Context::dereg_mr(Command& command) {
+    const auto mr = mrs_.remove(command.request<ib_uverbs_dereg_mr>().mr_handle);
+    mr->pd->remove(mr->key);
+}
+
+void Context::create_flow(Command& command) {
+    const FlowRequest request = read_flow_request(command);
+    Port& steered = port(request.port);
+    const auto& qp = qps_.at(request.qp_handle);
+    require(!qp->receiver.queues.empty() && request.type <= IBV_FLOW_ATTR_SNIFFER);
+    require(request.type != IBV_FLOW_ATTR_SNIFFER && request.flags == 0, EOPNOTSUPP);
+
+    auto flow = std::make_shared<Flow>(qp, steered.steering());
+    for (const Rule& rule : driver_->translate(request, *qp, steered.interface())) {
+        flow->add(rule);
+    }
+    command.respond(ib_uverbs_create_flow_resp{0, flows_.add(std::move(flow))});
+}
+
+void Context::destroy_flow(Command& command) {
+    flows_.remove(command.request<ib_uverbs_destroy_flow>().flow_handle);
+}
+
+}  // namespace mlxq::sim

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "kernel/flow_request.h"
+#include "kernel/objects.h"
+
+namespace mlxq::sim {
+
+// What a context's kernel driver works with.
+struct Hardware {
+    static constexpr size_t clock_page = 0;
+    static constexpr size_t first_doorbell_page = 1;
+    static constexpr size_t page_count = 257;
+    static constexpr size_t blueflame_size = 512;  // Two halves, which are written in turn.
+
+    static size_t page_size();
+    uint8_t* page(size_t index) const { return registers.data() + index * page_size(); }
+
+    const CardType& card;
+    const Mapping& registers;
+    Clock& clock;
+    Chance& chance;
+};
+
+// The part of each command that belongs to mlx4_ib or mlx5_ib. One serves one context.
+class Driver {
+public:
+    explicit Driver(const Hardware& hardware) : hardware_(hardware) {}
+    virtual ~Driver() = default;
+
+    virtual void open(Command& command) = 0;
+    virtual void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const = 0;
+    // The register page that an mmap at this page offset gets.
+    virtual size_t page_at(size_t offset) const = 0;
+
+    virtual std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) = 0;
+
+    // The core has set the objects that each refers to.
+    virtual void create_qp(Command& command, uint32_t flags, Qp& qp) = 0;
+    virtual void create_rss_qp(Command& command, Qp& qp) = 0;
+    virtual void modify_rss_qp(Qp& qp, ibv_qp_state next, unsigned port) = 0;
+    virtual void destroy_rss_qp(Qp& /*qp*/) {}
+
+    virtual void create_wq(Command& command, const ib_uverbs_ex_create_wq& request, Wq& wq) = 0;
+    virtual void modify_wq(Wq& wq, const ib_uverbs_ex_modify_wq& request) = 0;
+    virtual void check_table(const Table& table) const = 0;
+
+    virtual std::vector<Rule> translate(const FlowRequest& request, Qp& qp,
+                                        const Interface& interface) const = 0;
+
+    std::vector<Doorbell>& doorbells() { return doorbells_; }
+
+protected:
+    // Numbers are unique in the process, so that one port's cannot pass for another's.
+    static uint32_t take_numbers(uint32_t count);
+    // Refuses a ring that is not in the program's memory.
+    static Ring pin(const Ring& ring);
+    void attach_sends(Qp& qp, std::unique_ptr<SendQueue> queue, Doorbell& doorbell);
+    // Where a write to each half of a BlueFlame register leaves the queue's number.
+    static std::vector<uint32_t*> blueflame_words(uint8_t* blueflame);
+
+    Hardware hardware_;
+    std::vector<Doorbell> doorbells_;
+};
+
+// Refuses with EFAULT unless all of it is mapped.
+void require_mapped(Range range);
+
+QueueState queue_state(ibv_wq_state state);
+
+std::unique_ptr<Driver> make_mlx4_driver(const Hardware& hardware);
+std::unique_ptr<Driver> make_mlx5_driver(const Hardware& hardware);
+
+}  // namespace mlxq::sim

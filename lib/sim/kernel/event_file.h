@@ -1,0 +1,30 @@
+#pragma once
+
+#include "bytes.h"
+#include "file.h"
+
+namespace mlxq::sim {
+
+// A descriptor from which the program reads events: a context's, or a completion channel's.
+class EventFile {
+public:
+    EventFile();
+
+    // A descriptor for the program, which closes it.
+    int share() const { return reader_.duplicate().release(); }
+
+    // False if too many are unread.
+    bool post(Bytes event) const;
+
+    // Removes the unread completion events of one queue, and returns how many there were.
+    unsigned withdraw(uint64_t user_handle) const;
+
+private:
+    explicit EventFile(std::array<int, 2> ends)
+        : reader_(ends[0], "events"), writer_(ends[1], "events") {}
+
+    File reader_;
+    File writer_;
+};
+
+}  // namespace mlxq::sim

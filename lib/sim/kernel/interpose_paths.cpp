@@ -1,0 +1,164 @@
+// Paths that belong to the model lead into the run's directory. That also hides real cards.
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <charconv>
+#include <climits>
+#include <cstdarg>
+#include <cstdio>
+
+#include "kernel/interpose.h"
+#include "kernel/sysfs.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr std::string_view device_node = "/dev/infiniband/uverbs";
+
+bool is_the_models(std::string_view path) {
+    constexpr std::array prefixes{"/dev/infiniband", "/sys/class/infiniband",
+                                  "/sys/bus/pci/devices", "/sys/bus/pci/drivers/mlx",
+                                  "/sys/bus/auxiliary/devices"};
+    constexpr std::string_view interface = "/sys/class/net/sim";
+    if (path.starts_with(interface)) {
+        path.remove_prefix(interface.size());
+        return !path.empty() && path[0] >= '0' && path[0] <= '9' &&
+               (path.size() == 1 || path[1] == '/');
+    }
+    return std::ranges::any_of(prefixes,
+                               [&](const char* prefix) { return path.starts_with(prefix); });
+}
+
+// Converts to the path that libc should get.
+class Redirected {
+public:
+    explicit Redirected(const char* path) : original_(path) {
+        if (path != nullptr && path[0] == '/' && is_the_models(path) && intercepting()) {
+            redirected_ = std::string(Machine::directory()) + path;
+        }
+    }
+
+    const char* get() const { return redirected_.empty() ? original_ : redirected_.c_str(); }
+
+    // For a file that is about to be read.
+    const char* refreshed() const {
+        if (is_live_file(redirected_)) {
+            system_call([](Machine::Access&) {
+                refresh_live_files(Machine::directory(), run());
+                return 0;
+            });
+        }
+        return get();
+    }
+
+private:
+    const char* original_;
+    std::string redirected_;
+};
+
+template <typename Open>
+int open_path(const char* path, Open open) {
+    unsigned function = 0;
+    const std::string_view name = path != nullptr ? path : "";
+    if (name.starts_with(device_node) && intercepting() &&
+        std::from_chars(name.begin() + device_node.size(), name.end(), function).ec ==
+            std::errc()) {
+        return system_call(
+            [&](Machine::Access& machine) { return machine->open_device(function); });
+    }
+    return open(Redirected(path).refreshed());
+}
+
+bool takes_mode(int flags) {
+    return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+}
+
+}  // namespace
+
+#define MLXQ_MODE_AFTER(flags)                                        \
+    va_list rest;                                                     \
+    va_start(rest, flags);                                            \
+    const mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0; \
+    va_end(rest)
+
+// Each of these has a twin for large files, whose name has 64 in it.
+#define MLXQ_PATH_HOOKS(bits)                                                                      \
+    MLXQ_HOOK(int, open##bits, const char* path, int flags, ...) {                                 \
+        MLXQ_MODE_AFTER(flags);                                                                    \
+        return open_path(path, [&](auto to) { return MLXQ_REAL(open##bits)(to, flags, mode); });   \
+    }                                                                                              \
+    MLXQ_HOOK(int, openat##bits, int base, const char* path, int flags, ...) {                     \
+        MLXQ_MODE_AFTER(flags);                                                                    \
+        return open_path(path,                                                                     \
+                         [&](auto to) { return MLXQ_REAL(openat##bits)(base, to, flags, mode); }); \
+    }                                                                                              \
+    MLXQ_HOOK(int, __open##bits##_2, const char* path, int flags) {                                \
+        return hook_open##bits(path, flags, 0);                                                    \
+    }                                                                                              \
+    MLXQ_HOOK(int, __openat##bits##_2, int base, const char* path, int flags) {                    \
+        return hook_openat##bits(base, path, flags, 0);                                            \
+    }                                                                                              \
+    MLXQ_HOOK(FILE*, fopen##bits, const char* path, const char* mode) {                            \
+        return MLXQ_REAL(fopen##bits)(Redirected(path).refreshed(), mode);                         \
+    }                                                                                              \
+    MLXQ_HOOK(int, stat##bits, const char* path, void* status) {                                   \
+        return MLXQ_REAL(stat##bits)(Redirected(path).get(), status);                              \
+    }                                                                                              \
+    MLXQ_HOOK(int, lstat##bits, const char* path, void* status) {                                  \
+        return MLXQ_REAL(lstat##bits)(Redirected(path).get(), status);                             \
+    }                                                                                              \
+    MLXQ_HOOK(int, fstatat##bits, int base, const char* path, void* status, int flags) {           \
+        return MLXQ_REAL(fstatat##bits)(base, Redirected(path).get(), status, flags);              \
+    }                                                                                              \
+    MLXQ_HOOK(int, scandir##bits, const char* path, void* list, void* filter, void* order) {       \
+        return MLXQ_REAL(scandir##bits)(Redirected(path).get(), list, filter, order);              \
+    }                                                                                              \
+    /* libibverbs checks that it opened the device that sysfs names. */                            \
+    MLXQ_HOOK(int, fstat##bits, int descriptor, void* status) {                                    \
+        return is_ours(descriptor, Descriptor::device)                                             \
+                   ? hook_stat##bits("/dev/null", status)                                          \
+                   : MLXQ_REAL(fstat##bits)(descriptor, status);                                   \
+    }
+
+MLXQ_PATH_HOOKS()
+MLXQ_PATH_HOOKS(64)
+
+MLXQ_HOOK(DIR*, opendir, const char* path) {
+    return MLXQ_REAL(opendir)(Redirected(path).get());
+}
+
+MLXQ_HOOK(int, statx, int base, const char* path, int flags, unsigned mask, void* status) {
+    return MLXQ_REAL(statx)(base, Redirected(path).get(), flags, mask, status);
+}
+
+MLXQ_HOOK(int, access, const char* path, int mode) {
+    return MLXQ_REAL(access)(Redirected(path).get(), mode);
+}
+
+MLXQ_HOOK(int, faccessat, int base, const char* path, int mode, int flags) {
+    return MLXQ_REAL(faccessat)(base, Redirected(path).get(), mode, flags);
+}
+
+MLXQ_HOOK(ssize_t, readlink, const char* path, char* target, size_t size) {
+    return MLXQ_REAL(readlink)(Redirected(path).get(), target, size);
+}
+
+MLXQ_HOOK(ssize_t, __readlink_chk, const char* path, char* target, size_t size, size_t room) {
+    return MLXQ_REAL(__readlink_chk)(Redirected(path).get(), target, size, room);
+}
+
+MLXQ_HOOK(ssize_t, readlinkat, int base, const char* path, char* target, size_t size) {
+    return MLXQ_REAL(readlinkat)(base, Redirected(path).get(), target, size);
+}
+
+MLXQ_HOOK(char*, __realpath_chk, const char* path, char* resolved, size_t room) {
+    return MLXQ_REAL(__realpath_chk)(Redirected(path).get(), resolved, room);
+}
+
+// Not through dlsym, which may find the old version of realpath that refuses a null buffer.
+MLXQ_HOOK(char*, realpath, const char* path, char* resolved) {
+    return hook___realpath_chk(path, resolved, PATH_MAX);
+}
+
+}  // namespace mlxq::sim

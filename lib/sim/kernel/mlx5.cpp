@@ -1,0 +1,290 @@
+// After Linux 6.1, drivers/infiniband/hw/mlx5.
+#include <linux/if_ether.h>
+#include <netinet/in.h>
+#include <rdma/mlx5-abi.h>
+
+#include <bit>
+
+#include "kernel/driver.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr uint32_t max_slots = 32768;
+constexpr uint32_t max_send_size = 1024;
+constexpr uint32_t max_receive_size = 512;
+constexpr uint32_t max_table_size = 2048;
+constexpr unsigned max_priority = 15;
+constexpr uint32_t raw_packet = 1U << IBV_QPT_RAW_PACKET;
+
+// A page has four registers from this offset, of which programs get the first two.
+constexpr size_t first_register = 0x800;
+constexpr uint32_t registers_per_page = 4;
+constexpr uint32_t usable_per_page = 2;
+
+constexpr uint64_t ipv4_fields = MLX5_RX_HASH_SRC_IPV4 | MLX5_RX_HASH_DST_IPV4;
+constexpr uint64_t ipv6_fields = MLX5_RX_HASH_SRC_IPV6 | MLX5_RX_HASH_DST_IPV6;
+constexpr uint64_t tcp_fields = MLX5_RX_HASH_SRC_PORT_TCP | MLX5_RX_HASH_DST_PORT_TCP;
+constexpr uint64_t udp_fields = MLX5_RX_HASH_SRC_PORT_UDP | MLX5_RX_HASH_DST_PORT_UDP;
+constexpr uint64_t hash_fields =
+    ipv4_fields | ipv6_fields | tcp_fields | udp_fields | MLX5_RX_HASH_INNER;
+
+constexpr uint32_t known_qp_flags =
+    MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_TUNNEL_OFFLOADS;
+
+Ring make_ring(uint64_t buffer, uint32_t count, uint32_t stride, uint64_t record) {
+    require(std::has_single_bit(count) && buffer % cache_line == 0);
+    return {buffer, count, stride, record};
+}
+
+Ring receive_ring(uint64_t buffer, uint32_t count, uint32_t stride_log, uint64_t record) {
+    require(count <= max_slots && stride_log < std::bit_width(max_receive_size) &&
+            1U << stride_log >= DataSegment::size);
+    return make_ring(buffer, count, 1U << stride_log, record);
+}
+
+// Such rules have a table of their own, after all the others.
+bool is_multicast_only(const FlowRequest& request) {
+    if (request.specs.empty() || request.specs.front().inner) {
+        return false;
+    }
+    const FlowSpec& first = request.specs.front();
+    if (first.type == IBV_FLOW_SPEC_IPV4) {
+        return IN_MULTICAST(be32toh(first.value<ib_uverbs_flow_ipv4_filter>().dst_ip));
+    }
+    return first.type == IBV_FLOW_SPEC_ETH && is_multicast(first.mask<Mac>()) &&
+           is_multicast(first.value<Mac>());
+}
+
+bool ether_type_fits_ip(const LayerFields& mask, const LayerFields& value) {
+    return mask.ether_type == 0 || mask.ip_version == 0 ||
+           (mask.ether_type == 0xffff &&
+            be16toh(value.ether_type) == (value.ip_version == 4 ? ETH_P_IP : ETH_P_IPV6));
+}
+
+class Mlx5Driver : public Driver {
+public:
+    using Driver::Driver;
+
+    void open(Command& command) override {
+        const auto request = command.driver_request<mlx5_ib_alloc_ucontext_req_v2>();
+        require((request.flags & MLX5_IB_ALLOC_UCTX_DEVX) == 0, EOPNOTSUPP);
+        const uint32_t total = round_up(request.total_num_bfregs, usable_per_page);
+        require(request.num_low_latency_bfregs < total);
+        require(total / usable_per_page <= Hardware::page_count - Hardware::first_doorbell_page,
+                ENOMEM);
+        for (uint32_t index = 0; index < total; ++index) {
+            doorbells_.emplace_back(blueflame_words(
+                hardware_.page(Hardware::first_doorbell_page + index / usable_per_page) +
+                first_register + index % usable_per_page * Hardware::blueflame_size));
+        }
+        first_dedicated_ = total - request.num_low_latency_bfregs;
+
+        mlx5_ib_alloc_ucontext_resp response{};
+        response.response_length = sizeof response;
+        response.comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET;
+        response.qp_tab_size = 1U << 18;
+        response.bf_reg_size = Hardware::blueflame_size;
+        response.tot_bfregs = total;
+        response.cache_line_size = cache_line;
+        response.max_sq_desc_sz = max_send_size;
+        response.max_rq_desc_sz = max_receive_size;
+        response.max_send_wqebb = response.max_recv_wr = max_slots;
+        response.num_ports = 1;
+        response.cqe_version = std::min<uint8_t>(request.max_cqe_version, 1);
+        response.cmds_supp_uhw =
+            MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH;
+        response.eth_min_inline = hardware_.card.min_inline() != 0 ? MLX5_USER_INLINE_MODE_L2
+                                                                   : MLX5_USER_INLINE_MODE_NONE;
+        command.set_driver_response(response);
+    }
+
+    void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const override {
+        device.base.max_qp_wr = max_slots;
+        device.base.max_sge = 30;
+        device.timestamp_mask = (1ULL << 63) - 1;
+        device.device_cap_flags_ex |= IBV_DEVICE_RAW_SCATTER_FCS | IBV_DEVICE_PCI_WRITE_END_PADDING;
+        device.rss_caps.max_rwq_indirection_table_size = max_table_size;
+        device.raw_packet_caps = IBV_RAW_PACKET_CAP_CVLAN_STRIPPING |
+                                 IBV_RAW_PACKET_CAP_SCATTER_FCS | IBV_RAW_PACKET_CAP_IP_CSUM;
+
+        mlx5_ib_query_device_resp response{};
+        response.response_length = sizeof response;
+        response.tso_caps = {hardware_.card.max_tso(), raw_packet};
+        response.rss_caps.rx_hash_fields_mask = hash_fields;
+        response.rss_caps.rx_hash_function = MLX5_RX_HASH_FUNC_TOEPLITZ;
+        response.cqe_comp_caps = {std::max(64U, run().config.compress),
+                                  MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM};
+        response.flags =
+            MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP | MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD;
+        response.tunnel_offloads_caps = MLX5_IB_TUNNELED_OFFLOADS_VXLAN;
+        if (hardware_.card.has_empw()) {
+            response.mlx5_ib_support_multi_pkt_send_wqes = MLX5_IB_ALLOW_MPW | MLX5_IB_SUPPORT_EMPW;
+        }
+        command.set_driver_response(response);
+    }
+
+    size_t page_at(size_t offset) const override {
+        const size_t kind = offset >> 8;
+        const size_t index = offset & 0xff;
+        if (kind == MLX5_IB_MMAP_CORE_CLOCK) {
+            return Hardware::clock_page;
+        }
+        require((kind == MLX5_IB_MMAP_REGULAR_PAGE || kind == MLX5_IB_MMAP_WC_PAGE ||
+                 kind == MLX5_IB_MMAP_NC_PAGE) &&
+                index < doorbells_.size() / usable_per_page);
+        return Hardware::first_doorbell_page + index;
+    }
+
+    std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) override {
+        const auto request = command.driver_request<mlx5_ib_create_cq>();
+        require(request.cqe_size == 64 || request.cqe_size == 128);
+        require((request.flags & ~MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD) == 0);
+        require(request.flags == 0 || request.cqe_size == 128, EOPNOTSUPP);
+        Compression compression;
+        if (request.cqe_comp_en == 1) {
+            const bool hashes = request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_HASH;
+            require(hashes || request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM,
+                    EOPNOTSUPP);
+            compression = {run().config.compress, hashes ? MiniFormat::hash : MiniFormat::checksum};
+        }
+        const uint32_t number = take_numbers(1);
+        command.set_driver_response(mlx5_ib_create_cq_resp{number, 0});
+        return make_mlx5_cq(
+            number, pin(make_ring(request.buf_addr, entries, request.cqe_size, request.db_addr)),
+            hardware_.clock, compression, hardware_.chance);
+    }
+
+    void create_qp(Command& command, uint32_t flags, Qp& qp) override {
+        const auto request = command.driver_request<mlx5_ib_create_qp>();
+        constexpr uint32_t known = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB | IBV_QP_CREATE_SCATTER_FCS |
+                                   IBV_QP_CREATE_CVLAN_STRIPPING |
+                                   IBV_QP_CREATE_PCI_WRITE_END_PADDING;
+        require((flags & ~known) == 0 && (request.flags & ~known_qp_flags) == 0, EOPNOTSUPP);
+        require(request.sq_wqe_count <= max_slots);
+        qp.number = take_numbers(1);
+        if (request.rq_wqe_count != 0) {
+            const Ring ring = receive_ring(request.buf_addr, request.rq_wqe_count,
+                                           request.rq_wqe_shift, request.db_addr);
+            qp.receives = std::make_unique<ReceiveQueue>(
+                QueueSetup{qp.number, request.uidx, pin(ring), *qp.pd, *qp.receive_cq->queue});
+            qp.receives->options = {(flags & IBV_QP_CREATE_CVLAN_STRIPPING) != 0,
+                                    (flags & IBV_QP_CREATE_SCATTER_FCS) != 0,
+                                    (flags & IBV_QP_CREATE_PCI_WRITE_END_PADDING) != 0};
+            qp.receiver.sees_tunnels = (request.flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0;
+        }
+        const uint32_t index = pick_register();
+        if (request.sq_wqe_count != 0) {
+            // The send counter is the record's second word.
+            const Ring ring =
+                make_ring(request.sq_buf_addr, request.sq_wqe_count, SendDescriptor::block_size,
+                          request.db_addr + sizeof(uint32_t));
+            attach_sends(
+                qp,
+                make_mlx5_sq({qp.number, request.uidx, pin(ring), *qp.pd, *qp.send_cq->queue},
+                             hardware_.card, hardware_.chance.enabled()),
+                doorbells_[index]);
+        }
+        mlx5_ib_create_qp_resp response{};
+        response.bfreg_index =
+            index / usable_per_page * registers_per_page + index % usable_per_page;
+        command.set_driver_response(response);
+    }
+
+    void create_rss_qp(Command& command, Qp& qp) override {
+        const auto request = command.driver_request<mlx5_ib_create_qp_rss>();
+        const uint64_t fields = request.rx_hash_fields_mask;
+        const auto has = [&](uint64_t some) { return (fields & some) != 0; };
+        const bool tunnels = (request.flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0;
+        require(request.rx_hash_function == MLX5_RX_HASH_FUNC_TOEPLITZ && !has(~hash_fields) &&
+                    (request.flags & ~known_qp_flags) == 0 && (tunnels || !has(MLX5_RX_HASH_INNER)),
+                EOPNOTSUPP);
+        require(request.rx_key_len == sizeof(RssKey) && (fields != 0 || qp.table->wqs.size() == 1));
+        require(!(has(ipv4_fields) && has(ipv6_fields)) && !(has(tcp_fields) && has(udp_fields)));
+        qp.receiver.rss = {load<RssKey>(request.rx_hash_key), fields, false};
+        qp.receiver.sees_tunnels = tunnels;
+        qp.receiver.ready = true;
+    }
+
+    void modify_rss_qp(Qp& /*qp*/, ibv_qp_state /*next*/, unsigned /*port*/) override {
+        throw Refusal{ENOSYS};
+    }
+
+    void create_wq(Command& command, const ib_uverbs_ex_create_wq& request, Wq& wq) override {
+        const auto own = command.driver_request<mlx5_ib_create_wq>();
+        require((request.create_flags & IBV_WQ_FLAGS_DELAY_DROP) == 0 && own.comp_mask == 0 &&
+                    own.flags == 0,
+                EOPNOTSUPP);
+        const Ring ring =
+            pin(receive_ring(own.buf_addr, own.rq_wqe_count, own.rq_wqe_shift, own.db_addr));
+        wq.queue = std::make_unique<ReceiveQueue>(
+            QueueSetup{take_numbers(1), own.user_index, ring, *wq.pd, *wq.cq->queue});
+    }
+
+    // The firmware knows these moves: reset to ready, ready to any, and error to reset.
+    void modify_wq(Wq& wq, const ib_uverbs_ex_modify_wq& request) override {
+        const auto next = static_cast<ibv_wq_state>(request.wq_state);
+        const bool sets_flags = (request.attr_mask & IBV_WQ_ATTR_FLAGS) != 0;
+        require(!sets_flags || (request.flags_mask & IBV_WQ_FLAGS_PCI_WRITE_END_PADDING) == 0,
+                EOPNOTSUPP);
+        require(request.curr_wq_state == wq.state ||
+                queue_state(static_cast<ibv_wq_state>(request.curr_wq_state)) == wq.queue->state());
+        require(wq.state == IBV_WQS_RDY ||
+                next == (wq.state == IBV_WQS_RESET ? IBV_WQS_RDY : IBV_WQS_RESET));
+        require(next != IBV_WQS_RDY || wq.queue->state() != QueueState::error);
+        if (sets_flags && (request.flags_mask & IBV_WQ_FLAGS_CVLAN_STRIPPING) != 0) {
+            wq.queue->options.strips_vlan = (request.flags & IBV_WQ_FLAGS_CVLAN_STRIPPING) != 0;
+        }
+        wq.queue->set_state(queue_state(next));
+    }
+
+    void check_table(const Table& table) const override {
+        require(table.wqs.size() <= max_table_size);
+    }
+
+    std::vector<Rule> translate(const FlowRequest& request, Qp& qp,
+                                const Interface& /*interface*/) const override {
+        require(request.priority <= max_priority, ENOMEM);
+        if (request.type != IBV_FLOW_ATTR_NORMAL) {
+            std::vector rules{leftover_rule(Rule::leftovers, true, qp.receiver)};
+            if (request.type == IBV_FLOW_ATTR_ALL_DEFAULT) {
+                rules.push_back(leftover_rule(Rule::leftovers, false, qp.receiver));
+            }
+            return rules;
+        }
+        Rule rule;
+        rule.level = is_multicast_only(request) ? max_priority + 1 : request.priority;
+        rule.receiver = &qp.receiver;
+        for (const FlowSpec& spec : request.specs) {
+            apply_spec(spec, rule);
+        }
+        require(ether_type_fits_ip(rule.mask.outer, rule.value.outer) &&
+                ether_type_fits_ip(rule.mask.inner, rule.value.inner));
+        require((rule.value & rule.mask) == rule.value);
+        return {rule};
+    }
+
+private:
+    // libmlx5 writes a dedicated register without a lock, so only the others are ever shared.
+    uint32_t pick_register() const {
+        for (uint32_t index = first_dedicated_; index < doorbells_.size(); ++index) {
+            if (doorbells_[index].users() == 0) {
+                return index;
+            }
+        }
+        const auto first = doorbells_.begin();
+        return std::ranges::min_element(first + (first_dedicated_ > 1 ? 1 : 0),
+                                        first + first_dedicated_, {}, &Doorbell::users) -
+               first;
+    }
+
+    uint32_t first_dedicated_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> make_mlx5_driver(const Hardware& hardware) {
+    return std::make_unique<Mlx5Driver>(hardware);
+}
+
+}  // namespace mlxq::sim

@@ -1,0 +1,114 @@
+#include "kernel/netdev.h"
+
+#include <linux/sockios.h>
+#include <net/if_arp.h>
+
+#include "kernel/command.h"
+#include "kernel/sysfs.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr unsigned settable_flags = IFF_UP | IFF_PROMISC | IFF_ALLMULTI | IFF_MULTICAST | IFF_NOARP;
+
+std::span<Mac> addresses_of(unsigned port) {
+    Interface& interface = run().interfaces[port];
+    return std::span(interface.addresses).first(interface.address_count);
+}
+
+void append_address(unsigned port, const Mac& address) {
+    Interface& interface = run().interfaces[port];
+    require(interface.address_count < interface.addresses.size(), ENOMEM);
+    interface.addresses[interface.address_count++] = address;
+}
+
+}  // namespace
+
+std::optional<unsigned> port_named(std::string_view name) {
+    for (unsigned port = 0; port < run().config.ports; ++port) {
+        if (name == interface_name(port)) {
+            return port;
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<unsigned> port_with_index(unsigned index) {
+    const unsigned port = index - interface_index(0);
+    return port < run().config.ports ? std::optional(port) : std::nullopt;
+}
+
+unsigned interface_flags(unsigned port) {
+    return run().interfaces[port].flags | (run().link_up(port) ? IFF_RUNNING : 0);
+}
+
+void set_interface_flags(unsigned port, unsigned flags) {
+    run().interfaces[port].flags = IFF_BROADCAST | (flags & settable_flags);
+}
+
+void set_mtu(unsigned port, unsigned mtu) {
+    require(mtu >= run().card().min_mtu() && mtu <= run().card().max_mtu());
+    run().interfaces[port].mtu = mtu;
+}
+
+void set_mac(unsigned port, const Mac& mac) {
+    require(!is_multicast(mac) && mac != Mac{}, EADDRNOTAVAIL);
+    run().interfaces[port].mac = mac;
+}
+
+void add_address(unsigned port, const Mac& address) {
+    require(std::ranges::count(addresses_of(port), address) == 0, EEXIST);
+    append_address(port, address);
+}
+
+void remove_address(unsigned port, const Mac& address) {
+    const std::span<Mac> addresses = addresses_of(port);
+    const auto found = std::ranges::find(addresses, address);
+    require(found != addresses.end(), ENOENT);
+    *found = addresses.back();
+    --run().interfaces[port].address_count;
+}
+
+void netdev_ioctl(unsigned port, unsigned long request, ifreq& argument) {
+    const Interface& interface = run().interfaces[port];
+    sockaddr& hardware = argument.ifr_hwaddr;
+    switch (request) {
+    case SIOCGIFINDEX:
+        argument.ifr_ifindex = static_cast<int>(interface_index(port));
+        return;
+    case SIOCGIFNAME:
+        interface_name(port).append(1, '\0').copy(argument.ifr_name, IFNAMSIZ);
+        return;
+    case SIOCGIFHWADDR:
+        hardware = {ARPHRD_ETHER, {}};
+        return store(hardware.sa_data, interface.mac);
+    case SIOCSIFHWADDR:
+        require(hardware.sa_family == ARPHRD_ETHER);
+        return set_mac(port, load<Mac>(hardware.sa_data));
+    case SIOCGIFMTU:
+        argument.ifr_mtu = static_cast<int>(interface.mtu);
+        return;
+    case SIOCSIFMTU:
+        return set_mtu(port, argument.ifr_mtu);
+    case SIOCGIFFLAGS:
+        argument.ifr_flags = static_cast<short>(interface_flags(port));
+        return;
+    case SIOCSIFFLAGS:
+        return set_interface_flags(port, argument.ifr_flags);
+    case SIOCADDMULTI:
+        require(hardware.sa_family == AF_UNSPEC);
+        if (const auto address = load<Mac>(hardware.sa_data); !interface.has_address(address)) {
+            append_address(port, address);
+        }
+        return;
+    case SIOCDELMULTI:
+        require(hardware.sa_family == AF_UNSPEC);
+        return remove_address(port, load<Mac>(hardware.sa_data));
+    case SIOCETHTOOL:
+        return ethtool_ioctl(port, argument.ifr_data);
+    default:
+        throw Refusal{EOPNOTSUPP};
+    }
+}
+
+}  // namespace mlxq::sim

@@ -1,0 +1,125 @@
+// What the kernel keeps for each verbs object. An object holds a reference to each one that it
+// uses, which makes that one busy.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <map>
+#include <memory>
+
+#include "card/doorbell.h"
+#include "card/port.h"
+#include "kernel/command.h"
+#include "kernel/event_file.h"
+
+namespace mlxq::sim {
+
+struct Mr {
+    std::shared_ptr<ProtectionDomain> pd;
+    uint32_t key;
+};
+
+struct Cq {
+    std::shared_ptr<EventFile> channel;
+    uint64_t user_handle = 0;
+    unsigned events_posted = 0;
+    std::unique_ptr<CompletionQueue> queue;
+};
+
+// mlx4 takes WQ numbers from aligned ranges.
+struct NumberRange {
+    uint32_t base;
+    uint32_t size;
+    uint32_t used = 0;
+    bool closed = false;
+};
+
+struct Wq {
+    std::shared_ptr<ProtectionDomain> pd;
+    std::shared_ptr<Cq> cq;
+    std::unique_ptr<ReceiveQueue> queue;
+    ibv_wq_state state = IBV_WQS_RESET;  // As the program set it. The card's may differ.
+    // These are mlx4's.
+    std::shared_ptr<NumberRange> range;
+    unsigned rss_users = 0;
+    unsigned port = 0;
+};
+
+struct Table {
+    std::vector<std::shared_ptr<Wq>> wqs;
+};
+
+struct Qp {
+    std::shared_ptr<ProtectionDomain> pd;
+    std::shared_ptr<Cq> send_cq;
+    std::shared_ptr<Cq> receive_cq;
+    std::shared_ptr<Table> table;  // Only an RSS QP has one.
+    uint32_t number = 0;
+    ibv_qp_state state = IBV_QPS_RESET;
+    unsigned port = 0;
+    ibv_qp_cap capacity{};
+    std::unique_ptr<SendQueue> sends;
+    Doorbell* doorbell = nullptr;
+    std::unique_ptr<ReceiveQueue> receives;
+    Receiver receiver;
+};
+
+// Takes its rules out of the port when it goes.
+class Flow {
+public:
+    Flow(std::shared_ptr<Qp> qp, Steering& steering) : qp_(std::move(qp)), steering_(steering) {}
+    Flow(const Flow&) = delete;
+
+    ~Flow() {
+        for (const Rule& rule : rules_) {
+            steering_.remove(rule);
+        }
+    }
+
+    void add(const Rule& rule) {
+        const int error = steering_.add(rule);
+        require(error == 0, error);
+        rules_.push_back(rule);
+    }
+
+private:
+    std::shared_ptr<Qp> qp_;
+    Steering& steering_;
+    std::vector<Rule> rules_;
+};
+
+// A context's objects of one kind. Those that go with the context stay counted as left behind.
+template <typename T, Object kind>
+class Handles {
+public:
+    uint32_t add(std::shared_ptr<T> object) {
+        objects_[next_] = std::move(object);
+        run().objects[kind].add();
+        return next_++;
+    }
+
+    const std::shared_ptr<T>& at(uint32_t handle) const {
+        const auto found = objects_.find(handle);
+        require(found != objects_.end());
+        return found->second;
+    }
+
+    std::shared_ptr<T> remove(uint32_t handle) {
+        require(at(handle).use_count() == 1, EBUSY);
+        run().objects[kind].add(-1);
+        return std::move(objects_.extract(handle).mapped());
+    }
+
+    template <typename Visit>
+    void for_each(Visit visit) const {
+        for (const auto& [handle, object] : objects_) {
+            visit(*object);
+        }
+    }
+
+private:
+    std::map<uint32_t, std::shared_ptr<T>> objects_;
+    uint32_t next_ = 1;
+};
+
+}  // namespace mlxq::sim

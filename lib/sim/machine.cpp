@@ -1,0 +1,224 @@
+#include "machine.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "kernel/descriptors.h"
+#include "kernel/sysfs.h"
+
+namespace mlxq::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned unlimited = ~0U;
+constexpr unsigned max_ring_slots = 1U << 15;  // Bounds a round that another thread keeps feeding.
+constexpr unsigned batch = 256;
+constexpr auto shortest_nap = 20us;
+constexpr auto longest_nap = 1000us;
+
+[[gnu::tls_model("initial-exec")]] thread_local bool inside = false;
+
+std::atomic<Machine*> the_machine;
+std::atomic<pid_t> owner;
+
+std::unique_ptr<Wire> make_wire(WireKind kind, const std::string& directory) {
+    if (kind == WireKind::gen) {
+        return make_generator();
+    }
+    return kind == WireKind::pcap ? make_replay(directory) : std::make_unique<Cable>(kind);
+}
+
+// The card's thread is not copied, and the parent's queues are not the child's.
+void forget_in_child() {
+    the_machine = nullptr;
+}
+
+}  // namespace
+
+Machine::Inside::Inside() : was_inside_(std::exchange(inside, true)) {}
+
+Machine::Inside::~Inside() {
+    inside = was_inside_;
+}
+
+bool Machine::Inside::now() {
+    return inside;
+}
+
+Machine::Access::Access() : machine_(instance()), lock_(machine_.mutex_, std::try_to_lock) {
+    if (!lock_) {
+        ++machine_.waiting_;
+        lock_.lock();
+        --machine_.waiting_;
+    }
+}
+
+const char* Machine::directory() {
+    static const char* const path = [] {
+        const char* value = std::getenv(directory_variable);
+        return value != nullptr ? strdup(value) : nullptr;
+    }();
+    return path;
+}
+
+Machine* Machine::existing() {
+    Machine* machine = the_machine;
+    return machine != nullptr && owner == getpid() ? machine : nullptr;  // vfork runs no handler.
+}
+
+Machine& Machine::instance() {
+    if (Machine* machine = the_machine) {
+        return *machine;
+    }
+    static std::mutex making;
+    const std::lock_guard lock(making);
+    if (the_machine == nullptr) {
+        require(directory() != nullptr, ENODEV);
+        the_machine = new Machine(directory());
+        if (owner.exchange(getpid()) == 0) {
+            pthread_atfork(nullptr, nullptr, forget_in_child);
+        }
+    }
+    return *the_machine;
+}
+
+Machine::Machine(const std::string& directory)
+    : config_(open_state(directory).config),
+      chance_(config_.seeded, config_.seed),
+      wire_(make_wire(config_.wire, directory)) {
+    ports_.reserve(config_.ports);
+    for (unsigned port = 0; port < config_.ports; ++port) {
+        ports_.emplace_back(port, *wire_);
+        announced_up_.push_back(run().link_up(port));
+    }
+}
+
+int Machine::open_device(unsigned function) {
+    require(function < function_count(run()), ENOENT);
+    const size_t each = run().card().ports_per_function();
+    const auto from_first = std::span(ports_).subspan(function * each);
+    auto context = std::make_unique<Context>(
+        function, from_first.first(std::min(each, from_first.size())), chance_);
+    context->on_channel = [](int descriptor) { mark(descriptor, Descriptor::channel); };
+    if (!config_.stepped && !std::exchange(thread_started_, true)) {
+        start_thread();
+    }
+    const int descriptor = context->share();
+    contexts_[descriptor] = std::move(context);
+    mark(descriptor, Descriptor::device);
+    return descriptor;
+}
+
+void Machine::closed(int descriptor) {
+    netlink_.close(descriptor);
+    for (const auto& [key, context] : contexts_) {
+        context->close_channel(descriptor);
+    }
+    if (contexts_.contains(descriptor)) {
+        catch_up();
+        context(descriptor).close();
+        contexts_.erase(descriptor);
+    }
+}
+
+void Machine::unmapped(Range range) {
+    for (const auto& [key, context] : contexts_) {
+        context->unmapped(range);
+    }
+}
+
+// What was posted still leaves. The thread then rests, so that no frame is cut off half-way.
+void Machine::at_exit() {
+    exiting_ = true;
+    for (const auto& [key, context] : contexts_) {
+        context->send(config_.stepped ? 0 : max_ring_slots);
+        if (config_.stepped) {
+            context->check_nothing_unrung();
+        }
+    }
+}
+
+Cable* Machine::program_wire() const {
+    return config_.wire == WireKind::program ? static_cast<Cable*>(wire_.get()) : nullptr;
+}
+
+unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
+    announce_link_changes();
+    unsigned frames = 0;
+    bool sends_left = false;
+    for (const auto& [key, context] : contexts_) {
+        frames += context->send(send_budget);
+        sends_left |= wire_->pacing() == Pacing::lossless && context->sending();
+    }
+    // A replay must not outrun the sends, or a forwarding program would have to drop.
+    for (Port& port : ports_) {
+        frames += sends_left ? 0 : port.receive(receive_budget);
+    }
+    for (const auto& [key, context] : contexts_) {
+        context->finish();
+    }
+    return frames;
+}
+
+unsigned Machine::step() {
+    recent_writes().restart();
+    return work(max_ring_slots, unlimited);
+}
+
+void Machine::catch_up() {
+    if (!config_.stepped) {
+        work(max_ring_slots, wire_->pacing() == Pacing::immediate ? unlimited : 0);
+    }
+}
+
+void Machine::announce_link_changes() {
+    for (unsigned port = 0; port < ports_.size(); ++port) {
+        const bool up = run().link_up(port);
+        if (up == announced_up_[port]) {
+            continue;
+        }
+        announced_up_[port] = up;
+        netlink_.announce_link(port);
+        for (const auto& [key, context] : contexts_) {
+            context->announce_link(port, up);
+        }
+    }
+}
+
+void Machine::start_thread() {
+    // Signals are for the program's threads.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    std::thread thread([this] { run_freely(); });
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    pthread_setname_np(thread.native_handle(), "mlxq-sim");
+    pthread_setaffinity_np(thread.native_handle(), sizeof run().cpus, &run().cpus);
+    thread.detach();
+}
+
+void Machine::run_freely() {
+    const Inside always;
+    const unsigned most = std::max(batch, config_.compress);
+    for (auto nap = shortest_nap;;) {
+        bool busy = false;
+        auto delay = 0us;
+        {
+            const std::lock_guard lock(mutex_);
+            busy = !exiting_ && work(chance_.up_to(most), chance_.up_to(most)) != 0;
+            delay = chance_.one_in(8) ? chance_.up_to(200) * 1us : 0us;
+        }
+        nap = busy ? shortest_nap : std::min(nap + nap / 4, longest_nap);
+        // A busy card would take the lock straight back from a thread that is waiting for it.
+        if (!busy || waiting_ != 0 || delay != 0us) {
+            std::this_thread::sleep_for(nap + delay);
+        }
+    }
+}
+
+}  // namespace mlxq::sim

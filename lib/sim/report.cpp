@@ -1,0 +1,87 @@
+#include <nlohmann/json.hpp>
+
+#include "state.h"
+
+namespace mlxq::sim {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::array drop_names{"kernel",      "rule",         "no_buffer",    "over_mtu",
+                                "over_buffer", "link_down",    "vport_filter", "queue_not_ready",
+                                "queue_error", "tx_link_down", "tx_over_mtu",  "tx_wire_full"};
+static_assert(drop_names.size() == static_cast<size_t>(Drop::count));
+
+constexpr std::array object_names{"context", "pd", "mr",    "channel", "cq",
+                                  "qp",      "wq", "table", "flow"};
+static_assert(object_names.size() == static_cast<size_t>(Object::count));
+
+Json traffic(std::span<const PortCounters> ports) {
+    const auto sum = [&](auto value_of) {
+        uint64_t total = 0;
+        for (const PortCounters& port : ports) {
+            total += value_of(port);
+        }
+        return total;
+    };
+    Json result;
+    result["frames"]["offered"] = sum([](auto& port) { return port.offered.value(); });
+    result["frames"]["received"] = sum([](auto& port) { return port.received.value(); });
+    result["frames"]["sent"] = sum([](auto& port) { return port.out.frames.total(); });
+    for (size_t cause = 0; cause < drop_names.size(); ++cause) {
+        result["drops"][drop_names[cause]] =
+            sum([&](auto& port) { return port.drops[static_cast<Drop>(cause)].value(); });
+    }
+    return result;
+}
+
+Json by_direction(const Counters<Direction>& counters) {
+    return {{"rx", counters[Direction::rx].value()}, {"tx", counters[Direction::tx].value()}};
+}
+
+Json violations(const RunState& state) {
+    Json list = Json::array();
+    const size_t kept = std::min<size_t>(state.violation_count, state.violations.size());
+    for (const Violation& entry : std::span(state.violations).first(kept)) {
+        list.push_back({{"check", entry.check.data()}, {"message", entry.message.data()}});
+    }
+    return list;
+}
+
+Json objects_left(const RunState& state) {
+    Json left = Json::object();
+    for (size_t kind = 0; kind < object_names.size(); ++kind) {
+        if (const uint64_t count = state.objects[static_cast<Object>(kind)].value()) {
+            left[object_names[kind]] = count;
+        }
+    }
+    return left;
+}
+
+}  // namespace
+
+std::string report_json(const RunState& state) {
+    const auto ports = std::span(state.ports).first(state.config.ports);
+    Json report;
+    report["card"] = state.card().generation;
+    report["pci_id"] = fmt::format("{:04x}", state.config.pci_id);
+    report.update(traffic(ports));
+    report["doorbells"] = state.doorbells.value();
+    report["descriptor_bytes"] = by_direction(state.descriptor_bytes);
+    report["completion_bytes"] = by_direction(state.completion_bytes);
+    report["tx_completions"] = state.tx_completions.value();
+    report["compressed_groups"] = state.compressed_groups.value();
+    report["error_completions"] = state.error_completions.value();
+    for (size_t port = 0; port < ports.size(); ++port) {
+        report["ports"].push_back(traffic(ports.subspan(port, 1)));
+    }
+    if (state.config.wire == WireKind::pcap) {
+        report["replay"]["frames"] = state.replay_frames;
+        report["replay"]["left"] = state.replay_frames - state.replayed.value();
+    }
+    report["violations"] = violations(state);
+    report["objects_left"] = objects_left(state);
+    return report.dump(2) + "\n";
+}
+
+}  // namespace mlxq::sim

@@ -1,0 +1,80 @@
+#include "state.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <new>
+
+#include "file.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr unsigned most_lines_printed = 10;
+
+void* map_state(const std::string& directory, int flags) {
+    const File file = File::open(directory + state_file, O_RDWR | flags);
+    file.resize(sizeof(RunState));
+    return Mapping(file, sizeof(RunState)).release();
+}
+
+}  // namespace
+
+bool Interface::has_address(const Mac& address) const {
+    return address == mac || std::ranges::count(extra_addresses(), address) != 0;
+}
+
+bool Interface::accepts(const Mac& destination) const {
+    const unsigned modes = is_multicast(destination) ? IFF_PROMISC | IFF_ALLMULTI : IFF_PROMISC;
+    return (flags & modes) != 0 || destination == broadcast_mac || has_address(destination);
+}
+
+RunState::RunState(const Config& config) : config(config) {
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    for (unsigned port = 0; port < config.ports; ++port) {
+        interfaces[port].mac = {2, 0, 0, 0, 0, static_cast<uint8_t>(port + 1)};
+        interfaces[port].mtu = config.mtu;
+        interfaces[port].flags = IFF_UP | IFF_BROADCAST | IFF_MULTICAST;
+    }
+}
+
+bool RunState::link_up(unsigned port) const {
+    const auto lit = [&](unsigned end) {
+        return interfaces[end].plugged && (interfaces[end].flags & IFF_UP) != 0;
+    };
+    return lit(port) && (config.wire != WireKind::pair || lit(port ^ 1));
+}
+
+RunState& create_state(const std::string& directory, const Config& config) {
+    current_run = new (map_state(directory, O_CREAT)) RunState(config);
+    return run();
+}
+
+RunState& open_state(const std::string& directory) {
+    current_run = static_cast<RunState*>(map_state(directory, 0));
+    return run();
+}
+
+void record_violation(std::string_view check, std::string_view message) {
+    const unsigned index = run().violation_count++;
+    if (index < run().violations.size()) {
+        Violation& entry = run().violations[index];
+        check.copy(entry.check.data(), entry.check.size() - 1);
+        message.copy(entry.message.data(), entry.message.size() - 1);
+    }
+    if (index < most_lines_printed) {
+        std::fputs(fmt::format("mlxq sim: violation ({}): {}\n", check, message).c_str(), stderr);
+    }
+}
+
+void note_error_completion(std::string_view reason) {
+    static std::atomic<unsigned> printed;
+    run().error_completions.add();
+    if (!reason.empty() && printed++ < most_lines_printed) {
+        std::fputs(fmt::format("mlxq sim: error completion: {}\n", reason).c_str(), stderr);
+    }
+}
+
+}  // namespace mlxq::sim

@@ -1,0 +1,167 @@
+// What a run's processes share, in one mapped file. It outlives each of them, so the report is
+// whole however they end, and interfaces keep their settings as a kernel's would.
+#pragma once
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <atomic>
+#include <string>
+#include <string_view>
+
+#include "bytes.h"
+#include "card/catalog.h"
+
+namespace mlxq::sim {
+
+constexpr unsigned max_ports = 8;
+
+// Names the run's directory, which holds these files.
+constexpr const char* directory_variable = "MLXQ_SIM_DIRECTORY";
+constexpr const char* state_file = "/state";
+constexpr const char* inbound_file = "/inbound";
+constexpr const char* outbound_file = "/outbound";
+
+enum class WireKind : uint8_t { program, loop, pair, gen, pcap };
+
+struct Config {
+    uint16_t pci_id = 0x1017;
+    unsigned ports = 1;
+    unsigned mtu = 1500;
+    unsigned mlx4_cqe_size = 64;
+    unsigned compress = 0;
+    WireKind wire = WireKind::loop;
+    bool stepped = false;
+    bool seeded = false;
+    uint64_t seed = 0;
+};
+
+class Counter {
+public:
+    void add(int64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+    uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+private:
+    std::atomic<uint64_t> value_{};
+};
+
+// One counter for each value of an enumeration that ends in `count`.
+template <typename Key>
+class Counters {
+public:
+    Counter& operator[](Key key) { return counters_[static_cast<size_t>(key)]; }
+    const Counter& operator[](Key key) const { return counters_[static_cast<size_t>(key)]; }
+
+    uint64_t total() const {
+        uint64_t sum = 0;
+        for (const Counter& counter : counters_) {
+            sum += counter.value();
+        }
+        return sum;
+    }
+
+private:
+    std::array<Counter, static_cast<size_t>(Key::count)> counters_;
+};
+
+enum class Drop : uint8_t {
+    kernel,
+    rule,
+    no_buffer,
+    over_mtu,
+    over_buffer,
+    link_down,
+    vport_filter,
+    queue_not_ready,
+    queue_error,
+    tx_link_down,
+    tx_over_mtu,
+    tx_wire_full,
+    count
+};
+enum class Object : uint8_t { context, pd, mr, channel, cq, qp, wq, table, flow, count };
+enum class Direction : uint8_t { rx, tx, count };
+enum class Cast : uint8_t { unicast, multicast, broadcast, count };
+
+struct Traffic {
+    Counters<Cast> frames;
+    Counters<Cast> bytes;
+};
+
+struct PortCounters {
+    Counter offered;
+    Counter received;
+    Traffic in;  // What got past the port's MTU and, on a VF, its address filter.
+    Traffic out;
+    Counters<Drop> drops;
+};
+
+struct Interface {
+    Mac mac{};
+    std::atomic<unsigned> mtu;
+    std::atomic<unsigned> flags;
+    std::atomic<bool> plugged{true};
+    bool rx_pause = true;
+    bool tx_pause = true;
+    unsigned address_count = 0;
+    std::array<Mac, 1024> addresses{};  // Further unicast and multicast addresses.
+
+    std::span<const Mac> extra_addresses() const { return {addresses.data(), address_count}; }
+    bool has_address(const Mac& address) const;
+    // Whether the interface's addresses and modes let a frame for this destination in.
+    bool accepts(const Mac& destination) const;
+};
+
+struct Violation {
+    std::array<char, 32> check{};
+    std::array<char, 224> message{};
+};
+
+struct RunState {
+    explicit RunState(const Config& config);
+
+    const CardType& card() const { return *find_card(config.pci_id); }
+    bool link_up(unsigned port) const;
+
+    Config config;
+    cpu_set_t cpus{};  // Where the card's thread may run: EAL pins the thread that starts it.
+    std::array<Interface, max_ports> interfaces;
+    std::array<PortCounters, max_ports> ports;
+    Counter doorbells;
+    Counters<Direction> descriptor_bytes;
+    Counters<Direction> completion_bytes;
+    Counter tx_completions;
+    Counter compressed_groups;
+    Counter error_completions;
+    Counters<Object> objects;
+    uint64_t replay_frames = 0;
+    Counter replayed;
+    Counter replay_offset;
+    std::atomic<unsigned> violation_count{};
+    std::array<Violation, 64> violations;  // The first ones.
+};
+
+// Each makes the state the one that run() returns. They throw std::system_error.
+RunState& create_state(const std::string& directory, const Config& config);
+RunState& open_state(const std::string& directory);
+
+inline RunState* current_run = nullptr;
+
+inline RunState& run() {
+    return *current_run;
+}
+
+void record_violation(std::string_view check, std::string_view message);
+
+// The program did something that a card leaves undefined. This fails the run.
+template <typename... Args>
+void violation(std::string_view check, fmt::format_string<Args...> format, Args&&... args) {
+    record_violation(check, fmt::format(format, std::forward<Args>(args)...));
+}
+
+// Counts an error completion, and says why the first few happened.
+void note_error_completion(std::string_view reason);
+
+std::string report_json(const RunState& state);
+
+}  // namespace mlxq::sim

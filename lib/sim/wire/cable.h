@@ -1,0 +1,42 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "wire/wire.h"
+
+namespace mlxq::sim {
+
+class FrameQueue {
+public:
+    static constexpr size_t capacity = 1U << 16;
+
+    // False if it is full.
+    bool push(Bytes frame);
+    Bytes front() const { return frames_.empty() ? Bytes() : frames_.front(); }
+    void pop();
+
+private:
+    std::deque<std::vector<uint8_t>> frames_;
+    std::vector<std::vector<uint8_t>> spare_;  // So that steady traffic allocates nothing.
+};
+
+// The wires that stay within the process: loop, pair, and a stepped program's own.
+class Cable : public Wire {
+public:
+    explicit Cable(WireKind kind) : kind_(kind) {}
+
+    bool send(unsigned port, Bytes frame) override;
+    Bytes peek(unsigned port) override { return inbound_[port].front(); }
+    void pop(unsigned port) override { inbound_[port].pop(); }
+
+    FrameQueue& inbound(unsigned port) { return inbound_[port]; }
+    FrameQueue& outbound(unsigned port) { return outbound_[port]; }
+
+private:
+    WireKind kind_;
+    std::array<FrameQueue, max_ports> inbound_;
+    std::array<FrameQueue, max_ports> outbound_;
+};
+
+}  // namespace mlxq::sim
