@@ -65,7 +65,10 @@ BusLoad bus_load() {
     if (const auto& violations = report.at("violations"); !violations.empty()) {
         throw std::runtime_error("the card saw a violation: " + violations.front().dump());
     }
-    return {report.at("doorbells"), report.at("descriptor_bytes"), report.at("completion_bytes")};
+    const auto both_ways = [&](const char* key) {
+        return report.at(key).at("rx").get<double>() + report.at(key).at("tx").get<double>();
+    };
+    return {report.at("doorbells"), both_ways("descriptor_bytes"), both_ways("completion_bytes")};
 }
 
 }  // namespace mlxq::bench::card
