@@ -52,9 +52,7 @@ int run(const Options& options) {
     std::vector<Cell> cells = bench::whole_matrix();
     for (const std::string& filter : options.filters) {
         if (std::ranges::none_of(cells, [&](const Cell& cell) { return matches(cell, filter); })) {
-            fmt::print(stderr, "mlxq: no cell matches '{}'; mlxq bench --list names them\n",
-                       filter);
-            return exit_usage;
+            throw UsageError("no cell matches '" + filter + "'; mlxq bench --list names them");
         }
     }
     std::erase_if(cells, [&](const Cell& cell) { return !is_selected(cell, options); });

@@ -1,10 +1,11 @@
 #include "runner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <future>
 #include <mutex>
 #include <span>
@@ -39,6 +40,24 @@ private:
     size_t total_;
     size_t done_ = 0;
     std::mutex mutex_;
+};
+
+// The worker's latest lines. A driver's own message comes before EAL's summaries of it.
+class Log {
+public:
+    void add(const std::string& line) {
+        lines_.push_back(line);
+        if (lines_.size() > 4) {
+            lines_.pop_front();
+        }
+    }
+
+    std::string text() const {
+        return lines_.empty() ? "" : fmt::format(" ({})", fmt::join(lines_, "; "));
+    }
+
+private:
+    std::deque<std::string> lines_;
 };
 
 std::vector<Batch> make_batches(std::vector<Trial>& trials) {
@@ -83,14 +102,14 @@ size_t run_worker(std::span<Trial* const> trials, const std::filesystem::path& d
     size_t answered = 0;
     bool ready = false;
     bool failed = false;
-    std::string last_log;
+    Log log;
     const auto record = [&](Answer answer) {
         Trial& trial = *trials[answered++];
         failed = !answer.error.empty();
-        if (failed && !last_log.empty()) {
-            answer.error += " (" + last_log + ")";
+        if (failed) {
+            answer.error += log.text();
         }
-        last_log.clear();
+        log = {};
         trial.dump = fmt::format("{}.{}", dumps.string(), answer.dump);
         trial.answer = std::move(answer);
         progress.finished(trial);
@@ -100,13 +119,13 @@ size_t run_worker(std::span<Trial* const> trials, const std::filesystem::path& d
             record(decode_answer(line));
         } else if (line == worker_ready) {
             ready = true;
-            last_log.clear();
+            log = {};
         } else if (!line.empty()) {
-            last_log = line;
+            log.add(line);
         }
     });
     if (!ready) {
-        throw std::runtime_error("the benchmark's worker did not start: " + last_log);
+        throw std::runtime_error("the benchmark's worker did not start" + log.text());
     }
     if (!failed && (answered < trials.size() || !ending.empty())) {
         answered = std::min(answered, trials.size() - 1);

@@ -53,7 +53,7 @@ std::span<const uint8_t> capture(unsigned port) {
 }
 
 void evict() {
-    static const SimCall<int()> call("mlxq_sim_evict");
+    static const SimCall<decltype(mlxq_sim_evict)> call("mlxq_sim_evict");
     call();
 }
 
