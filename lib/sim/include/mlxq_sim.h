@@ -34,6 +34,16 @@ int mlxq_sim_report(char* json, size_t size);
 /* Plugs the port's cable in or pulls it out. Returns 0 or -ENODEV. */
 int mlxq_sim_set_link(unsigned port, int up);
 
+/* Stages a fault, written as for --fault: "tx-error", "link-down,port=1,after=1000,ms=50".
+ * `mlxq sim --help` lists them. Counts start from this call, and a fault replaces an earlier one
+ * of its name on the same port. Any process of the run may call it.
+ * Returns 0, or -EINVAL after a line on stderr that says what is wrong. */
+int mlxq_sim_fault(const char* fault);
+
+/* Ends a fault, or calls off one that has not struck: "remove", "tx-stall,port=1", or NULL for all.
+ * Queues in error and contexts of a failed device stay so. Returns as mlxq_sim_fault does. */
+int mlxq_sim_clear(const char* fault);
+
 /* Flushes the completions and packets that the last step wrote out of the processor's caches,
  * for measurements with cold caches. Returns 0, or -ENOTSUP if not stepped or not on x86-64. */
 int mlxq_sim_evict(void);
