@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "gate.h"
 #include "measure.h"
 #include "report.h"
 #include "targets.h"
@@ -33,7 +34,7 @@ bool is_selected(const Cell& cell, const Options& options) {
     if (options.all) {
         return true;
     }
-    return options.check ? cell.gates_ci : options.list || cell.is_base();
+    return options.check ? is_in_gate(cell) : options.list || cell.is_base();
 }
 
 int measure_and_report(const std::vector<Cell>& cells, const Options& options) {
@@ -57,6 +58,9 @@ int run(const Options& options) {
     }
     std::erase_if(cells, [&](const Cell& cell) { return !is_selected(cell, options); });
     for (Cell& cell : cells) {
+        if (options.check) {
+            hold_to_recorded_limit(cell);
+        }
         if (options.list) {
             fmt::print("{}\n", cell.name());
         } else if (!options.devargs.empty()) {

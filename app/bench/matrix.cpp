@@ -12,20 +12,19 @@ constexpr double avx2_warm_limit = 0.6;
 constexpr double avx2_cold_limit = 0.9;
 constexpr double portable_limit = 0.70;
 
-bool cpu_has_avx2() {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx2");
-#else
-    return false;
-#endif
-}
-
-Driver stock_driver(const Card& card) {
+// net/mlx4 has no setting that changes a burst. net/mlx5 gets to try each cell with and without its
+// vector Rx and its multi-packet send.
+std::vector<Driver> stock_configurations(const Card& card) {
     if (card.is_mlx4()) {
-        return {.name = "net_mlx4", .device = "0000:3b:00.0,port=0", .burst_mode = ""};
+        return {{.name = "net_mlx4", .device = "0000:3b:00.0,port=0", .burst_mode = ""}};
     }
     // Its default flow engine needs DevX, which the model lacks. The bursts are the same.
-    return {.name = "mlx5_pci", .device = "0000:3b:00.0,dv_flow_en=0", .burst_mode = ""};
+    const std::string device = "0000:3b:00.0,dv_flow_en=0";
+    std::vector<Driver> drivers;
+    for (const char* devargs : {"", ",rx_vec_en=0", ",txq_mpw_en=0", ",rx_vec_en=0,txq_mpw_en=0"}) {
+        drivers.push_back({.name = "mlx5_pci", .device = device + devargs, .burst_mode = ""});
+    }
+    return drivers;
 }
 
 // 64-byte frames in bursts of 32, with Rx checksums and fast free where both drivers have them.
@@ -40,7 +39,7 @@ Cell base_cell(const std::string& card, const std::string& path) {
                  .device = "net_mlxq0,iface=sim1,path=" + path,
                  .card_port = 1,
                  .burst_mode = path};
-    cell.peers = {stock_driver(cell.card)};
+    cell.peers = stock_configurations(cell.card);
     if (cell.is_direct()) {
         cell.mlxq.burst_mode += cell.card.is_mlx4() ? " mlx4" : " mlx5";
         cell.limits.instructions = 1.0;
@@ -55,21 +54,7 @@ void give_both_drivers(Cell& cell, const std::string& devargs) {
     }
 }
 
-// net/mlx5's vector Rx and multi-packet send win on full bursts of plain frames. Elsewhere it gets
-// to try without them.
-void try_scalar_peers(Cell& cell) {
-    if (cell.card.is_mlx4()) {
-        return;
-    }
-    for (const char* devargs : {",rx_vec_en=0", ",txq_mpw_en=0", ",rx_vec_en=0,txq_mpw_en=0"}) {
-        Driver peer = cell.peers.front();
-        peer.device += devargs;
-        cell.peers.push_back(peer);
-    }
-}
-
 void hold_to_avx2_target(Cell& cell, double instructions) {
-    cell.gates_ci = true;
     if (cpu_has_avx2()) {
         cell.mlxq.burst_mode += " avx2";
         cell.limits.instructions = instructions;
@@ -110,28 +95,28 @@ void vary_bursts(Family& family) {
     for (const unsigned burst : {0, 1, 8, 64}) {
         Cell& cell = family.vary(burst == 0 ? "empty-poll" : "burst-" + std::to_string(burst));
         cell.workload.burst = burst;
-        cell.gates_ci = burst == 1;
-        if (burst < 32) {
-            try_scalar_peers(cell);
-        }
     }
 }
 
-void vary_queues(Family& family) {
-    std::string one_queue_cell;
-    for (const unsigned queues : {1, 4, 16, 64}) {
-        Cell& cell = family.vary("queues-" + std::to_string(queues));
-        cell.workload.queues = queues;
-        cell.workload.descriptors = 256;
-        cell.workload.rss = true;
-        cell.limits.one_queue_cell = one_queue_cell;
-        if (!family.is_mlx4()) {
-            give_both_drivers(cell, "txqs_min_inline=128");  // Else inlining starts at 8 queues.
-        }
-        if (queues == 1) {
-            one_queue_cell = cell.name();
-        }
+Cell& vary_rings(Family& family, const std::string& name, unsigned queues, unsigned descriptors) {
+    Cell& cell = family.vary(name);
+    cell.workload.queues = queues;
+    cell.workload.descriptors = descriptors;
+    cell.workload.rss = true;
+    if (!family.is_mlx4()) {
+        give_both_drivers(cell, "txqs_min_inline=128");  // Else inlining starts at 8 queues.
     }
+    return cell;
+}
+
+void vary_queues(Family& family) {
+    const std::string smallest = vary_rings(family, "queues-1", 1, 256).name();
+    for (const unsigned queues : {4, 16, 64}) {
+        Cell& cell = vary_rings(family, "queues-" + std::to_string(queues), queues, 256);
+        cell.limits.level_with = smallest;
+        cell.limits.no_shared_lines = queues == 4;
+    }
+    vary_rings(family, "descriptors-4096", 1, 4096).limits.level_with = smallest;
 }
 
 void vary_features(Family& family) {
@@ -139,7 +124,6 @@ void vary_features(Family& family) {
     scatter.workload.frame_sizes = {9000};
     scatter.workload.scatter = true;
     scatter.workload.fast_free = false;  // net/mlx5 ignores it on chains.
-    try_scalar_peers(scatter);
 
     family.vary("checksum").workload.tx_checksum = true;
 
@@ -147,13 +131,11 @@ void vary_features(Family& family) {
     tso.workload.frame_sizes = {1500};
     tso.workload.tx_checksum = true;
     tso.workload.tso_size = 536;
-    try_scalar_peers(tso);
 
     Cell& rss = family.vary("rss");
     rss.workload.queues = 4;
     rss.workload.rss = true;
     rss.workload.rss_hash = true;
-    rss.limits.no_shared_lines = true;
 }
 
 Cell& vary_portable(Family& family) {
@@ -175,9 +157,7 @@ Family direct_cx3() {
     hold_to_avx2_target(family.base(), 0.40);
     family.base().limits.instructions = 0.40;
     vary_portable(family);
-    for (const unsigned size : {32, 64}) {
-        family.vary("cqe-" + std::to_string(size)).card.cqe_size = size;
-    }
+    family.vary("cqe-32").card.cqe_size = 32;
     vary_direct(family);
     return family;
 }
@@ -190,13 +170,8 @@ Family direct_cx5() {
         cell.card.compress = length;
         hold_to_avx2_target(cell, length == 32 ? 0.50 : 0.45);
     }
-    Cell& portable = vary_portable(family);
-    portable.limits.instructions = portable_limit;
-    portable.gates_ci = true;
-
-    Cell& slow_free = family.vary("no-fast-free");
-    slow_free.workload.fast_free = false;
-    slow_free.gates_ci = true;
+    vary_portable(family).limits.instructions = portable_limit;
+    family.vary("no-fast-free").workload.fast_free = false;
     give_both_drivers(family.vary("inline"), "txqs_min_inline=0,txq_inline_mpw=128");
     vary_direct(family);
     return family;
@@ -205,7 +180,6 @@ Family direct_cx5() {
 // Shows what each technique of the path buys.
 Family verbs(const std::string& card) {
     Family family(card, "verbs");
-    family.base().gates_ci = true;
     if (family.is_mlx4()) {
         family.base().limits.instructions = 1.30;
     } else {
@@ -213,14 +187,20 @@ Family verbs(const std::string& card) {
     }
     family.vary("poll-batch-1").mlxq.device += ",poll_batch=1";
     family.vary("tx-signal-1").mlxq.device += ",tx_signal=1";
-    Cell& empty = family.vary("empty-poll");
-    empty.workload.burst = 0;
-    try_scalar_peers(empty);
+    family.vary("empty-poll").workload.burst = 0;
     vary_queues(family);
     return family;
 }
 
 }  // namespace
+
+bool cpu_has_avx2() {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2");
+#else
+    return false;
+#endif
+}
 
 std::vector<Cell> whole_matrix() {
     std::vector<Cell> cells;

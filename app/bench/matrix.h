@@ -25,7 +25,7 @@ struct Limits {
     std::optional<double> warm_cycles;
     std::optional<double> cold_cycles;
     std::optional<double> outside_rdma_core;  // Instructions per packet.
-    std::string one_queue_cell;               // The cell that this one must stay level with.
+    std::string level_with;                   // The cell with one small queue, if this has more.
     bool no_shared_lines = false;
 };
 
@@ -37,13 +37,13 @@ struct Cell {
     Driver mlxq;
     std::vector<Driver> peers;  // Configurations of the stock driver. The cheapest one counts.
     Limits limits;
-    bool gates_ci = false;
 
     std::string name() const { return card.name + "/" + path + "/" + variation; }
     bool is_direct() const { return path == "direct"; }
     bool is_base() const { return variation == "base"; }
 };
 
+bool cpu_has_avx2();
 std::vector<Cell> whole_matrix();
 
 // Whether a shell pattern matches one or more whole parts of the cell's name.

@@ -3,6 +3,7 @@ bench_protocol = static_library('bench-protocol', 'protocol.cpp', dependencies: 
 app_sources += files(
     'callgrind.cpp',
     'command.cpp',
+    'gate.cpp',
     'matrix.cpp',
     'measure.cpp',
     'process.cpp',

@@ -8,6 +8,12 @@ namespace {
 // How far a cost may rise from one queue to many, and still be called level.
 constexpr double level = 1.05;
 
+double memory_per_descriptor(const Result& result) {
+    const Workload& workload = result.cell.workload;
+    return static_cast<double>(result.mlxq.counted.memory_bytes) /
+           (workload.queues * workload.descriptors);
+}
+
 class Judge {
 public:
     Judge(const Result& result, std::vector<Verdict>& verdicts)
@@ -19,12 +25,12 @@ public:
              limits_.outside_rdma_core);
     }
 
-    // `verbs` wins nothing by the descriptors that rdma-core builds for it.
+    // On `verbs` the descriptors are rdma-core's, which has no multi-packet send.
     void bus() {
+        const BusLoad& mlxq = result_.mlxq.counted.bus;
+        const BusLoad& stock = result_.stock.counted.bus;
+        hold("doorbells per packet", mlxq.doorbells, stock.doorbells);
         if (result_.cell.is_direct()) {
-            const BusLoad& mlxq = result_.mlxq.counted.bus;
-            const BusLoad& stock = result_.stock.counted.bus;
-            hold("doorbells per packet", mlxq.doorbells, stock.doorbells);
             hold("descriptor bytes per packet", mlxq.descriptor_bytes, stock.descriptor_bytes);
         }
     }
@@ -36,15 +42,12 @@ public:
         }
     }
 
-    void scaling(const Result& one_queue) {
-        const Side& many = result_.mlxq;
-        const Side& one = one_queue.mlxq;
-        hold("instructions / one queue's",
-             many.instructions.bursts.total() / one.instructions.bursts.total(), level);
-        hold("memory per queue / one queue's",
-             static_cast<double>(many.counted.memory_bytes) / result_.cell.workload.queues /
-                 static_cast<double>(one.counted.memory_bytes),
+    void scaling(const Result& smallest) {
+        hold("instructions / one small queue's",
+             result_.mlxq.instructions.bursts.total() / smallest.mlxq.instructions.bursts.total(),
              level);
+        hold("memory per descriptor / one small queue's",
+             memory_per_descriptor(result_) / memory_per_descriptor(smallest), level);
     }
 
     void sharing() {
@@ -80,10 +83,10 @@ std::vector<Verdict> judge(const std::vector<Result>& results) {
         cell.cycles("warm", result.warm, limits.warm_cycles);
         cell.cycles("cold", result.cold, limits.cold_cycles);
         cell.sharing();
-        const auto one_queue = std::ranges::find(
-            results, limits.one_queue_cell, [](const Result& other) { return other.cell.name(); });
-        if (one_queue != results.end() && one_queue->counted()) {
-            cell.scaling(*one_queue);
+        const auto smallest = std::ranges::find(
+            results, limits.level_with, [](const Result& other) { return other.cell.name(); });
+        if (smallest != results.end() && smallest->counted()) {
+            cell.scaling(*smallest);
         }
     }
     return verdicts;

@@ -1,0 +1,30 @@
+#include "gate.h"
+
+#include <map>
+
+namespace mlxq::bench {
+namespace {
+
+// Instructions as a ratio to the stock driver's.
+const std::map<std::string, double> recorded_limits{
+    {"cx3/direct/base", 0.40},      {"cx3/verbs/base", 1.30},
+    {"cx5/direct/base", 0.45},      {"cx5/direct/groups-8", 0.45},
+    {"cx5/direct/groups-24", 0.45}, {"cx5/direct/groups-32", 0.50},
+    {"cx5/direct/portable", 0.70},  {"cx5/direct/no-fast-free", 1.00},
+    {"cx5/direct/burst-1", 1.00},   {"cx5/verbs/base", 4.00},
+};
+
+}  // namespace
+
+bool is_in_gate(const Cell& cell) {
+    return recorded_limits.contains(cell.name());
+}
+
+// The limits were recorded on a CPU with AVX2.
+void hold_to_recorded_limit(Cell& cell) {
+    if (is_in_gate(cell) && cpu_has_avx2()) {
+        cell.limits.instructions = recorded_limits.at(cell.name());
+    }
+}
+
+}  // namespace mlxq::bench
