@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <deque>
 
 namespace mlxq::bench {
@@ -12,19 +13,27 @@ constexpr double avx2_warm_limit = 0.6;
 constexpr double avx2_cold_limit = 0.9;
 constexpr double portable_limit = 0.70;
 
-// net/mlx4 has no setting that changes a burst. net/mlx5 gets to try each cell with and without its
-// vector Rx and its multi-packet send.
-std::vector<Driver> stock_configurations(const Card& card) {
+Driver stock_driver(const Card& card) {
     if (card.is_mlx4()) {
-        return {{.name = "net_mlx4", .device = "0000:3b:00.0,port=0", .burst_mode = ""}};
+        return {.name = "net_mlx4", .device = "0000:3b:00.0,port=0", .burst_mode = ""};
     }
     // Its default flow engine needs DevX, which the model lacks. The bursts are the same.
-    const std::string device = "0000:3b:00.0,dv_flow_en=0";
-    std::vector<Driver> drivers;
-    for (const char* devargs : {"", ",rx_vec_en=0", ",txq_mpw_en=0", ",rx_vec_en=0,txq_mpw_en=0"}) {
-        drivers.push_back({.name = "mlx5_pci", .device = device + devargs, .burst_mode = ""});
+    return {.name = "mlx5_pci", .device = "0000:3b:00.0,dv_flow_en=0", .burst_mode = ""};
+}
+
+// net/mlx5's vector Rx and multi-packet send win on full bursts of plain frames. Elsewhere it also
+// gets to try without them. net/mlx4 has no setting that changes a burst.
+void add_scalar_peers(Cell& cell) {
+    const Workload& workload = cell.workload;
+    const bool plain = workload.burst >= 32 && !workload.scatter && !workload.tx_checksum;
+    if (plain || cell.card.is_mlx4()) {
+        return;
     }
-    return drivers;
+    for (const char* devargs : {",rx_vec_en=0", ",txq_mpw_en=0", ",rx_vec_en=0,txq_mpw_en=0"}) {
+        Driver peer = cell.peers.front();
+        peer.device += devargs;
+        cell.peers.push_back(peer);
+    }
 }
 
 // 64-byte frames in bursts of 32, with Rx checksums and fast free where both drivers have them.
@@ -39,7 +48,7 @@ Cell base_cell(const std::string& card, const std::string& path) {
                  .device = "net_mlxq0,iface=sim1,path=" + path,
                  .card_port = 1,
                  .burst_mode = path};
-    cell.peers = stock_configurations(cell.card);
+    cell.peers = {stock_driver(cell.card)};
     if (cell.is_direct()) {
         cell.mlxq.burst_mode += cell.card.is_mlx4() ? " mlx4" : " mlx5";
         cell.limits.instructions = 1.0;
@@ -136,6 +145,7 @@ void vary_features(Family& family) {
     rss.workload.queues = 4;
     rss.workload.rss = true;
     rss.workload.rss_hash = true;
+    rss.workload.rx_checksum = !family.is_mlx4();  // With it, net/mlx4 loses the hash's flag.
 }
 
 Cell& vary_portable(Family& family) {
@@ -209,6 +219,7 @@ std::vector<Cell> whole_matrix() {
           verbs("cx5"), Family("cx6", "direct"), Family("cx6", "verbs")}) {
         cells.insert(cells.end(), family.cells().begin(), family.cells().end());
     }
+    std::ranges::for_each(cells, add_scalar_peers);
     return cells;
 }
 

@@ -35,13 +35,13 @@ def compare(offered: Iterable[bytes], sent: Iterable[bytes], mtu: int, dropped: 
     output = iter(sent)
     following = next(output, None)
     for number, frame in enumerate(offered, start=1):
-        if following == frame.ljust(SHORTEST_ON_WIRE, b"\0") and len(frame) >= ETHERNET_HEADER:
+        if following == frame.ljust(SHORTEST_ON_WIRE, b"\0"):
             tally.frames += 1
             tally.bytes += len(frame)
             tally.padded += len(frame) < SHORTEST_ON_WIRE
             tally.jumbo += len(frame) > 1518
             following = next(output, None)
-        elif 0 <= len(frame) - ETHERNET_HEADER <= mtu:
+        elif len(frame) - ETHERNET_HEADER <= mtu:
             raise DemoError(f"frame {number} was lost, altered or out of order")
         else:
             tally.undelivered += 1

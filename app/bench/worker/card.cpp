@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <array>
+#include <map>
 #include <stdexcept>
 #include <system_error>
 
@@ -34,6 +35,13 @@ private:
     Function* function_;
 };
 
+nlohmann::json read_report() {
+    static const SimCall<decltype(mlxq_sim_report)> call("mlxq_sim_report");
+    std::string text(call(nullptr, 0), '\0');
+    call(text.data(), text.size() + 1);
+    return nlohmann::json::parse(text);
+}
+
 }  // namespace
 
 void inject(unsigned port, std::span<const uint8_t> frame) {
@@ -57,11 +65,14 @@ void evict() {
     call();
 }
 
+std::string drops() {
+    auto counts = read_report().at("drops").get<std::map<std::string, uint64_t>>();
+    std::erase_if(counts, [](const auto& cause) { return cause.second == 0; });
+    return nlohmann::json(counts).dump();
+}
+
 BusLoad bus_load() {
-    static const SimCall<decltype(mlxq_sim_report)> call("mlxq_sim_report");
-    std::string text(call(nullptr, 0), '\0');
-    call(text.data(), text.size() + 1);
-    const auto report = nlohmann::json::parse(text);
+    const auto report = read_report();
     if (const auto& violations = report.at("violations"); !violations.empty()) {
         throw std::runtime_error("the card saw a violation: " + violations.front().dump());
     }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "protocol.h"
 
@@ -16,6 +17,9 @@ std::span<const uint8_t> capture(unsigned port);
 
 // Flushes the last step's completions and packets from the CPU's caches.
 void evict();
+
+// By cause, in words.
+std::string drops();
 
 // Totals since the process began. Throws if the card has seen a violation.
 BusLoad bus_load();

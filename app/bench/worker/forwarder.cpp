@@ -51,7 +51,8 @@ unsigned move_all(unsigned count, auto burst) {
 
 void require_all(unsigned moved, unsigned count, const char* verb) {
     if (moved != count) {
-        throw std::runtime_error(fmt::format("{} {} packets of {}", verb, moved, count));
+        throw std::runtime_error(fmt::format("{} {} packets of {}; the card's drops are {}", verb,
+                                             moved, count, card::drops()));
     }
 }
 
@@ -136,8 +137,7 @@ void Forwarder::forward_burst(Meter& meter, bool cold) {
     }
 
     const auto receive = [&](unsigned have) {
-        return bench_rx_burst(port_.id(), queue, &packets_[have],
-                              std::max(burst, usual_burst) - have);
+        return bench_rx_burst(port_.id(), queue, &packets_[have], std::max(burst, usual_burst));
     };
     require_all(meter.rx([&] { return move_all(burst, receive); }), burst, "received");
 

@@ -37,7 +37,7 @@ private:
     Workload workload_;
     Port port_;
     Traffic traffic_;
-    std::array<rte_mbuf*, 64> packets_{};
+    std::array<rte_mbuf*, 128> packets_{};  // Room for a full burst after a short one.
     uint32_t injected_ = 0;
     uint32_t captured_ = 0;
 };

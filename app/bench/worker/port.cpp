@@ -19,7 +19,9 @@ void check(int result, const char* call) {
 }
 
 rte_mempool* make_pool(unsigned card_port, const Workload& workload) {
-    const unsigned size = 2 * workload.queues * workload.descriptors + 8 * pool_cache;
+    // Enough for a full Rx ring, and a whole frame behind each entry of the Tx ring.
+    const unsigned chain = std::ranges::max(workload.frame_sizes) / RTE_MBUF_DEFAULT_DATAROOM + 1;
+    const unsigned size = (1 + chain) * workload.queues * workload.descriptors + 8 * pool_cache;
     rte_mempool* pool =
         rte_pktmbuf_pool_create(fmt::format("bench{}", card_port).c_str(), size, pool_cache, 0,
                                 RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);

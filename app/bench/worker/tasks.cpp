@@ -32,7 +32,7 @@ Answer count_instructions(const Request& request) {
     forwarder.run(lap(request.workload));
 
     Answer answer;
-    answer.packets = std::max(lap(request.workload), 4096U);
+    answer.packets = std::max(lap(request.workload), 2048U);
     const BusLoad before = card::bus_load();
     CALLGRIND_START_INSTRUMENTATION;
     forwarder.run(answer.packets, {.counted = true});

@@ -25,11 +25,6 @@ void stamp(uint8_t* payload, uint32_t number) {
     std::memcpy(payload, words.data(), sizeof(words));
 }
 
-unsigned flow_of(const rte_mbuf* packet) {
-    const auto* ports = rte_pktmbuf_mtod_offset(packet, const rte_udp_hdr*, l4_offset);
-    return rte_be_to_cpu_16(ports->src_port) - first_source_port;
-}
-
 }  // namespace
 
 Traffic::Traffic(const Port& port, const Workload& workload) : port_(port), workload_(workload) {
@@ -87,30 +82,37 @@ Traffic::Frame Traffic::make_frame(unsigned flow, unsigned size) const {
     return frame;
 }
 
-// By trial, because net/mlx4 ignores the application's key and has no table to query.
+// By trial, because net/mlx4 ignores the application's key and has no table to query. Each trial is
+// a whole burst, so that bursts stay aligned with the rings, as they are with one queue.
 std::vector<unsigned> Traffic::find_flow_for_each_queue() const {
     if (workload_.queues == 1) {
         return {0};
     }
     std::vector<unsigned> flows(workload_.queues, no_flow);
-    std::array<rte_mbuf*, 32> packets{};
-    for (unsigned flow = 0; std::ranges::count(flows, no_flow) != 0;) {
+    for (unsigned flow = 0; std::ranges::count(flows, no_flow) != 0; ++flow) {
         if (flow > 100 * workload_.queues) {
             throw std::runtime_error("RSS leaves a queue without traffic");
         }
-        for (size_t sent = 0; sent < packets.size(); ++sent) {
-            card::inject(port_.card_port(), make_frame(flow++, RTE_ETHER_MIN_LEN));
-        }
-        card::step();
-        for (unsigned queue = 0; queue < workload_.queues; ++queue) {
-            while (const auto count =
-                       rte_eth_rx_burst(port_.id(), queue, packets.data(), packets.size())) {
-                flows[queue] = flow_of(packets[0]);
-                rte_pktmbuf_free_bulk(packets.data(), count);
-            }
-        }
+        flows[queue_of(flow)] = flow;
     }
     return flows;
+}
+
+unsigned Traffic::queue_of(unsigned flow) const {
+    const Frame frame = make_frame(flow, RTE_ETHER_MIN_LEN);
+    std::vector<rte_mbuf*> packets(workload_.burst);
+    for (size_t sent = 0; sent < packets.size(); ++sent) {
+        card::inject(port_.card_port(), frame);
+    }
+    card::step();
+    for (unsigned queue = 0; queue < workload_.queues; ++queue) {
+        if (const auto count =
+                rte_eth_rx_burst(port_.id(), queue, packets.data(), packets.size())) {
+            rte_pktmbuf_free_bulk(packets.data(), count);
+            return queue;
+        }
+    }
+    throw std::runtime_error("no queue received a flow; the card's drops are " + card::drops());
 }
 
 }  // namespace mlxq::bench

@@ -25,6 +25,7 @@ private:
 
     Frame make_frame(unsigned flow, unsigned size) const;
     std::vector<unsigned> find_flow_for_each_queue() const;
+    unsigned queue_of(unsigned flow) const;
 
     const Port& port_;
     const Workload& workload_;

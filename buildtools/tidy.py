@@ -1,0 +1,88 @@
+"""Runs clang-tidy on C++ sources, many to a translation unit: tidy.py BUILD SOURCE...
+
+Nearly all of clang-tidy's time goes into the libraries' headers, so sources that are compiled with
+the same flags are included into one file and linted together. Those that cannot share a file,
+because their private names clash, are split off and linted in another.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+CONFIGURATION = Path(__file__).resolve().parents[1] / ".clang-tidy"
+
+
+@dataclass(frozen=True)
+class Unit:
+    build: Path
+    flags: tuple[str, ...]
+    sources: tuple[Path, ...]
+
+    def tidy(self, *options: str) -> "subprocess.CompletedProcess[str]":
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
+            unit.writelines(f'#include "{source}"  // NOLINT(bugprone-suspicious-include)\n'
+                            for source in self.sources)
+            unit.flush()
+            # Warnings are the compiler's to give.
+            return subprocess.run(
+                ["clang-tidy", "--quiet", f"--config-file={CONFIGURATION}", *options, unit.name,
+                 "--", *self.flags, "-w", "-ferror-limit=0"],
+                cwd=self.build, capture_output=True, text=True, errors="replace")
+
+    def split(self, errors: str) -> "list[Unit]":
+        """Parts the sources that have errors from those that have none, or else in half."""
+        apart = [source for source in self.sources
+                 if re.search(rf"^{re.escape(str(source))}:\d+:\d+: error", errors, re.M)]
+        if len(apart) in (0, len(self.sources)):
+            apart = list(self.sources[len(self.sources) // 2:])
+        rest = [source for source in self.sources if source not in apart]
+        return [replace(self, sources=tuple(part)) for part in (rest, apart)]
+
+
+def lint(unit: Unit) -> str:
+    """Returns what clang-tidy found."""
+    if len(unit.sources) > 1:
+        # With one cheap check, this is little more than a parse.
+        trial = unit.tidy("--checks=-*,bugprone-suspicious-include")
+        if "[clang-diagnostic-error]" in trial.stdout:
+            return "".join(map(lint, unit.split(trial.stdout)))
+    result = unit.tidy()
+    return (result.stdout or result.stderr) if result.returncode != 0 else ""
+
+
+def flags_of(command: str) -> tuple[str, ...]:
+    """What decides how a source is parsed, without the target's private directory."""
+    words = shlex.split(command)
+    return tuple(word for before, word in zip(words, words[1:])
+                 if (word.startswith(("-I", "-isystem", "-D", "-U", "-std", "-m", "-include"))
+                     or before in ("-include", "-isystem")) and not word.endswith(".p"))
+
+
+def units(build: Path, sources: set[Path]) -> list[Unit]:
+    groups: dict[tuple[str, ...], set[Path]] = defaultdict(set)
+    for entry in json.loads((build / "compile_commands.json").read_bytes()):
+        if (source := (build / entry["file"]).resolve()) in sources:
+            groups[flags_of(entry["command"])].add(source)
+    if unbuilt := sources.difference(*groups.values()):
+        sys.exit(f"tidy: {build} does not compile {' '.join(map(str, sorted(unbuilt)))}")
+    return sorted((Unit(build, flags, tuple(sorted(group))) for flags, group in groups.items()),
+                  key=lambda unit: -len(unit.sources))
+
+
+def main(build: Path, *sources: Path) -> int:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        findings = "".join(pool.map(lint, units(build, set(sources))))
+    print(findings, end="")
+    return 1 if findings else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*(Path(argument).resolve() for argument in sys.argv[1:])))
