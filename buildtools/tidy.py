@@ -37,23 +37,23 @@ class Unit:
                  "--", *self.flags, "-w", "-ferror-limit=0"],
                 cwd=self.build, capture_output=True, text=True, errors="replace")
 
-    def split(self, errors: str) -> "list[Unit]":
-        """Parts the sources that have errors from those that have none, or else in half."""
-        apart = [source for source in self.sources
-                 if re.search(rf"^{re.escape(str(source))}:\d+:\d+: error", errors, re.M)]
-        if len(apart) in (0, len(self.sources)):
-            apart = list(self.sources[len(self.sources) // 2:])
-        rest = [source for source in self.sources if source not in apart]
-        return [replace(self, sources=tuple(part)) for part in (rest, apart)]
+    def named_in(self, diagnostics: str, kind: str) -> tuple[Path, ...]:
+        return tuple(source for source in self.sources if re.search(
+            rf"^{re.escape(str(source))}:\d+:\d+: {kind}:", diagnostics, re.M))
+
+    def clashing(self) -> tuple[Path, ...]:
+        """The sources to split off, which are never all."""
+        # With one cheap check, this is little more than a parse.
+        errors = self.tidy("--checks=-*,bugprone-suspicious-include").stdout
+        blamed = self.named_in(errors, "error") or self.named_in(errors, "note")
+        return blamed if blamed != self.sources else blamed[len(blamed) // 2:]
 
 
 def lint(unit: Unit) -> str:
     """Returns what clang-tidy found."""
-    if len(unit.sources) > 1:
-        # With one cheap check, this is little more than a parse.
-        trial = unit.tidy("--checks=-*,bugprone-suspicious-include")
-        if "[clang-diagnostic-error]" in trial.stdout:
-            return "".join(map(lint, unit.split(trial.stdout)))
+    if len(unit.sources) > 1 and (apart := unit.clashing()):
+        rest = tuple(source for source in unit.sources if source not in apart)
+        return lint(replace(unit, sources=rest)) + lint(replace(unit, sources=apart))
     result = unit.tidy()
     return (result.stdout or result.stderr) if result.returncode != 0 else ""
 
