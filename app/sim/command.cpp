@@ -18,6 +18,15 @@ const CLI::Validator decimal(
     },
     "");
 
+std::string list_faults() {
+    std::string list = "Faults, and their keys (each key=N but name and path):\n";
+    for (size_t index = 0; index < sim::fault_count; ++index) {
+        const sim::FaultKind& kind = kind_of(static_cast<sim::Fault>(index));
+        list += fmt::format("  {:17}{:22}{}\n", kind.name, kind.keys, kind.summary);
+    }
+    return list;
+}
+
 }  // namespace
 
 Action sim_command(CLI::App& command) {
@@ -37,7 +46,7 @@ Action sim_command(CLI::App& command) {
         ->check(CLI::Range(1U, sim::max_ports));
     command
         .add_option("--wire", options->wire,
-                    "Where frames go: loop (default), pair, gen or pcap:IN,OUT")
+                    "Where frames go: loop (default), pair, gen, pcap:IN,OUT or tap:NAME")
         ->type_name("WIRE");
     command.add_flag("--stepped", options->stepped,
                      "Work only when the program says so, through mlxq_sim.h");
@@ -48,6 +57,13 @@ Action sim_command(CLI::App& command) {
         ->check(CLI::IsMember({32, 64}));
     number("--mtu", options->mtu, "The interfaces' MTU at the start (default 1500)");
     number("--seed", options->seed, "Vary batches, delays and group lengths, from this seed");
+    command
+        .add_option("--fault", options->faults,
+                    "Stage a fault, such as tx-error,after=1000 (see below); may be repeated")
+        ->type_name("NAME[,KEY=VALUE...]")
+        ->allow_extra_args(false);
+    command.add_flag("--check-doorbells", options->check_doorbells,
+                     "Stop at each write of a doorbell register and check it (slow)");
     command.add_option("--report", options->report, "Write counters and violations here, as JSON")
         ->type_name("FILE");
     command.add_option("COMMAND", options->command, "The program and its arguments, after --")
@@ -55,7 +71,9 @@ Action sim_command(CLI::App& command) {
         ->required();
     command.positionals_at_end();
     command.footer(
-        "Port N is interface simN; the first is at 0000:3b:00.0. The exit status is COMMAND's, or\n"
+        list_faults() +
+        "\nPort N is interface simN; the first is at 0000:3b:00.0. The exit status is COMMAND's, "
+        "or\n"
         "99 if it did something that a card leaves undefined.\n\n"
         "Example:\n"
         "  mlxq sim --card cx6 --wire pcap:in.pcap,out.pcap -- \\\n"

@@ -1,7 +1,12 @@
 #include "sim/launch.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
+
+#include <linux/if_tun.h>
 
 #include <filesystem>
 
@@ -29,7 +34,7 @@ bool can_preload_from(const std::string& path) {
 class RunDirectory {
 public:
     RunDirectory() {
-        const std::string base = fs::absolute(fs::temp_directory_path());
+        const std::string base = fs::canonical(fs::temp_directory_path());
         path_ = (can_preload_from(base) ? base : "/tmp") + "/mlxq-sim.XXXXXX";
         if (mkdtemp(path_.data()) == nullptr) {
             throw_errno("cannot make " + path_);
@@ -75,6 +80,17 @@ void prepend_to_variable(const char* name, const std::string& value) {
     setenv(name, (old != nullptr && *old != '\0' ? value + ":" + old : value).c_str(), 1);
 }
 
+// A model that was built with a sanitizer needs its runtime ahead of libc, in any program.
+void preload_own_sanitizer() {
+    for (const char* symbol : {"__asan_init", "__tsan_init"}) {
+        Dl_info runtime{};
+        if (dladdr(dlsym(RTLD_DEFAULT, symbol), &runtime) != 0 &&
+            std::strstr(runtime.dli_fname, ".so") != nullptr) {
+            prepend_to_variable("LD_PRELOAD", runtime.dli_fname);
+        }
+    }
+}
+
 void set_environment(const std::string& directory) {
     std::string library = built_file("lib/sim/libmlxq-sim.so");
     if (!can_preload_from(library)) {
@@ -83,11 +99,40 @@ void set_environment(const std::string& directory) {
         library = link;
     }
     setenv(directory_variable, directory.c_str(), 1);
+    preload_own_sanitizer();
     prepend_to_variable("LD_PRELOAD", library);
     prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
     // These would lead around the model's sysfs.
     unsetenv("SYSFS_PATH");
     unsetenv("SYSFS_PCI_DEVICES");
+}
+
+void stage_faults(const std::vector<std::string>& faults, const std::string& directory) {
+    for (const std::string& text : faults) {
+        try {
+            const FaultSpec spec = parse_fault(text);
+            check_hidable(spec, directory);
+            run().faults.stage(spec);
+        } catch (const std::invalid_argument& error) {
+            throw UsageError(fmt::format("--fault {}: {}", text, error.what()));
+        }
+    }
+    update_sysfs(directory, run());
+}
+
+// Makes the interface, or joins one that is there. COMMAND inherits the descriptor.
+File open_tap(const std::string& name) {
+    File tap(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "cannot open /dev/net/tun");
+    ifreq request{};
+    name.copy(request.ifr_name, IFNAMSIZ - 1);
+    request.ifr_flags = IFF_TAP | IFF_NO_PI;
+    if (ioctl(tap.get(), TUNSETIFF, &request) != 0) {
+        throw std::runtime_error(fmt::format(
+            "cannot use {0} as a TAP interface: {1}; choose a free name and run as root, or first "
+            "run: sudo ip tuntap add {0} mode tap user $USER",
+            name, std::strerror(errno)));
+    }
+    return tap;
 }
 
 // The pcap wire's two ends, and what the user is told of them.
@@ -153,7 +198,14 @@ int launch(const Options& options) {
     const RunDirectory directory;
     RunState& state = create_state(directory.path(), plan.config);
     write_sysfs(directory.path(), state);
+    stage_faults(options.faults, directory.path());
     set_environment(directory.path());
+
+    std::vector<File> taps;
+    for (const std::string& name : plan.taps) {
+        taps.push_back(open_tap(name));
+        state.taps.at(taps.size() - 1) = taps.back().get();
+    }
 
     std::optional<Captures> captures;
     if (plan.config.wire == WireKind::pcap) {

@@ -1,6 +1,7 @@
 #include "sim/options.h"
 
 #include <fmt/format.h>
+#include <net/if.h>
 
 #include <filesystem>
 
@@ -10,6 +11,7 @@ namespace mlxq::sim {
 namespace {
 
 constexpr std::string_view pcap_prefix = "pcap:";
+constexpr std::string_view tap_prefix = "tap:";
 
 const CardType& choose_card(const Options& options) {
     const CardType& named = *find_card(options.card.value_or("cx5"));
@@ -56,6 +58,33 @@ void split_captures(const std::string& names, Plan& plan) {
     }
 }
 
+// One name for several ports is numbered.
+std::vector<std::string> name_taps(const std::string& list, std::optional<unsigned> ports) {
+    std::vector<std::string> names(1);
+    for (const char letter : list) {
+        letter == ',' ? names.push_back("") : names.back().push_back(letter);
+    }
+    if (names.size() == 1 && !list.empty() && ports.value_or(1) > 1) {
+        names.clear();
+        while (names.size() < ports) {
+            names.push_back(list + std::to_string(names.size()));
+        }
+    }
+    if (names.size() > max_ports || names.size() != ports.value_or(names.size())) {
+        throw UsageError(fmt::format("--wire tap:{}: name one interface for each port, {} at most",
+                                     list, ports.value_or(max_ports)));
+    }
+    for (const std::string& name : names) {
+        if (name.empty() || name.size() >= IFNAMSIZ ||
+            name.find_first_of("/:% \t\n") != std::string::npos) {
+            throw UsageError(fmt::format(
+                "--wire tap:{}: an interface's name has 1 to {} bytes, and no space, /, : or %",
+                list, IFNAMSIZ - 1));
+        }
+    }
+    return names;
+}
+
 WireKind choose_wire(const Options& options, Plan& plan) {
     if (!options.wire) {
         return options.stepped ? WireKind::program : WireKind::loop;
@@ -65,6 +94,10 @@ WireKind choose_wire(const Options& options, Plan& plan) {
         split_captures(wire.substr(pcap_prefix.size()), plan);
         return WireKind::pcap;
     }
+    if (wire.starts_with(tap_prefix)) {
+        plan.taps = name_taps(wire.substr(tap_prefix.size()), options.ports);
+        return WireKind::tap;
+    }
     for (const auto& [name, kind] :
          {std::pair{"loop", WireKind::loop}, {"pair", WireKind::pair}, {"gen", WireKind::gen}}) {
         if (wire == name) {
@@ -72,7 +105,7 @@ WireKind choose_wire(const Options& options, Plan& plan) {
         }
     }
     throw UsageError(
-        fmt::format("--wire {}: no such wire; use loop, pair, gen or pcap:IN,OUT", wire));
+        fmt::format("--wire {}: no such wire; use loop, pair, gen, pcap:IN,OUT or tap:NAME", wire));
 }
 
 }  // namespace
@@ -84,10 +117,14 @@ Plan make_plan(const Options& options) {
     config.pci_id = card.pci_id;
     config.wire = choose_wire(options, plan);
     config.ports = options.ports.value_or(config.wire == WireKind::pair ? 2 : 1);
+    if (!plan.taps.empty()) {
+        config.ports = plan.taps.size();
+    }
     config.mtu = options.mtu;
     config.mlx4_cqe_size = options.cqe_size;
     config.compress = card.is_mlx4() ? 0 : options.compress;
     config.stepped = options.stepped;
+    config.checks_doorbells = options.check_doorbells;
     config.seeded = options.seed.has_value();
     config.seed = options.seed.value_or(0);
     if (config.wire == WireKind::pair && config.ports % 2 != 0) {
@@ -102,6 +139,11 @@ Plan make_plan(const Options& options) {
         throw UsageError(
             "--cqe-size is for cx3; on later cards the program chooses, as with MLX5_CQE_SIZE=128");
     }
+#ifndef __x86_64__
+    if (config.checks_doorbells) {
+        throw UsageError("--check-doorbells needs x86-64, where a write can be single-stepped");
+    }
+#endif
     return plan;
 }
 

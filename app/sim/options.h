@@ -19,6 +19,8 @@ struct Options {
     unsigned cqe_size = 64;
     unsigned mtu = 1500;
     bool stepped = false;
+    bool check_doorbells = false;
+    std::vector<std::string> faults;
     std::string report;
     std::vector<std::string> command;
 };
@@ -28,6 +30,7 @@ struct Plan {
     Config config;
     std::string capture_in;
     std::string capture_out;
+    std::vector<std::string> taps;  // An interface for each port.
 };
 
 // Throws UsageError.

@@ -25,6 +25,22 @@ Cable& program_wire(const Machine::Access& machine, unsigned port) {
     return *wire;
 }
 
+// What was posted before the call is done as it would have been without the fault.
+template <typename Change>
+int change_faults(const char* text, Change change) {
+    return call([&](Machine::Access& machine) {
+        machine->catch_up();
+        try {
+            change(run().faults);
+        } catch (const std::invalid_argument& error) {
+            std::fprintf(stderr, "mlxq sim: fault %s: %s\n", text, error.what());
+            throw Refusal{EINVAL};
+        }
+        machine->announce_changes();
+        return 0;
+    });
+}
+
 }  // namespace
 }  // namespace mlxq::sim
 
@@ -71,8 +87,23 @@ int mlxq_sim_set_link(unsigned port, int up) {
         require(port < run().config.ports, ENODEV);
         machine->catch_up();
         run().interfaces[port].plugged = up != 0;
-        machine->announce_link_changes();
+        machine->announce_changes();
         return 0;
+    });
+}
+
+int mlxq_sim_fault(const char* fault) {
+    const char* text = fault != nullptr ? fault : "";
+    return change_faults(text, [&](Faults& faults) {
+        const FaultSpec spec = parse_fault(text);
+        check_hidable(spec, Machine::directory());
+        faults.stage(spec);
+    });
+}
+
+int mlxq_sim_clear(const char* fault) {
+    return change_faults(fault, [&](Faults& faults) {
+        fault != nullptr ? faults.clear(parse_fault(fault)) : faults.clear_all();
     });
 }
 

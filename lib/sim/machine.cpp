@@ -9,12 +9,18 @@
 #include "kernel/descriptors.h"
 #include "kernel/sysfs.h"
 
+// ThreadSanitizer's, if the program runs under it.
+extern "C" {
+[[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
+[[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
+}
+
 namespace mlxq::sim {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned unlimited = ~0U;
+constexpr unsigned unlimited = 1U << 20;       // More than a wire holds, unless it is endless.
 constexpr unsigned max_ring_slots = 1U << 15;  // Bounds a round that another thread keeps feeding.
 constexpr unsigned batch = 256;
 constexpr auto shortest_nap = 20us;
@@ -26,10 +32,16 @@ std::atomic<Machine*> the_machine;
 std::atomic<pid_t> owner;
 
 std::unique_ptr<Wire> make_wire(WireKind kind, const std::string& directory) {
-    if (kind == WireKind::gen) {
+    switch (kind) {
+    case WireKind::gen:
         return make_generator();
+    case WireKind::pcap:
+        return make_replay(directory);
+    case WireKind::tap:
+        return make_taps();
+    default:
+        return std::make_unique<Cable>(kind);
     }
-    return kind == WireKind::pcap ? make_replay(directory) : std::make_unique<Cable>(kind);
 }
 
 // The card's thread is not copied, and the parent's queues are not the child's.
@@ -39,9 +51,16 @@ void forget_in_child() {
 
 }  // namespace
 
-Machine::Inside::Inside() : was_inside_(std::exchange(inside, true)) {}
+Machine::Inside::Inside() : was_inside_(std::exchange(inside, true)) {
+    if (AnnotateIgnoreWritesBegin != nullptr) {
+        AnnotateIgnoreWritesBegin(__FILE__, __LINE__);  // It covers reads too.
+    }
+}
 
 Machine::Inside::~Inside() {
+    if (AnnotateIgnoreWritesEnd != nullptr) {
+        AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    }
     inside = was_inside_;
 }
 
@@ -93,17 +112,25 @@ Machine::Machine(const std::string& directory)
     ports_.reserve(config_.ports);
     for (unsigned port = 0; port < config_.ports; ++port) {
         ports_.emplace_back(port, *wire_);
-        announced_up_.push_back(run().link_up(port));
+        announced_.push_back(link_of(port));
     }
 }
 
+void Machine::require_node(unsigned function) {
+    announce_changes();
+    const std::string node = fmt::format("{}/dev/infiniband/uverbs{}", directory(), function);
+    require(access(node.c_str(), F_OK) == 0, ENOENT);
+    require(!run().faults.active(Fault::no_access, function * run().card().ports_per_function()),
+            EACCES);
+}
+
 int Machine::open_device(unsigned function) {
-    require(function < function_count(run()), ENOENT);
+    require_node(function);
     const size_t each = run().card().ports_per_function();
     const auto from_first = std::span(ports_).subspan(function * each);
     auto context = std::make_unique<Context>(
         function, from_first.first(std::min(each, from_first.size())), chance_);
-    context->on_channel = [](int descriptor) { mark(descriptor, Descriptor::channel); };
+    context->on_event_file = [](int descriptor) { mark(descriptor, Descriptor::events); };
     if (!config_.stepped && !std::exchange(thread_started_, true)) {
         start_thread();
     }
@@ -147,7 +174,7 @@ Cable* Machine::program_wire() const {
 }
 
 unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
-    announce_link_changes();
+    announce_changes();
     unsigned frames = 0;
     bool sends_left = false;
     for (const auto& [key, context] : contexts_) {
@@ -166,26 +193,57 @@ unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
 
 unsigned Machine::step() {
     recent_writes().restart();
-    return work(max_ring_slots, unlimited);
+    const unsigned frames = work(max_ring_slots, unlimited);
+    // The only thread that sends is here, so no post is half-way.
+    if (!several_ringers_ && first_ringer_ == std::this_thread::get_id()) {
+        for (const auto& [key, context] : contexts_) {
+            context->check_nothing_unrung(true);
+        }
+    }
+    return frames;
 }
 
 void Machine::catch_up() {
-    if (!config_.stepped) {
+    if (config_.stepped) {
+        announce_changes();
+    } else {
         work(max_ring_slots, wire_->pacing() == Pacing::immediate ? unlimited : 0);
     }
 }
 
-void Machine::announce_link_changes() {
+Machine::Link Machine::link_of(unsigned port) {
+    return {run().link_up(port), run().has_carrier(port), run().has_interface(port)};
+}
+
+void Machine::announce_changes() {
+    run().faults.advance();
+    update_sysfs(directory(), run());
+    for (const auto& [key, context] : contexts_) {
+        context->follow_faults();
+    }
     for (unsigned port = 0; port < ports_.size(); ++port) {
-        const bool up = run().link_up(port);
-        if (up == announced_up_[port]) {
-            continue;
+        const Link link = link_of(port);
+        const Link before = std::exchange(announced_[port], link);
+        if (link.has_interface != before.has_interface ||
+            (link.has_interface && link.has_carrier != before.has_carrier)) {
+            netlink_.announce_link(port);
         }
-        announced_up_[port] = up;
-        netlink_.announce_link(port);
         for (const auto& [key, context] : contexts_) {
-            context->announce_link(port, up);
+            if (link.up != before.up) {
+                context->announce_link(port, link.up);
+            }
         }
+    }
+}
+
+// While the page is open for one thread's write, another thread's would slip by unseen.
+void Machine::doorbell_written() {
+    if (first_ringer_ == std::thread::id()) {
+        first_ringer_ = std::this_thread::get_id();
+    }
+    several_ringers_ |= first_ringer_ != std::this_thread::get_id();
+    for (const auto& [key, context] : contexts_) {
+        context->poll_doorbells(!several_ringers_);
     }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <thread>
 
 #include "kernel/context.h"
 #include "kernel/netlink.h"
@@ -18,6 +19,7 @@ public:
     static Machine* existing();
 
     // While one lives, its thread's libc calls are the model's own, and go straight through.
+    // ThreadSanitizer looks away too, as it does from a kernel and from DMA.
     class Inside {
     public:
         Inside();
@@ -40,6 +42,8 @@ public:
         std::unique_lock<std::mutex> lock_;
     };
 
+    // Refuses unless the function's uverbs node is there, and may be opened.
+    void require_node(unsigned function);
     // Returns the program's descriptor.
     int open_device(unsigned function);
     Context& context(int descriptor) { return *contexts_.at(descriptor); }
@@ -55,9 +59,21 @@ public:
     unsigned step();
     // A real card would have done what is pending long before the kernel got to a request.
     void catch_up();
-    void announce_link_changes();
+    // Lets staged faults take effect, and tells the program of what has changed.
+    void announce_changes();
+    // For --check-doorbells: this thread has just written a register.
+    void doorbell_written();
 
 private:
+    // As the program last heard of it.
+    struct Link {
+        bool up;
+        bool has_carrier;
+        bool has_interface;
+    };
+
+    static Link link_of(unsigned port);
+
     explicit Machine(const std::string& directory);
     static Machine& instance();
 
@@ -71,9 +87,11 @@ private:
     Chance chance_;
     std::unique_ptr<Wire> wire_;
     std::vector<Port> ports_;
-    std::vector<bool> announced_up_;
+    std::vector<Link> announced_;
     std::map<int, std::unique_ptr<Context>> contexts_;
     Netlink netlink_;
+    std::thread::id first_ringer_;
+    bool several_ringers_ = false;
     bool thread_started_ = false;
     bool exiting_ = false;
 };

@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include <set>
+
 #include "state.h"
 
 namespace mlxq::sim {
@@ -48,6 +50,26 @@ Json violations(const RunState& state) {
     return list;
 }
 
+Json faults_struck(const RunState& state) {
+    Json struck = Json::object();
+    for (size_t index = 0; index < fault_count; ++index) {
+        const auto fault = static_cast<Fault>(index);
+        if (const uint64_t count = state.faults.strike_count(fault)) {
+            struck[std::string(kind_of(fault).name)] = count;
+        }
+    }
+    return struck;
+}
+
+Json shapes(const RunState& state) {
+    std::set<std::string> sorted;
+    for (size_t index = 0; index < state.shape_count; ++index) {
+        sorted.emplace(index < state.shapes.size() ? state.shapes[index].data()
+                                                   : "more than the report has room for");
+    }
+    return sorted;
+}
+
 Json objects_left(const RunState& state) {
     Json left = Json::object();
     for (size_t kind = 0; kind < object_names.size(); ++kind) {
@@ -66,6 +88,7 @@ std::string report_json(const RunState& state) {
     report["card"] = state.card().generation;
     report["pci_id"] = fmt::format("{:04x}", state.config.pci_id);
     report.update(traffic(ports));
+    report["commands"] = state.commands.value();
     report["doorbells"] = state.doorbells.value();
     report["descriptor_bytes"] = by_direction(state.descriptor_bytes);
     report["completion_bytes"] = by_direction(state.completion_bytes);
@@ -79,6 +102,8 @@ std::string report_json(const RunState& state) {
         report["replay"]["frames"] = state.replay_frames;
         report["replay"]["left"] = state.replay_frames - state.replayed.value();
     }
+    report["faults"] = faults_struck(state);
+    report["shapes"] = shapes(state);
     report["violations"] = violations(state);
     report["objects_left"] = objects_left(state);
     return report.dump(2) + "\n";

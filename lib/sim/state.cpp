@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <new>
+#include <unordered_set>
 
 #include "file.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -42,9 +44,23 @@ RunState::RunState(const Config& config) : config(config) {
 
 bool RunState::link_up(unsigned port) const {
     const auto lit = [&](unsigned end) {
-        return interfaces[end].plugged && (interfaces[end].flags & IFF_UP) != 0;
+        return interfaces[end].plugged && (interfaces[end].flags & IFF_UP) != 0 &&
+               !faults.active(Fault::link_down, end) && !faults.active(Fault::fatal, end) &&
+               is_bound(end);
     };
     return lit(port) && (config.wire != WireKind::pair || lit(port ^ 1));
+}
+
+bool RunState::has_carrier(unsigned port) const {
+    return link_up(port) && !faults.active(Fault::no_carrier, port);
+}
+
+bool RunState::is_bound(unsigned port) const {
+    return !faults.active(Fault::remove, port) && !faults.active(Fault::vfio, port);
+}
+
+bool RunState::has_interface(unsigned port) const {
+    return is_bound(port) && !faults.active(Fault::no_netdev, port);
 }
 
 RunState& create_state(const std::string& directory, const Config& config) {
@@ -67,6 +83,23 @@ void record_violation(std::string_view check, std::string_view message) {
     if (index < most_lines_printed) {
         std::fputs(fmt::format("mlxq sim: violation ({}): {}\n", check, message).c_str(), stderr);
     }
+}
+
+void record_shape(std::string_view shape) {
+    auto& shapes = run().shapes;
+    const auto known = std::span(shapes).first(std::min<size_t>(run().shape_count, shapes.size()));
+    shape = shape.substr(0, shapes[0].size() - 1);
+    if (std::ranges::any_of(known, [&](const auto& entry) { return shape == entry.data(); })) {
+        return;
+    }
+    if (const unsigned index = run().shape_count++; index < shapes.size()) {
+        shape.copy(shapes[index].data(), shape.size());
+    }
+}
+
+bool is_new_shape(uint64_t key) {
+    static auto& keys = *new std::unordered_set<uint64_t>;  // The card outlives static destructors.
+    return keys.insert(key).second;
 }
 
 void note_error_completion(std::string_view reason) {

@@ -10,11 +10,9 @@
 #include <string_view>
 
 #include "bytes.h"
-#include "card/catalog.h"
+#include "faults.h"
 
 namespace mlxq::sim {
-
-constexpr unsigned max_ports = 8;
 
 // Names the run's directory, which holds these files.
 constexpr const char* directory_variable = "MLXQ_SIM_DIRECTORY";
@@ -22,7 +20,7 @@ constexpr const char* state_file = "/state";
 constexpr const char* inbound_file = "/inbound";
 constexpr const char* outbound_file = "/outbound";
 
-enum class WireKind : uint8_t { program, loop, pair, gen, pcap };
+enum class WireKind : uint8_t { program, loop, pair, gen, pcap, tap };
 
 struct Config {
     uint16_t pci_id = 0x1017;
@@ -32,6 +30,7 @@ struct Config {
     unsigned compress = 0;
     WireKind wire = WireKind::loop;
     bool stepped = false;
+    bool checks_doorbells = false;
     bool seeded = false;
     uint64_t seed = 0;
 };
@@ -122,11 +121,20 @@ struct RunState {
 
     const CardType& card() const { return *find_card(config.pci_id); }
     bool link_up(unsigned port) const;
+    // As the kernel's interface has it, which may lag.
+    bool has_carrier(unsigned port) const;
+    // Whether mlx4_core or mlx5_core drives the port's PCI function.
+    bool is_bound(unsigned port) const;
+    bool has_interface(unsigned port) const;
 
     Config config;
     cpu_set_t cpus{};  // Where the card's thread may run: EAL pins the thread that starts it.
     std::array<Interface, max_ports> interfaces;
     std::array<PortCounters, max_ports> ports;
+    std::array<int, max_ports> taps{};  // Descriptors, which COMMAND inherits.
+    Faults faults;
+    std::atomic<uint64_t> sysfs_version{};  // That of the faults when sysfs was written.
+    Counter commands;
     Counter doorbells;
     Counters<Direction> descriptor_bytes;
     Counters<Direction> completion_bytes;
@@ -139,6 +147,8 @@ struct RunState {
     Counter replay_offset;
     std::atomic<unsigned> violation_count{};
     std::array<Violation, 64> violations;  // The first ones.
+    std::atomic<unsigned> shape_count{};
+    std::array<std::array<char, 128>, 2048> shapes{};
 };
 
 // Each makes the state the one that run() returns. They throw std::system_error.

@@ -6,6 +6,8 @@
 
 namespace mlxq::sim {
 
+constexpr unsigned max_ports = 8;
+
 enum class Family : uint8_t { mlx4, mlx5 };
 
 struct Firmware {
@@ -20,15 +22,17 @@ struct CardType {
     bool is_vf;
     unsigned gigabits;
     Firmware firmware;
+    bool has_options = true;  // Offloads and the like, which older firmware lacks.
 
     bool is_mlx4() const { return generation == "cx3"; }
     Family family() const { return is_mlx4() ? Family::mlx4 : Family::mlx5; }
-    std::string_view driver() const { return is_mlx4() ? "mlx4" : "mlx5"; }
+    const char* driver() const { return is_mlx4() ? "mlx4" : "mlx5"; }
     unsigned ports_per_function() const { return is_mlx4() ? 2 : 1; }
     unsigned min_inline() const { return generation == "cx4" ? 18 : 0; }
-    bool has_empw() const { return !is_mlx4() && generation != "cx4"; }
+    bool has_empw() const { return has_options && !is_mlx4() && generation != "cx4"; }
     // Of the ConnectX-3s, only the Pro.
-    bool parses_vxlan() const { return !is_mlx4() || pci_id == 0x1007; }
+    bool parses_vxlan() const { return has_options && (!is_mlx4() || pci_id == 0x1007); }
+    bool shows_clock() const { return has_options && !(is_mlx4() && is_vf); }
     unsigned min_mtu() const { return is_mlx4() ? 46 : 68; }
     unsigned max_mtu() const { return is_mlx4() ? 9900 : 9978; }
     // Beyond the MTU, mlx4_en leaves room for a header and two VLAN tags, and mlx5e for one.

@@ -3,8 +3,6 @@
 namespace mlxq::sim {
 namespace {
 
-constexpr uint32_t index_mask = 0xffffff;
-
 // Left in the arm record once it has been read. A first arming may well write zero, and of
 // several armings the shared register shows only the last.
 constexpr uint32_t not_armed = 0xffffffff;
@@ -26,9 +24,7 @@ void CompletionQueue::failed(const Origin& origin, Direction direction,
 }
 
 uint32_t CompletionQueue::backlog() const {
-    // The record has 24 bits, but net/mlx5 counts sends in 16 and cards take that.
-    const uint32_t mask = std::max(1U << 16, 2 * ring_.count()) - 1;
-    return ring_.lost() ? 0 : (produced_ - acquire_be32(ring_.record())) & mask;
+    return ring_.lost() ? 0 : (produced_ - acquire_be32(ring_.record())) & record_mask_;
 }
 
 std::optional<uint32_t> CompletionQueue::claim() {

@@ -61,6 +61,8 @@ public:
     Ring& ring() { return ring_; }
 
 protected:
+    static constexpr uint32_t index_mask = 0xffffff;
+
     virtual void write_error(const Origin& origin, Direction direction, Syndrome syndrome) = 0;
     virtual void publish_held() {}
     virtual bool arms_for_any_completion(uint32_t command) const = 0;
@@ -73,6 +75,7 @@ protected:
 
     Ring ring_;
     Clock& clock_;
+    uint32_t record_mask_ = index_mask;  // The bits of the consumer index that are compared.
 
 private:
     uint32_t number_;

@@ -17,7 +17,8 @@ public:
     void detach(SendQueue& queue) { std::erase(queues_, &queue); }
     size_t users() const { return queues_.size(); }
 
-    void poll();
+    // With `trapped`, the program has been stopped right after its only write since the last poll.
+    void poll(bool trapped);
 
 private:
     std::vector<uint32_t*> words_;

@@ -1,6 +1,7 @@
 // The program's memory, as the card may reach it.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -111,6 +112,8 @@ public:
         lost_ |= range.overlaps(memory()) || range.overlaps(record_memory());
     }
     bool lost() const { return lost_; }
+
+    std::shared_ptr<void> locked_pages;  // Counts against the limit while the ring lives.
 
 private:
     uint64_t entries_;

@@ -1,6 +1,7 @@
 #include <infiniband/mlx4dv.h>
 
 #include "card/send_queue.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -28,20 +29,43 @@ public:
     using SendQueue::SendQueue;
 
 private:
-    bool next_is_posted() const override {
-        const bool owner = (acquire_be32(ring_.entry(consumed_)) & owner_bit) != 0;
-        return owner == ((consumed_ & ring_.count()) != 0);
+    bool is_valid(uint32_t slot) const {
+        const bool owner = (acquire_be32(ring_.entry(slot)) & owner_bit) != 0;
+        return owner == ((slot & ring_.count()) != 0);
+    }
+
+    size_t size_at(uint32_t slot) const {
+        return (load<mlx4_wqe_ctrl_seg>(ring_.entry(slot)).fence_size & 0x3f) *
+               SendDescriptor::unit;
+    }
+
+    bool next_is_posted() const override { return is_valid(consumed_); }
+
+    uint32_t posted_end() const override {
+        uint32_t slot = consumed_;
+        while (slot - consumed_ < ring_.count() && is_valid(slot)) {
+            slot += std::max<size_t>(round_up(size_at(slot), ring_.stride()) / ring_.stride(), 1);
+        }
+        return slot;
+    }
+
+    void check_doorbell(uint64_t /*written*/, bool has_news) const override {
+        if (!has_news) {
+            violation("doorbell_early",
+                      "send queue {:#x}: its doorbell rang before a new descriptor was valid",
+                      number_);
+        }
     }
 
     size_t headroom() const override { return prefetch_size; }
 
     void fetch(SendDescriptor& descriptor) override {
         const auto control = load<mlx4_wqe_ctrl_seg>(ring_.entry(consumed_));
-        const size_t units = control.fence_size & 0x3f;
-        if (units == 0) {
+        const size_t size = size_at(consumed_);
+        if (size == 0) {
             reject("descriptor_size", "its size is zero; was the slot stamped after its last use?");
         }
-        copy_from_ring(descriptor, units * SendDescriptor::unit);
+        copy_from_ring(descriptor, size);
         descriptor.opcode = be32toh(control.owner_opcode) & opcode_mask;
         descriptor.signalled = (be32toh(control.srcrb_flags) & MLX4_WQE_CTRL_CQ_UPDATE) != 0;
         descriptor.reports_flush = true;
@@ -52,6 +76,7 @@ private:
             reject("opcode", "no driver is known to post opcode {:#x} on a raw mlx4 queue",
                    descriptor.opcode);
         }
+        begin_shape(descriptor.opcode == MLX4_OPCODE_SEND ? "mlx4 send" : "mlx4 lso");
         const Checksums checksums = read_control(load<mlx4_wqe_ctrl_seg>(descriptor.bytes.data()));
         size_t at = sizeof(mlx4_wqe_ctrl_seg);
         if (descriptor.opcode == MLX4_OPCODE_SEND) {
@@ -62,6 +87,7 @@ private:
         const uint32_t mss_and_size = load_be32(&descriptor.bytes[at]);
         const size_t header_size = mss_and_size & 0xffff;
         at += sizeof mss_and_size;
+        note_segment("header");
         gather_inline(descriptor, at, header_size);
         gather(descriptor, round_up(at + header_size, SendDescriptor::unit));
         send_segmented(checksums, header_size, mss_and_size >> 16);
@@ -70,6 +96,9 @@ private:
     Checksums read_control(const mlx4_wqe_ctrl_seg& control) const {
         const uint32_t first = be32toh(control.owner_opcode);
         const uint32_t flags = be32toh(control.srcrb_flags);
+        note_shape("{} owner_opcode={:#x}", shape_name_, first & ~(owner_bit | blueflame_index));
+        note_shape("{} srcrb_flags={:#x}", shape_name_, flags & 0xffff);
+        note_shape("{} fence={:#x}", shape_name_, control.fence_size & ~0x3f);
         if ((first & ~known_first_word) != 0 || (flags & ~known_flags) != 0) {
             reject("reserved_bits", "its control segment has {:#010x} and flags {:#010x}", first,
                    flags);

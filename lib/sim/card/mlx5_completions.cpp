@@ -103,9 +103,13 @@ class Mlx5CompletionQueue : public CompletionQueue {
 public:
     Mlx5CompletionQueue(uint32_t number, const Ring& ring, Clock& clock, Compression compression,
                         Chance& chance)
-        : CompletionQueue(number, ring, clock), compression_(compression), chance_(chance) {}
+        : CompletionQueue(number, ring, clock), compression_(compression), chance_(chance) {
+        // net/mlx5 counts send completions in 16 bits, and cards take that.
+        record_mask_ = std::max(1U << 16, 2 * ring.count()) - 1;
+    }
 
     void received(const Origin& origin, const Arrival& arrival, Placement placement) override {
+        record_mask_ = index_mask;
         const Cqe shared = shared_fields(origin, arrival, placement);
         if (origin.queue_number != group_.queue_number ||
             std::memcmp(&shared, &group_.shared, sizeof shared) != 0) {

@@ -1,6 +1,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "card/send_queue.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -17,6 +18,19 @@ constexpr size_t max_units = 63;
 
 constexpr size_t ethernet_segment = sizeof(mlx5_wqe_ctrl_seg);
 constexpr size_t inline_headers = ethernet_segment + offsetof(mlx5_wqe_eth_seg, inline_hdr_start);
+
+const char* shape_name_of(uint8_t opcode) {
+    switch (opcode) {
+    case MLX5_OPCODE_NOP:
+        return "mlx5 nop";
+    case MLX5_OPCODE_SEND:
+        return "mlx5 send";
+    case MLX5_OPCODE_TSO:
+        return "mlx5 tso";
+    default:
+        return opcode == opcode_empw ? "mlx5 empw" : "mlx5 other";
+    }
+}
 
 class Mlx5SendQueue : public SendQueue {
 public:
@@ -35,6 +49,23 @@ private:
     void latch() override { rung_ = record(); }
     bool next_is_posted() const override { return record() != static_cast<uint16_t>(consumed_); }
     bool next_is_rung() const override { return rung_blocks() != 0; }
+
+    uint32_t posted_end() const override { return consumed_ + rung_blocks(); }
+
+    // A doorbell is a copy of the start of a descriptor that the record already covers.
+    void check_doorbell(uint64_t written, bool /*has_news*/) const override {
+        const uint16_t index = load_be32(&written) >> 8;
+        if (const uint16_t covered = rung_ - index; covered == 0 || covered > ring_.count()) {
+            violation("doorbell_early",
+                      "send queue {:#x}: the doorbell for descriptor {} rang while the doorbell "
+                      "record was {}",
+                      number_, index, rung_);
+        } else if (written != load<uint64_t>(ring_.entry(index))) {
+            violation("doorbell_value",
+                      "send queue {:#x}: its doorbell, {:#018x}, is not the start of descriptor {}",
+                      number_, be64toh(written), index);
+        }
+    }
 
     void fetch(SendDescriptor& descriptor) override {
         if (rung_blocks() > ring_.count()) {
@@ -58,6 +89,7 @@ private:
     }
 
     void execute(const SendDescriptor& descriptor) override {
+        begin_shape(shape_name_of(descriptor.opcode));
         check_control(load<mlx5_wqe_ctrl_seg>(descriptor.bytes.data()));
         switch (descriptor.opcode) {
         case MLX5_OPCODE_NOP:
@@ -83,6 +115,7 @@ private:
         if (const uint32_t number = be32toh(control.qpn_ds) >> 8; number != number_) {
             reject("queue_number", "it names queue {:#x}", number);
         }
+        note_shape("{} fm_ce_se={:#x}", shape_name_, control.fm_ce_se);
         const uint8_t known_flags = completion_mode | fence_mode | MLX5_WQE_CTRL_SOLICITED;
         if (first >> 24 != 0 || control.signature != 0 || control.dci_stream_channel_id != 0 ||
             (control.fm_ce_se & ~known_flags) != 0 || control.imm != 0) {
@@ -96,6 +129,7 @@ private:
         }
         const auto segment = load<mlx5_wqe_eth_seg>(&descriptor.bytes[ethernet_segment]);
         const uint16_t header_size = be16toh(segment.inline_hdr_sz);
+        note_shape("{} cs_flags={:#x}", shape_name_, segment.cs_flags);
         if (segment.rsvd0 != 0 || segment.rsvd1 != 0 || (header_size & insert_vlan) != 0) {
             reject("unsupported_offload",
                    "it asks for software parsing or VLAN insertion, which the card did not offer");
@@ -118,6 +152,9 @@ private:
         if (ethernet.header_size < card_.min_inline()) {
             reject("inline_header", "{} header bytes are inlined, and this card needs {}",
                    ethernet.header_size, card_.min_inline());
+        }
+        if (ethernet.header_size != 0) {
+            note_segment("header");
         }
         gather_inline(descriptor, inline_headers, ethernet.header_size);
         size_t at = round_up(inline_headers + ethernet.header_size, SendDescriptor::unit);

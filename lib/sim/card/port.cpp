@@ -56,9 +56,11 @@ void Port::transmit(Bytes frame) {
 
 bool Port::wire_may_start() const {
     if (wire_.pacing() == Pacing::immediate) {
-        return true;
+        // All of the run's processes share a TAP, so only one that has rules may read it.
+        return run().config.wire != WireKind::tap || !steering_.empty();
     }
     return !steering_.empty() && run().link_up(index_) &&
+           !run().faults.active(Fault::rx_stall, index_) &&
            (wire_.pacing() == Pacing::on_demand ||
             Time::now() - steering_.last_change() >= settling_time);
 }
@@ -113,7 +115,7 @@ bool Port::offer(Bytes frame) {
         counters_.drops[*drop].add();
     }
     for (const Delivery& delivery : deliveries_) {
-        const std::optional<Drop> lost = delivery.queue->receive(delivery.arrival);
+        const std::optional<Drop> lost = delivery.queue->receive(delivery.arrival, index_);
         (lost ? counters_.drops[*lost] : counters_.received).add();
     }
     return true;
@@ -144,6 +146,9 @@ std::optional<Drop> Port::steer(Bytes frame) {
     if (entry->drops()) {
         return Drop::rule;
     }
+    if (run().faults.active(Fault::rx_stall, index_)) {
+        return Drop::no_buffer;
+    }
     std::optional<Drop> drop;
     for (const Steering::Target& target : entry->targets) {
         const Receiver& receiver = *target.receiver;
@@ -164,7 +169,7 @@ bool Port::has_room() {
         return true;
     case Pacing::lossless:
         return std::ranges::none_of(deliveries_, [&](const Delivery& delivery) {
-            return delivery.queue->starved() ||
+            return delivery.queue->starved() || delivery.queue->state() == QueueState::error ||
                    (!window_suspended_ &&
                     delivery.queue->completions().backlog() >= replay_window());
         });

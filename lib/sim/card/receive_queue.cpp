@@ -35,7 +35,7 @@ uint32_t ReceiveQueue::posted() {
     return 0;
 }
 
-std::optional<Drop> ReceiveQueue::receive(const Arrival& arrival) {
+std::optional<Drop> ReceiveQueue::receive(const Arrival& arrival, unsigned port) {
     if (starved() && state_ == QueueState::ready) {
         return Drop::no_buffer;
     }
@@ -46,7 +46,10 @@ std::optional<Drop> ReceiveQueue::receive(const Arrival& arrival) {
     const bool strip = options.strips_vlan && arrival.headers.outer.first_tag == Tag::customer;
     const Bytes data = as_delivered(arrival, strip);
     try {
-        if (!scatter(data)) {
+        if (run().faults.strikes(Fault::rx_error, port)) {
+            throw DescriptorError{Syndrome::protection, "a staged fault"};
+        }
+        if (run().faults.strikes(Fault::rx_length_error, port) || !scatter(data)) {
             // This costs a descriptor, but the queue goes on.
             fail({Syndrome::length, fmt::format("no room for a frame of {} bytes", data.size())});
             return Drop::over_buffer;

@@ -21,7 +21,7 @@ public:
     bool starved() { return state_ == QueueState::ready && posted() == 0; }
 
     // Why the frame was lost, if it was.
-    std::optional<Drop> receive(const Arrival& arrival);
+    std::optional<Drop> receive(const Arrival& arrival, unsigned port);
 
     // In the error state, completes every posted descriptor as flushed.
     void flush();

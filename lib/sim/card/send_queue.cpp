@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "card/port.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -20,7 +21,9 @@ void SendQueue::set_state(QueueState state) {
     state_ = state;
     if (state == QueueState::reset) {
         consumed_ = released_ = 0;
-        awake_ = stalled_ = false;
+        awake_ = stalled_ = woken_by_poll_ = false;
+        rung_end_.reset();
+        sealed_.clear();
         lent_.clear();
     }
 }
@@ -38,14 +41,35 @@ void SendQueue::wake(unsigned writes) {
     }
     // New work shows a write that a neighbour's has since replaced.
     const bool was_awake = std::exchange(awake_, true);
+    woken_by_poll_ = true;
+    rung_end_.reset();
     latch();
     run().doorbells.add(std::max(writes, !was_awake && next_is_rung() ? 1U : 0U));
 }
 
+void SendQueue::wake_exactly(uint64_t written) {
+    const uint32_t begin = rung_end_.value_or(consumed_);
+    const bool begin_is_known = !woken_by_poll_;
+    wake(1);
+    if (state_ != QueueState::ready || ring_.lost()) {
+        return;
+    }
+    const uint32_t end = posted_end();
+    check_doorbell(written, end != begin || !begin_is_known);
+    for (uint32_t slot = begin; slot != end && slot - begin < ring_.count(); ++slot) {
+        sealed_.push_back({slot, digest_of_slot(slot)});
+    }
+    woken_by_poll_ = false;
+    rung_end_ = end;
+}
+
 unsigned SendQueue::service(unsigned budget) {
     frames_ = 0;
+    if (awake_ && port_ != nullptr && run().faults.active(Fault::tx_stall, port_->index())) {
+        return 0;
+    }
     for (; awake_; --budget) {
-        awake_ = !stalled_ && !ring_.lost() && next_is_rung();
+        awake_ = !stalled_ && !ring_.lost() && consumed_ != rung_end_ && next_is_rung();
         if (!awake_ || budget == 0) {
             break;
         }
@@ -71,6 +95,10 @@ void SendQueue::run_descriptor() {
         run().descriptor_bytes[Direction::tx].add(
             static_cast<int64_t>(round_up(descriptor.size, SendDescriptor::block_size)));
         if (state_ == QueueState::ready) {
+            check_seals(slots);
+            if (run().faults.strikes(Fault::tx_error, port_->index())) {
+                throw DescriptorError{Syndrome::protection, "a staged fault"};
+            }
             packet_.clear();
             execute(descriptor);
             if (descriptor.signalled) {
@@ -103,6 +131,20 @@ uint32_t SendQueue::claim_slots(size_t size) const {
     return slots;
 }
 
+size_t SendQueue::digest_of_slot(uint32_t index) const {
+    return digest_of({ring_.entry(index), ring_.stride()});
+}
+
+void SendQueue::check_seals(uint32_t slots) {
+    while (!sealed_.empty() && sealed_.front().index - consumed_ < slots) {
+        const SealedSlot sealed = sealed_.front();
+        sealed_.pop_front();
+        if (sealed.digest != digest_of_slot(sealed.index)) {
+            reject("descriptor_changed", "it was written to after its doorbell");
+        }
+    }
+}
+
 void SendQueue::check_lent_buffers() {
     for (const LentBuffer& buffer : std::exchange(lent_, {})) {
         if (digest_of(domain_.resolve(buffer.segment, false)) != buffer.digest) {
@@ -127,6 +169,16 @@ void SendQueue::copy_from_ring(SendDescriptor& descriptor, size_t size) const {
     descriptor.size = size;
 }
 
+void SendQueue::begin_shape(const char* name) {
+    shape_name_ = name;
+    last_segment_ = "start";
+}
+
+// Pairs of neighbours tell the order, and stay few however long the descriptors are.
+void SendQueue::note_segment(const char* kind) {
+    note_shape("{} segments={}>{}", shape_name_, std::exchange(last_segment_, kind), kind);
+}
+
 void SendQueue::gather_inline(const SendDescriptor& descriptor, size_t at, size_t length) {
     if (at + length > descriptor.size) {
         reject("descriptor_size", "{} inline bytes at offset {} overrun its {} bytes", length, at,
@@ -139,9 +191,11 @@ void SendQueue::gather_inline(const SendDescriptor& descriptor, size_t at, size_
 size_t SendQueue::gather_segment(const SendDescriptor& descriptor, size_t at) {
     if (const uint32_t count = load_be32(&descriptor.bytes[at]); (count & inline_flag) != 0) {
         const size_t length = count & ~inline_flag;
+        note_segment(length != 0 ? "inline" : "empty");
         gather_inline(descriptor, at + sizeof count, length);
         return round_up(at + sizeof count + length, SendDescriptor::unit);
     }
+    note_segment("pointer");
     const DataSegment segment(&descriptor.bytes[at]);
     if (packet_.size() + segment.length > card_.max_tso() + max_tso_header) {
         throw DescriptorError{Syndrome::length,
@@ -161,7 +215,14 @@ Headers SendQueue::parse_packet() const {
     return parse_headers(packet_, card_.parses_vxlan());
 }
 
+void SendQueue::check_offered(bool wanted, const char* offload) const {
+    if (wanted && !card_.has_options) {
+        reject("unsupported_offload", "it asks for {}, which the card did not offer", offload);
+    }
+}
+
 void SendQueue::send(Checksums checksums) {
+    check_offered(checksums.any(), "checksums");
     if (packet_.size() < ethernet_header_size) {
         reject("frame_size", "a frame of {} bytes has no Ethernet header", packet_.size());
     }
@@ -173,6 +234,7 @@ void SendQueue::send(Checksums checksums) {
 }
 
 void SendQueue::send_segmented(Checksums checksums, size_t header_size, size_t mss) {
+    check_offered(true, "segmentation");
     if (mss == 0 || header_size < ethernet_header_size) {
         reject("tso", "segmentation with an MSS of {} and {} bytes of headers", mss, header_size);
     }

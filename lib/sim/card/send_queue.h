@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "card/work_queue.h"
 #include "pipeline/offloads.h"
 
@@ -31,6 +33,9 @@ public:
 
     // The queue's doorbell register was written; `writes` of the values seen there name this queue.
     void wake(unsigned writes);
+    // The program has just written these eight bytes there, and has done nothing since.
+    void wake_exactly(uint64_t written);
+    bool was_woken_exactly() const { return rung_end_.has_value(); }
 
     // Executes up to `budget` descriptors. Returns the number of frames sent.
     unsigned service(unsigned budget);
@@ -45,6 +50,10 @@ protected:
     // Whether the program has made the next descriptor valid, doorbell or no doorbell.
     virtual bool next_is_posted() const = 0;
     virtual bool next_is_rung() const { return next_is_posted(); }
+    // The slot after the last descriptor that the program has made valid.
+    virtual uint32_t posted_end() const = 0;
+    // `has_news` says whether a descriptor became valid since the doorbell before.
+    virtual void check_doorbell(uint64_t written, bool has_news) const = 0;
     // Bytes of the ring that must stay free of descriptors in flight.
     virtual size_t headroom() const { return 0; }
     // These two throw DescriptorError.
@@ -52,6 +61,9 @@ protected:
     virtual void execute(const SendDescriptor& descriptor) = 0;
 
     void copy_from_ring(SendDescriptor& descriptor, size_t size) const;
+    // The descriptor's shape goes under this name, which is a string literal.
+    void begin_shape(const char* name);
+    void note_segment(const char* kind);
     // Appends one pointer or inline segment to the packet, and returns the offset of the next.
     size_t gather_segment(const SendDescriptor& descriptor, size_t at);
     void gather_inline(const SendDescriptor& descriptor, size_t at, size_t length);
@@ -68,6 +80,7 @@ protected:
 
     const CardType& card_;
     std::vector<uint8_t> packet_;
+    const char* shape_name_ = "";
 
 private:
     struct LentBuffer {
@@ -75,10 +88,19 @@ private:
         size_t digest;
     };
 
+    // A slot as it was when its doorbell rang.
+    struct SealedSlot {
+        uint32_t index;
+        size_t digest;
+    };
+
     [[noreturn]] void reject_with(const char* check, const std::string& message) const;
     void run_descriptor();
     uint32_t claim_slots(size_t size) const;
+    size_t digest_of_slot(uint32_t index) const;
+    void check_seals(uint32_t slots);
     void check_lent_buffers();
+    void check_offered(bool wanted, const char* offload) const;
     Headers parse_packet() const;
     void transmit(std::vector<uint8_t>& frame);
 
@@ -87,6 +109,11 @@ private:
     bool awake_ = false;
     bool stalled_ = false;   // The ring cannot be followed any further.
     uint32_t released_ = 0;  // Completions have given back the slots before this one.
+    // These three matter only where doorbells are trapped.
+    std::optional<uint32_t> rung_end_;
+    bool woken_by_poll_ = false;
+    std::deque<SealedSlot> sealed_;
+    const char* last_segment_ = "";
     unsigned frames_ = 0;
     std::vector<uint8_t> segment_;
     std::vector<LentBuffer> lent_;

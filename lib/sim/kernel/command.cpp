@@ -2,11 +2,42 @@
 
 namespace mlxq::sim {
 
+std::span<const CommandKind> command_kinds() {
+    static constexpr std::array<CommandKind, 21> kinds{{
+        {IB_USER_VERBS_CMD_GET_CONTEXT, "get_context"},
+        {IB_USER_VERBS_CMD_QUERY_DEVICE, "query_device"},
+        {IB_USER_VERBS_CMD_QUERY_PORT, "query_port"},
+        {IB_USER_VERBS_CMD_ALLOC_PD, "alloc_pd"},
+        {IB_USER_VERBS_CMD_DEALLOC_PD, "dealloc_pd"},
+        {IB_USER_VERBS_CMD_REG_MR, "reg_mr"},
+        {IB_USER_VERBS_CMD_DEREG_MR, "dereg_mr"},
+        {IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, "create_comp_channel"},
+        {IB_USER_VERBS_CMD_CREATE_CQ, "create_cq"},
+        {IB_USER_VERBS_CMD_DESTROY_CQ, "destroy_cq"},
+        {IB_USER_VERBS_CMD_CREATE_QP, "create_qp"},
+        {IB_USER_VERBS_CMD_QUERY_QP, "query_qp"},
+        {IB_USER_VERBS_CMD_MODIFY_QP, "modify_qp"},
+        {IB_USER_VERBS_CMD_DESTROY_QP, "destroy_qp"},
+        {IB_USER_VERBS_EX_CMD_CREATE_FLOW, "create_flow"},
+        {IB_USER_VERBS_EX_CMD_DESTROY_FLOW, "destroy_flow"},
+        {IB_USER_VERBS_EX_CMD_CREATE_WQ, "create_wq"},
+        {IB_USER_VERBS_EX_CMD_MODIFY_WQ, "modify_wq"},
+        {IB_USER_VERBS_EX_CMD_DESTROY_WQ, "destroy_wq"},
+        {IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL, "create_rwq_ind_tbl"},
+        {IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL, "destroy_rwq_ind_tbl"},
+    }};
+    return kinds;
+}
+
 Command::Command(Bytes written) {
     require(written.size() >= sizeof(ib_uverbs_cmd_hdr));
     const auto header = load<ib_uverbs_cmd_hdr>(written.data());
     const Bytes body = written.subspan(sizeof header);
-    number_ = header.command & IB_USER_VERBS_CMD_COMMAND_MASK;
+    const auto kinds = command_kinds();
+    const auto known = std::ranges::find(kinds, header.command & IB_USER_VERBS_CMD_COMMAND_MASK,
+                                         &CommandKind::number);
+    require(known != kinds.end(), EOPNOTSUPP);
+    kind_ = &*known;
     extended_ = (header.command & IB_USER_VERBS_CMD_FLAG_EXTENDED) != 0;
     if (!extended_) {
         require(header.in_words * size_t{4} == written.size());

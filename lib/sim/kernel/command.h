@@ -30,6 +30,17 @@ T load_prefix(Bytes bytes) {
     return value;
 }
 
+struct CommandKind {
+    uint32_t number;
+    const char* name;
+
+    // Those that deallocate, deregister or destroy.
+    bool is_teardown() const { return name[0] == 'd' && name[1] == 'e'; }
+};
+
+// The commands that the model knows.
+std::span<const CommandKind> command_kinds();
+
 // One write to a uverbs descriptor. A request and its response each have a core part and a
 // driver's part. Extended commands give both sizes; in plain ones the core structure's size says
 // where the driver's begins.
@@ -37,7 +48,7 @@ class Command {
 public:
     explicit Command(Bytes written);
 
-    uint32_t number() const { return number_; }
+    const CommandKind& kind() const { return *kind_; }
     bool extended() const { return extended_; }
 
     template <typename T>
@@ -81,7 +92,7 @@ private:
     void split_request(size_t core_size);
     void write_response(Bytes core);
 
-    uint32_t number_;
+    const CommandKind* kind_;
     bool extended_;
     Bytes core_;
     Bytes driver_;

@@ -13,32 +13,49 @@ public:
     // A descriptor for the program.
     int share() const { return memory_.duplicate().release(); }
 
-    // These two throw Refusal.
-    void execute(Bytes written);
-    off_t translate_mapping(off_t offset, size_t length, int protection) const;
+    // Whether a descriptor, however it reached this process, is some context's.
+    static bool is_register_file(int descriptor);
+    // Where in such a file an mmap of the uverbs node leads. Throws Refusal.
+    static off_t translate_mapping(int descriptor, off_t offset, size_t length, int protection);
 
-    // Each completion channel that a command opens, to be told of when the program closes it.
-    std::function<void(int descriptor)> on_channel;
+    // Throws Refusal.
+    void execute(Bytes written);
+
+    // Told of each descriptor for events that a command gives the program.
+    std::function<void(int descriptor)> on_event_file;
     void close_channel(int descriptor);
     void close();
 
     void unmapped(Range range);
     void announce_link(unsigned port, bool up) const;
+    // Fails, or loses its device, if such a fault has struck since it was opened.
+    void follow_faults();
+    // With `trapped`, the program has been stopped right after a write.
+    void poll_doorbells(bool trapped = false);
+    bool is_working() const { return health_ == Health::working; }
 
     // A round of work is: send, then the ports receive, then finish.
     unsigned send(unsigned budget);
     bool sending() const;
     void finish();
-    void check_nothing_unrung() const;
+    void check_nothing_unrung(bool only_trapped_queues = false) const;
 
 private:
+    static constexpr uint32_t completion_vectors = 8;
     static constexpr uint32_t max_cq_entries = 1U << 22;
+
+    enum class Health : uint8_t { working, failed, removed };
 
     using Handler = void (Context::*)(Command&);
     static Handler handler_for(const Command& command);
 
     Port& port(unsigned number) const;
-    void poll_doorbells();
+    void check_allowed(const CommandKind& command) const;
+    void allocate_registers() const;
+    void post_event(ibv_event_type type, unsigned port_number = 0) const;
+    uint64_t failures() const;
+    uint64_t removals() const;
+    void disassociate();
 
     // device_commands.cpp
     void get_context(Command& command);
@@ -67,7 +84,10 @@ private:
 
     unsigned function_;
     std::span<Port> ports_;
-    const CardType& card_;
+    CardType card_;
+    Health health_ = Health::working;
+    uint64_t failures_at_open_;
+    uint64_t removals_at_open_;
     File memory_;
     Mapping registers_;
     Clock clock_;

@@ -8,7 +8,7 @@
 
 namespace mlxq::sim {
 
-enum class Descriptor : uint8_t { other, device, channel, netlink };
+enum class Descriptor : uint8_t { other, device, events, netlink };
 
 // The kernel's default for fs.nr_open.
 inline std::array<std::atomic<Descriptor>, 1U << 20> descriptor_kinds;

@@ -1,6 +1,7 @@
 // The commands for the device, its memory and its rules.
 #include "kernel/context.h"
 #include "kernel/sysfs.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -46,9 +47,11 @@ uint32_t next_key() {
 void Context::get_context(Command& command) {
     command.request<ib_uverbs_get_context>();
     driver_->open(command);
+    allocate_registers();
     ib_uverbs_get_context_resp response{};
     response.async_fd = events_.emplace().share();
-    response.num_comp_vectors = 8;
+    on_event_file(static_cast<int>(response.async_fd));
+    response.num_comp_vectors = completion_vectors;
     run().objects[Object::context].add();
     command.respond(response);
 }
@@ -67,13 +70,21 @@ void Context::query_device(Command& command) {
     base.max_cqe = max_cq_entries - 1;
     base.max_pkeys = 1;
     base.phys_port_cnt = ports_.size();
-    base.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
-                            IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING;
+    base.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID;
+    if (card_.has_options) {
+        base.device_cap_flags |= IBV_DEVICE_RAW_IP_CSUM;
+    }
+    if (!run().faults.active(Fault::no_steering)) {
+        base.device_cap_flags |= IBV_DEVICE_MANAGED_FLOW_STEERING;
+    }
     device.device_cap_flags_ex = base.device_cap_flags;
-    device.hca_core_clock = card_.clock_khz();
+    device.hca_core_clock = card_.has_options ? card_.clock_khz() : 0;
     device.rss_caps.supported_qpts = 1U << IBV_QPT_RAW_PACKET;
     device.rss_caps.max_rwq_indirection_tables = device.max_wq_type_rq = many;
     driver_->describe(command, device);
+    if (!card_.has_options) {
+        device.timestamp_mask = 0;
+    }
     command.respond_in_kind(device);
 }
 
@@ -113,9 +124,10 @@ void Context::reg_mr(Command& command) {
     require(writable || (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0);
     require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
     const Range memory{request.start, request.length};
-    require_mapped(memory);
+    note_shape("{} reg_mr access={:#x}", card_.driver(), access);
+    require_accessible(memory, writable);
 
-    const Mr mr{pds_.at(request.pd_handle), next_key()};
+    const Mr mr{pds_.at(request.pd_handle), next_key(), lock_pages(memory)};
     mr.pd->add(mr.key, memory, request.hca_va, writable);
     ib_uverbs_reg_mr_resp response{};
     response.mr_handle = mrs_.add(std::make_shared<Mr>(mr));
@@ -129,16 +141,20 @@ void Context::dereg_mr(Command& command) {
 }
 
 void Context::create_flow(Command& command) {
+    require(!run().faults.active(Fault::no_net_raw), EPERM);
     const FlowRequest request = read_flow_request(command);
     Port& steered = port(request.port);
     const auto& qp = qps_.at(request.qp_handle);
     require(!qp->receiver.queues.empty() && request.type <= IBV_FLOW_ATTR_SNIFFER);
     require(request.type != IBV_FLOW_ATTR_SNIFFER && request.flags == 0, EOPNOTSUPP);
+    require(!run().faults.active(Fault::no_steering), EPROTONOSUPPORT);
 
     auto flow = std::make_shared<Flow>(qp, steered.steering());
     for (const Rule& rule : driver_->translate(request, *qp, steered.interface())) {
         flow->add(rule);
     }
+    note_shape("{} create_flow type={}", card_.driver(), request.type);
+    record_shape(fmt::format("{} create_flow specs={}", card_.driver(), spec_names(request)));
     command.respond(ib_uverbs_create_flow_resp{0, flows_.add(std::move(flow))});
 }
 

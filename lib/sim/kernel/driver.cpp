@@ -3,7 +3,20 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cinttypes>
+#include <cstdio>
+
 namespace mlxq::sim {
+namespace {
+
+void require_mapped(Range range) {
+    const uint64_t offset = range.start % Hardware::page_size();
+    require(
+        msync(reinterpret_cast<void*>(range.start - offset), range.size + offset, MS_ASYNC) == 0,
+        EFAULT);
+}
+
+}  // namespace
 
 size_t Hardware::page_size() {
     static const size_t size = sysconf(_SC_PAGESIZE);
@@ -20,10 +33,11 @@ uint32_t Driver::take_numbers(uint32_t count) {
     return base;
 }
 
-Ring Driver::pin(const Ring& ring) {
+Ring Driver::pin(Ring ring) {
     require_mapped(ring.memory());
     require_mapped(ring.record_memory());
     require(ring.record_memory().start % sizeof(uint32_t) == 0);
+    ring.locked_pages = lock_pages(ring.memory());
     return ring;
 }
 
@@ -38,12 +52,36 @@ std::vector<uint32_t*> Driver::blueflame_words(uint8_t* blueflame) {
             reinterpret_cast<uint32_t*>(blueflame + Hardware::blueflame_size / 2) + 1};
 }
 
-void require_mapped(Range range) {
-    const uint64_t offset = range.start % Hardware::page_size();
-    require(range.start + range.size >= range.start);
-    require(
-        msync(reinterpret_cast<void*>(range.start - offset), range.size + offset, MS_ASYNC) == 0,
-        EFAULT);
+void require_accessible(Range range, bool write) {
+    const uint64_t wanted_end = range.start + range.size;
+    require(wanted_end >= range.start);
+    const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"),
+                                                     std::fclose);
+    require(maps != nullptr, errno);
+    uint64_t reached = range.start;
+    uint64_t start = 0;
+    uint64_t end = 0;
+    std::array<char, 5> rights{};
+    while (reached < wanted_end && std::fscanf(maps.get(), "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]",
+                                               &start, &end, rights.data()) == 3) {
+        if (start <= reached && reached < end && rights[0] == 'r' && (!write || rights[1] == 'w')) {
+            reached = end;
+        }
+    }
+    require(reached >= wanted_end, EFAULT);
+}
+
+// As ib_umem_get counts: each time anew, however the ranges overlap.
+std::shared_ptr<void> lock_pages(Range range) {
+    static uint64_t locked = 0;
+    const size_t page = Hardware::page_size();
+    const uint64_t bytes = round_up(range.start % page + range.size, page);
+    if (const Faults& faults = run().faults; faults.active(Fault::memlock)) {
+        require(faults.memlock_bytes() != 0, EPERM);
+        require(locked + bytes <= faults.memlock_bytes(), ENOMEM);
+    }
+    locked += bytes;
+    return {&locked, [bytes](void*) { locked -= bytes; }};
 }
 
 QueueState queue_state(ibv_wq_state state) {

@@ -29,8 +29,8 @@ public:
 
     virtual void open(Command& command) = 0;
     virtual void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const = 0;
-    // The register page that an mmap at this page offset gets.
-    virtual size_t page_at(size_t offset) const = 0;
+    // The register pages that the context was given, the clock's included.
+    virtual size_t page_count() const = 0;
 
     virtual std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) = 0;
 
@@ -53,7 +53,7 @@ protected:
     // Numbers are unique in the process, so that one port's cannot pass for another's.
     static uint32_t take_numbers(uint32_t count);
     // Refuses a ring that is not in the program's memory.
-    static Ring pin(const Ring& ring);
+    static Ring pin(Ring ring);
     void attach_sends(Qp& qp, std::unique_ptr<SendQueue> queue, Doorbell& doorbell);
     // Where a write to each half of a BlueFlame register leaves the queue's number.
     static std::vector<uint32_t*> blueflame_words(uint8_t* blueflame);
@@ -62,8 +62,15 @@ protected:
     std::vector<Doorbell> doorbells_;
 };
 
-// Refuses with EFAULT unless all of it is mapped.
-void require_mapped(Range range);
+// Refuses with EFAULT unless the program itself may read all of it, and if need be write it.
+void require_accessible(Range range, bool write);
+
+// Counts the pages against the locked-memory limit for as long as the result lives.
+std::shared_ptr<void> lock_pages(Range range);
+
+// The register page that an mmap at this page offset gets. Both throw Refusal.
+size_t mlx4_page_at(size_t offset);
+size_t mlx5_page_at(size_t offset);
 
 QueueState queue_state(ibv_wq_state state);
 

@@ -99,7 +99,7 @@ LinkModes supported_modes() {
 
 template <typename Settings>
 uint32_t describe_link(unsigned port, Settings& settings) {
-    const bool up = run().link_up(port);
+    const bool up = run().has_carrier(port);
     settings.duplex = up ? DUPLEX_FULL : DUPLEX_UNKNOWN;
     settings.port = PORT_DA;
     settings.autoneg = AUTONEG_ENABLE;
@@ -181,7 +181,7 @@ void ethtool_ioctl(unsigned port, void* data) {
     case ETHTOOL_GLINKSETTINGS:
         return get_link_settings(port, *static_cast<ethtool_link_settings*>(data));
     case ETHTOOL_GLINK:
-        return store(data, ethtool_value{ETHTOOL_GLINK, run().link_up(port)});
+        return store(data, ethtool_value{ETHTOOL_GLINK, run().has_carrier(port)});
     case ETHTOOL_GDRVINFO:
         return get_driver_info(port, *static_cast<ethtool_drvinfo*>(data));
     case ETHTOOL_GSSET_INFO:
@@ -194,6 +194,7 @@ void ethtool_ioctl(unsigned port, void* data) {
         return store(data, ethtool_pauseparam{ETHTOOL_GPAUSEPARAM, 0, interface.rx_pause,
                                               interface.tx_pause});
     case ETHTOOL_SPAUSEPARAM:
+        require_interface(port, true);
         return set_pause(interface, load<ethtool_pauseparam>(data));
     default:
         throw Refusal{EOPNOTSUPP};

@@ -24,6 +24,10 @@ bool EventFile::post(Bytes event) const {
     return send(writer_.get(), event.data(), event.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
+void EventFile::hang_up() const {
+    shutdown(writer_.get(), SHUT_RDWR);
+}
+
 unsigned EventFile::withdraw(uint64_t user_handle) const {
     std::vector<uint64_t> unread;
     for (uint64_t event = 0; recv(reader_.get(), &event, sizeof event, MSG_DONTWAIT) > 0;) {

@@ -16,6 +16,9 @@ public:
     // False if too many are unread.
     bool post(Bytes event) const;
 
+    // Reads then end once the events that are there have been read.
+    void hang_up() const;
+
     // Removes the unread completion events of one queue, and returns how many there were.
     unsigned withdraw(uint64_t user_handle) const;
 

@@ -119,6 +119,28 @@ FlowRequest read_flow_request(Command& command) {
     return flow;
 }
 
+std::string spec_names(const FlowRequest& request) {
+    constexpr std::array<std::pair<uint32_t, const char*>, 8> known{{
+        {IBV_FLOW_SPEC_ETH, "eth"},
+        {IBV_FLOW_SPEC_IPV4, "ipv4"},
+        {IBV_FLOW_SPEC_IPV6, "ipv6"},
+        {IBV_FLOW_SPEC_TCP, "tcp"},
+        {IBV_FLOW_SPEC_UDP, "udp"},
+        {IBV_FLOW_SPEC_VXLAN_TUNNEL, "vxlan"},
+        {IBV_FLOW_SPEC_ACTION_TAG, "tag"},
+        {IBV_FLOW_SPEC_ACTION_DROP, "drop"},
+    }};
+    std::string names;
+    for (const FlowSpec& spec : request.specs) {
+        const auto* found =
+            std::ranges::find_if(known, [&](const auto& pair) { return pair.first == spec.type; });
+        names.append(names.empty() ? "" : ",")
+            .append(spec.inner ? "inner-" : "")
+            .append(found != known.end() ? found->second : "other");
+    }
+    return names;
+}
+
 void apply_spec(const FlowSpec& spec, Rule& rule) {
     const Match match = spec.inner ? Match{rule.mask.inner, rule.value.inner}
                                    : Match{rule.mask.outer, rule.value.outer};

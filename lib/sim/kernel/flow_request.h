@@ -2,6 +2,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <string>
+
 #include "kernel/command.h"
 #include "pipeline/steering.h"
 
@@ -34,6 +36,9 @@ struct FlowRequest {
 
 // Checks what the uverbs core checks.
 FlowRequest read_flow_request(Command& command);
+
+// As in "eth,ipv4,udp".
+std::string spec_names(const FlowRequest& request);
 
 // Adds one spec to a rule, as mlx5_ib would. mlx4_ib's rules are a subset.
 void apply_spec(const FlowSpec& spec, Rule& rule);

@@ -1,6 +1,7 @@
 // The uverbs descriptor, and the memory that the card has been given.
 #include <sys/mman.h>
 
+#include "kernel/doorbell_trap.h"
 #include "kernel/interpose.h"
 
 namespace mlxq::sim {
@@ -11,10 +12,22 @@ void give_up(void* address, size_t length) {
     if (intercepting() && Machine::existing() != nullptr) {
         system_call([&](Machine::Access& machine) {
             machine->catch_up();
-            machine->unmapped({reinterpret_cast<uintptr_t>(address), length});
+            const Range pages{reinterpret_cast<uintptr_t>(address),
+                              round_up(length, Hardware::page_size())};
+            machine->unmapped(pages);
+            forget_trapped_pages(pages);
             return 0;
         });
     }
+}
+
+// A secondary process gets the descriptor over a socket, so only the file itself can tell.
+bool maps_registers(int descriptor, size_t length, int flags) {
+    if ((flags & MAP_ANONYMOUS) != 0 || !intercepting()) {
+        return false;
+    }
+    return is_ours(descriptor, Descriptor::device) ||
+           (length == Hardware::page_size() && Context::is_register_file(descriptor));
 }
 
 [[gnu::destructor]] void finish_sending() {
@@ -38,6 +51,15 @@ MLXQ_HOOK(ssize_t, write, int descriptor, const void* data, size_t size) {
     return taken != 0 ? taken : MLXQ_REAL(write)(descriptor, data, size);
 }
 
+MLXQ_HOOK(ssize_t, read, int descriptor, void* data, size_t room) {
+    const ssize_t size = MLXQ_REAL(read)(descriptor, data, room);
+    if (size == 0 && is_ours(descriptor, Descriptor::events)) {
+        errno = EIO;  // The device has gone.
+        return -1;
+    }
+    return size;
+}
+
 MLXQ_HOOK(int, close, int descriptor) {
     if (const Descriptor kind = kind_of(descriptor);
         kind != Descriptor::other && is_ours(descriptor, kind)) {
@@ -52,9 +74,10 @@ MLXQ_HOOK(int, close, int descriptor) {
 
 MLXQ_HOOK(void*, mmap, void* address, size_t length, int protection, int flags, int descriptor,
           off_t offset) {
-    if ((flags & MAP_ANONYMOUS) == 0 && is_ours(descriptor, Descriptor::device)) {
-        offset = system_call([&](Machine::Access& machine) {
-            return machine->context(descriptor).translate_mapping(offset, length, protection);
+    const bool registers = maps_registers(descriptor, length, flags);
+    if (registers) {
+        offset = system_call([&](Machine::Access&) {
+            return Context::translate_mapping(descriptor, offset, length, protection);
         });
         if (offset < 0) {
             return MAP_FAILED;
@@ -63,7 +86,13 @@ MLXQ_HOOK(void*, mmap, void* address, size_t length, int protection, int flags, 
     if ((flags & MAP_FIXED) != 0) {
         give_up(address, length);
     }
-    return MLXQ_REAL(mmap)(address, length, protection, flags, descriptor, offset);
+    void* const mapped = MLXQ_REAL(mmap)(address, length, protection, flags, descriptor, offset);
+    if (registers && mapped != MAP_FAILED && (protection & PROT_WRITE) != 0 &&
+        run().config.checks_doorbells && is_ours(descriptor, Descriptor::device)) {
+        const Machine::Access machine;
+        trap_writes_to(mapped);
+    }
+    return mapped;
 }
 
 MLXQ_HOOK(void*, mmap64, void* address, size_t length, int protection, int flags, int descriptor,

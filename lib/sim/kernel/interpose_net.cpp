@@ -45,7 +45,7 @@ ssize_t interface_ioctl(unsigned long request, ifreq& argument) {
         }
         machine->catch_up();
         netdev_ioctl(*port, request, argument);
-        machine->announce_link_changes();
+        machine->announce_changes();
         return 0;
     });
 }
@@ -91,7 +91,7 @@ ssize_t send_netlink(int socket, Bytes datagram) {
     return system_call([&](Machine::Access& machine) {
         machine->catch_up();
         const bool taken = machine->netlink().send(socket, datagram);
-        machine->announce_link_changes();
+        machine->announce_changes();
         return taken ? std::ssize(datagram) : 0;
     });
 }

@@ -16,20 +16,6 @@ namespace {
 
 constexpr std::string_view device_node = "/dev/infiniband/uverbs";
 
-bool is_the_models(std::string_view path) {
-    constexpr std::array prefixes{"/dev/infiniband", "/sys/class/infiniband",
-                                  "/sys/bus/pci/devices", "/sys/bus/pci/drivers/mlx",
-                                  "/sys/bus/auxiliary/devices"};
-    constexpr std::string_view interface = "/sys/class/net/sim";
-    if (path.starts_with(interface)) {
-        path.remove_prefix(interface.size());
-        return !path.empty() && path[0] >= '0' && path[0] <= '9' &&
-               (path.size() == 1 || path[1] == '/');
-    }
-    return std::ranges::any_of(prefixes,
-                               [&](const char* prefix) { return path.starts_with(prefix); });
-}
-
 // Converts to the path that libc should get.
 class Redirected {
 public:
@@ -57,15 +43,32 @@ private:
     std::string redirected_;
 };
 
-template <typename Open>
-int open_path(const char* path, Open open) {
+// The PCI function whose uverbs node this is.
+std::optional<unsigned> node_at(const char* path) {
     unsigned function = 0;
     const std::string_view name = path != nullptr ? path : "";
-    if (name.starts_with(device_node) && intercepting() &&
-        std::from_chars(name.begin() + device_node.size(), name.end(), function).ec ==
-            std::errc()) {
+    if (!name.starts_with(device_node) || !intercepting()) {
+        return std::nullopt;
+    }
+    const auto [end, error] =
+        std::from_chars(name.begin() + device_node.size(), name.end(), function);
+    return error == std::errc() && end == name.end() ? std::optional(function) : std::nullopt;
+}
+
+// Sets errno, if so.
+bool is_denied(const char* path) {
+    const auto function = node_at(path);
+    return function && system_call([&](Machine::Access& machine) {
+                           machine->require_node(*function);
+                           return 0;
+                       }) != 0;
+}
+
+template <typename Open>
+int open_path(const char* path, Open open) {
+    if (const auto function = node_at(path)) {
         return system_call(
-            [&](Machine::Access& machine) { return machine->open_device(function); });
+            [&](Machine::Access& machine) { return machine->open_device(*function); });
     }
     return open(Redirected(path).refreshed());
 }
@@ -133,11 +136,13 @@ MLXQ_HOOK(int, statx, int base, const char* path, int flags, unsigned mask, void
 }
 
 MLXQ_HOOK(int, access, const char* path, int mode) {
-    return MLXQ_REAL(access)(Redirected(path).get(), mode);
+    return mode != F_OK && is_denied(path) ? -1 : MLXQ_REAL(access)(Redirected(path).get(), mode);
 }
 
 MLXQ_HOOK(int, faccessat, int base, const char* path, int mode, int flags) {
-    return MLXQ_REAL(faccessat)(base, Redirected(path).get(), mode, flags);
+    return mode != F_OK && is_denied(path)
+               ? -1
+               : MLXQ_REAL(faccessat)(base, Redirected(path).get(), mode, flags);
 }
 
 MLXQ_HOOK(ssize_t, readlink, const char* path, char* target, size_t size) {
@@ -153,7 +158,18 @@ MLXQ_HOOK(ssize_t, readlinkat, int base, const char* path, char* target, size_t 
 }
 
 MLXQ_HOOK(char*, __realpath_chk, const char* path, char* resolved, size_t room) {
-    return MLXQ_REAL(__realpath_chk)(Redirected(path).get(), resolved, room);
+    const Redirected redirected(path);
+    char* result = MLXQ_REAL(__realpath_chk)(redirected.get(), resolved, room);
+    // The answer is in the program's terms too, where they lead back into the model's tree.
+    if (result != nullptr && redirected.get() != path) {
+        const std::string_view whole = result;
+        const std::string_view run_directory = Machine::directory();
+        if (whole.starts_with(run_directory) && is_the_models(whole.substr(run_directory.size()))) {
+            std::memmove(result, result + run_directory.size(),
+                         whole.size() - run_directory.size() + 1);
+        }
+    }
+    return result;
 }
 
 // Not through dlsym, which may find the old version of realpath that refuses a null buffer.

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "kernel/driver.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -94,17 +95,20 @@ public:
     using Driver::Driver;
 
     void open(Command& command) override {
-        std::vector<uint32_t*> words = blueflame_words(hardware_.page(blueflame_page));
+        mlx4_ib_alloc_ucontext_resp response{};
+        std::vector<uint32_t*> words;
+        if (hardware_.card.has_options) {
+            words = blueflame_words(hardware_.page(blueflame_page));
+            response.bf_reg_size = Hardware::blueflame_size;
+            response.bf_regs_per_page = Hardware::page_size() / Hardware::blueflame_size;
+        }
         words.push_back(
             reinterpret_cast<uint32_t*>(hardware_.page(doorbell_page) + MLX4_SEND_DOORBELL));
         doorbells_.emplace_back(std::move(words));
 
-        mlx4_ib_alloc_ucontext_resp response{};
         response.cqe_size = run().config.mlx4_cqe_size;
         response.dev_caps = response.cqe_size == 64 ? MLX4_USER_DEV_CAP_LARGE_CQE : 0;
         response.qp_tab_size = 1U << 18;
-        response.bf_reg_size = Hardware::blueflame_size;
-        response.bf_regs_per_page = Hardware::page_size() / Hardware::blueflame_size;
         command.set_driver_response(response);
     }
 
@@ -113,24 +117,23 @@ public:
         device.base.max_sge = max_segments;
         device.timestamp_mask = (1ULL << 48) - 1;
         device.rss_caps.max_rwq_indirection_table_size = max_table_size;
+        // Never off, as mlx4_ib makes no WQ at all on a card that lacks it.
         device.raw_packet_caps = IBV_RAW_PACKET_CAP_SCATTER_FCS;
 
         mlx4_uverbs_ex_query_device_resp response{};
         response.response_length = sizeof response;
         response.comp_mask =
-            hardware_.card.is_vf ? 0 : MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET;
+            hardware_.card.shows_clock() ? MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET : 0;
         response.rss_caps.rx_hash_fields_mask = hash_fields();
         response.rss_caps.rx_hash_function = MLX4_IB_RX_HASH_FUNC_TOEPLITZ;
-        response.tso_caps = {hardware_.card.max_tso(), 1U << IBV_QPT_RAW_PACKET};
+        if (hardware_.card.has_options) {
+            response.tso_caps = {hardware_.card.max_tso(), 1U << IBV_QPT_RAW_PACKET};
+        }
         command.set_driver_response(response);
     }
 
-    size_t page_at(size_t offset) const override {
-        if (offset == 3 && !hardware_.card.is_vf) {
-            return Hardware::clock_page;
-        }
-        require(offset <= 1);
-        return doorbell_page + offset;
+    size_t page_count() const override {
+        return (hardware_.card.has_options ? blueflame_page : doorbell_page) + 1;
     }
 
     std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) override {
@@ -160,7 +163,7 @@ public:
         qp.number = take_numbers(1);
         qp.receives = std::make_unique<ReceiveQueue>(
             QueueSetup{qp.number, 0, pin(rings.receives), *qp.pd, *qp.receive_cq->queue});
-        qp.receiver.sees_tunnels = true;
+        qp.receiver.sees_tunnels = hardware_.card.parses_vxlan();
         attach_sends(qp,
                      make_mlx4_sq({qp.number, 0, pin(rings.sends), *qp.pd, *qp.send_cq->queue},
                                   hardware_.card, hardware_.chance.enabled()),
@@ -179,9 +182,10 @@ public:
         require((fields & (tcp_fields | udp_fields)) == 0 ||
                     (fields & (ipv4_fields | ipv6_fields)) != 0,
                 EOPNOTSUPP);
+        note_shape("mlx4 create_qp rx_hash_fields={:#x}", fields);
         qp.number = take_numbers(1);
         qp.receiver.rss = {load<RssKey>(request.rx_hash_key), fields, true};
-        qp.receiver.sees_tunnels = true;
+        qp.receiver.sees_tunnels = hardware_.card.parses_vxlan();
     }
 
     // A WQ has no port of its own, so it runs only while an RSS QP over it has one.
@@ -286,6 +290,14 @@ private:
 };
 
 }  // namespace
+
+size_t mlx4_page_at(size_t offset) {
+    if (offset == 3 && run().card().shows_clock()) {
+        return Hardware::clock_page;
+    }
+    require(offset <= 1);
+    return doorbell_page + offset;
+}
 
 std::unique_ptr<Driver> make_mlx4_driver(const Hardware& hardware) {
     return std::make_unique<Mlx4Driver>(hardware);

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernel/driver.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -62,6 +63,22 @@ bool ether_type_fits_ip(const LayerFields& mask, const LayerFields& value) {
             be16toh(value.ether_type) == (value.ip_version == 4 ? ETH_P_IP : ETH_P_IPV6));
 }
 
+void describe_options(const CardType& card, ib_uverbs_ex_query_device_resp& device,
+                      mlx5_ib_query_device_resp& response) {
+    device.device_cap_flags_ex |= IBV_DEVICE_RAW_SCATTER_FCS | IBV_DEVICE_PCI_WRITE_END_PADDING;
+    device.raw_packet_caps = IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_SCATTER_FCS |
+                             IBV_RAW_PACKET_CAP_IP_CSUM;
+    response.tso_caps = {card.max_tso(), raw_packet};
+    response.cqe_comp_caps = {std::max(64U, run().config.compress),
+                              MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM};
+    response.flags =
+        MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP | MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD;
+    response.tunnel_offloads_caps = MLX5_IB_TUNNELED_OFFLOADS_VXLAN;
+    if (card.has_empw()) {
+        response.mlx5_ib_support_multi_pkt_send_wqes = MLX5_IB_ALLOW_MPW | MLX5_IB_SUPPORT_EMPW;
+    }
+}
+
 class Mlx5Driver : public Driver {
 public:
     using Driver::Driver;
@@ -82,7 +99,8 @@ public:
 
         mlx5_ib_alloc_ucontext_resp response{};
         response.response_length = sizeof response;
-        response.comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET;
+        response.comp_mask =
+            hardware_.card.shows_clock() ? MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET : 0;
         response.qp_tab_size = 1U << 18;
         response.bf_reg_size = Hardware::blueflame_size;
         response.tot_bfregs = total;
@@ -103,37 +121,20 @@ public:
         device.base.max_qp_wr = max_slots;
         device.base.max_sge = 30;
         device.timestamp_mask = (1ULL << 63) - 1;
-        device.device_cap_flags_ex |= IBV_DEVICE_RAW_SCATTER_FCS | IBV_DEVICE_PCI_WRITE_END_PADDING;
         device.rss_caps.max_rwq_indirection_table_size = max_table_size;
-        device.raw_packet_caps = IBV_RAW_PACKET_CAP_CVLAN_STRIPPING |
-                                 IBV_RAW_PACKET_CAP_SCATTER_FCS | IBV_RAW_PACKET_CAP_IP_CSUM;
 
         mlx5_ib_query_device_resp response{};
         response.response_length = sizeof response;
-        response.tso_caps = {hardware_.card.max_tso(), raw_packet};
         response.rss_caps.rx_hash_fields_mask = hash_fields;
         response.rss_caps.rx_hash_function = MLX5_RX_HASH_FUNC_TOEPLITZ;
-        response.cqe_comp_caps = {std::max(64U, run().config.compress),
-                                  MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM};
-        response.flags =
-            MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP | MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD;
-        response.tunnel_offloads_caps = MLX5_IB_TUNNELED_OFFLOADS_VXLAN;
-        if (hardware_.card.has_empw()) {
-            response.mlx5_ib_support_multi_pkt_send_wqes = MLX5_IB_ALLOW_MPW | MLX5_IB_SUPPORT_EMPW;
+        if (hardware_.card.has_options) {
+            describe_options(hardware_.card, device, response);
         }
         command.set_driver_response(response);
     }
 
-    size_t page_at(size_t offset) const override {
-        const size_t kind = offset >> 8;
-        const size_t index = offset & 0xff;
-        if (kind == MLX5_IB_MMAP_CORE_CLOCK) {
-            return Hardware::clock_page;
-        }
-        require((kind == MLX5_IB_MMAP_REGULAR_PAGE || kind == MLX5_IB_MMAP_WC_PAGE ||
-                 kind == MLX5_IB_MMAP_NC_PAGE) &&
-                index < doorbells_.size() / usable_per_page);
-        return Hardware::first_doorbell_page + index;
+    size_t page_count() const override {
+        return Hardware::first_doorbell_page + doorbells_.size() / usable_per_page;
     }
 
     std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) override {
@@ -141,6 +142,10 @@ public:
         require(request.cqe_size == 64 || request.cqe_size == 128);
         require((request.flags & ~MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD) == 0);
         require(request.flags == 0 || request.cqe_size == 128, EOPNOTSUPP);
+        require_options(request.flags != 0 || request.cqe_comp_en == 1);
+        note_shape("mlx5 create_cq cqe_size={} driver_flags={:#x}", request.cqe_size,
+                   request.flags);
+        note_shape("mlx5 create_cq cqe_comp_res_format={}", request.cqe_comp_res_format);
         Compression compression;
         if (request.cqe_comp_en == 1) {
             const bool hashes = request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_HASH;
@@ -161,7 +166,10 @@ public:
                                    IBV_QP_CREATE_CVLAN_STRIPPING |
                                    IBV_QP_CREATE_PCI_WRITE_END_PADDING;
         require((flags & ~known) == 0 && (request.flags & ~known_qp_flags) == 0, EOPNOTSUPP);
+        require_options((flags & ~uint32_t{IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}) != 0 ||
+                        (request.flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0);
         require(request.sq_wqe_count <= max_slots);
+        note_shape("mlx5 create_qp driver_flags={:#x}", request.flags);
         qp.number = take_numbers(1);
         if (request.rq_wqe_count != 0) {
             const Ring ring = receive_ring(request.buf_addr, request.rq_wqe_count,
@@ -201,6 +209,9 @@ public:
                 EOPNOTSUPP);
         require(request.rx_key_len == sizeof(RssKey) && (fields != 0 || qp.table->wqs.size() == 1));
         require(!(has(ipv4_fields) && has(ipv6_fields)) && !(has(tcp_fields) && has(udp_fields)));
+        require_options(tunnels);
+        note_shape("mlx5 create_qp rx_hash_fields={:#x}", fields);
+        note_shape("mlx5 create_qp rss_flags={:#x}", request.flags);
         qp.receiver.rss = {load<RssKey>(request.rx_hash_key), fields, false};
         qp.receiver.sees_tunnels = tunnels;
         qp.receiver.ready = true;
@@ -215,6 +226,7 @@ public:
         require((request.create_flags & IBV_WQ_FLAGS_DELAY_DROP) == 0 && own.comp_mask == 0 &&
                     own.flags == 0,
                 EOPNOTSUPP);
+        require_options(request.create_flags != 0);
         const Ring ring =
             pin(receive_ring(own.buf_addr, own.rq_wqe_count, own.rq_wqe_shift, own.db_addr));
         wq.queue = std::make_unique<ReceiveQueue>(
@@ -227,6 +239,7 @@ public:
         const bool sets_flags = (request.attr_mask & IBV_WQ_ATTR_FLAGS) != 0;
         require(!sets_flags || (request.flags_mask & IBV_WQ_FLAGS_PCI_WRITE_END_PADDING) == 0,
                 EOPNOTSUPP);
+        require_options(sets_flags && request.flags_mask != 0);
         require(request.curr_wq_state == wq.state ||
                 queue_state(static_cast<ibv_wq_state>(request.curr_wq_state)) == wq.queue->state());
         require(wq.state == IBV_WQS_RDY ||
@@ -265,6 +278,10 @@ public:
     }
 
 private:
+    void require_options(bool wanted) const {
+        require(!wanted || hardware_.card.has_options, EOPNOTSUPP);
+    }
+
     // libmlx5 writes a dedicated register without a lock, so only the others are ever shared.
     uint32_t pick_register() const {
         for (uint32_t index = first_dedicated_; index < doorbells_.size(); ++index) {
@@ -282,6 +299,16 @@ private:
 };
 
 }  // namespace
+
+size_t mlx5_page_at(size_t offset) {
+    const size_t kind = offset >> 8;
+    if (kind == MLX5_IB_MMAP_CORE_CLOCK) {
+        return Hardware::clock_page;
+    }
+    require(kind == MLX5_IB_MMAP_REGULAR_PAGE || kind == MLX5_IB_MMAP_WC_PAGE ||
+            kind == MLX5_IB_MMAP_NC_PAGE);
+    return Hardware::first_doorbell_page + (offset & 0xff);
+}
 
 std::unique_ptr<Driver> make_mlx5_driver(const Hardware& hardware) {
     return std::make_unique<Mlx5Driver>(hardware);

@@ -22,7 +22,17 @@ void append_address(unsigned port, const Mac& address) {
     interface.addresses[interface.address_count++] = address;
 }
 
+bool changes_interface(unsigned long request) {
+    return request == SIOCSIFHWADDR || request == SIOCSIFMTU || request == SIOCSIFFLAGS ||
+           request == SIOCADDMULTI || request == SIOCDELMULTI;
+}
+
 }  // namespace
+
+void require_interface(unsigned port, bool to_change) {
+    require(!to_change || !run().faults.active(Fault::no_net_admin), EPERM);
+    require(run().has_interface(port), ENODEV);
+}
 
 std::optional<unsigned> port_named(std::string_view name) {
     for (unsigned port = 0; port < run().config.ports; ++port) {
@@ -39,7 +49,7 @@ std::optional<unsigned> port_with_index(unsigned index) {
 }
 
 unsigned interface_flags(unsigned port) {
-    return run().interfaces[port].flags | (run().link_up(port) ? IFF_RUNNING : 0);
+    return run().interfaces[port].flags | (run().has_carrier(port) ? IFF_RUNNING : 0);
 }
 
 void set_interface_flags(unsigned port, unsigned flags) {
@@ -70,6 +80,7 @@ void remove_address(unsigned port, const Mac& address) {
 }
 
 void netdev_ioctl(unsigned port, unsigned long request, ifreq& argument) {
+    require_interface(port, changes_interface(request));
     const Interface& interface = run().interfaces[port];
     sockaddr& hardware = argument.ifr_hwaddr;
     switch (request) {

@@ -18,6 +18,9 @@ constexpr unsigned interface_index(unsigned port) {
 std::optional<unsigned> port_named(std::string_view name);
 std::optional<unsigned> port_with_index(unsigned index);
 
+// A change needs the capability even if it would leave all as it is.
+void require_interface(unsigned port, bool to_change);
+
 // With those that follow from the link's state.
 unsigned interface_flags(unsigned port);
 void set_interface_flags(unsigned port, unsigned flags);

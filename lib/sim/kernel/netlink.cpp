@@ -114,7 +114,7 @@ std::vector<Bytes> split(Bytes datagram) {
 
 Datagram describe_link(unsigned port, uint32_t sequence) {
     const Interface& interface = run().interfaces[port];
-    const bool up = run().link_up(port);
+    const bool up = run().has_carrier(port);
     const std::string name = interface_name(port);
     const ifinfomsg link{AF_UNSPEC,
                          0,
@@ -122,7 +122,7 @@ Datagram describe_link(unsigned port, uint32_t sequence) {
                          static_cast<int>(interface_index(port)),
                          interface_flags(port) | (up ? IFF_LOWER_UP : 0),
                          0};
-    return Builder(RTM_NEWLINK, 0, sequence, link)
+    return Builder(run().has_interface(port) ? RTM_NEWLINK : RTM_DELLINK, 0, sequence, link)
         .attribute(IFLA_IFNAME, {reinterpret_cast<const uint8_t*>(name.c_str()), name.size() + 1})
         .attribute(IFLA_ADDRESS, interface.mac)
         .attribute(IFLA_BROADCAST, broadcast_mac)
@@ -176,7 +176,9 @@ std::vector<Datagram> serve(unsigned port, const Request& request) {
     std::vector<Datagram> answers;
     int error = 0;
     try {
-        switch (request.header.nlmsg_type) {
+        const uint16_t type = request.header.nlmsg_type;
+        require_interface(port, type != RTM_GETLINK && type != RTM_GETNEIGH);
+        switch (type) {
         case RTM_GETNEIGH:
             return list_addresses(port, sequence);
         case RTM_GETLINK:

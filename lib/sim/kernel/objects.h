@@ -17,6 +17,7 @@ namespace mlxq::sim {
 struct Mr {
     std::shared_ptr<ProtectionDomain> pd;
     uint32_t key;
+    std::shared_ptr<void> locked_pages;
 };
 
 struct Cq {
@@ -50,6 +51,12 @@ struct Table {
 };
 
 struct Qp {
+    ~Qp() {
+        if (doorbell != nullptr) {
+            doorbell->detach(*sends);
+        }
+    }
+
     std::shared_ptr<ProtectionDomain> pd;
     std::shared_ptr<Cq> send_cq;
     std::shared_ptr<Cq> receive_cq;
@@ -70,8 +77,10 @@ public:
     Flow(std::shared_ptr<Qp> qp, Steering& steering) : qp_(std::move(qp)), steering_(steering) {}
     Flow(const Flow&) = delete;
 
-    ~Flow() {
-        for (const Rule& rule : rules_) {
+    ~Flow() { withdraw(); }
+
+    void withdraw() {
+        for (const Rule& rule : std::exchange(rules_, {})) {
             steering_.remove(rule);
         }
     }
@@ -108,6 +117,11 @@ public:
         require(at(handle).use_count() == 1, EBUSY);
         run().objects[kind].add(-1);
         return std::move(objects_.extract(handle).mapped());
+    }
+
+    void clear() {
+        run().objects[kind].add(-std::ssize(objects_));
+        objects_.clear();
     }
 
     template <typename Visit>

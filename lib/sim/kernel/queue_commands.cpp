@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "kernel/context.h"
+#include "shapes.h"
 
 namespace mlxq::sim {
 namespace {
@@ -26,6 +27,14 @@ bool is_valid_move(ibv_qp_state from, ibv_qp_state to, uint32_t attributes) {
            (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET) ||
             (from == IBV_QPS_INIT && (to == IBV_QPS_INIT || to == IBV_QPS_RTR)) ||
             ((from == IBV_QPS_RTR || from == IBV_QPS_RTS) && to == IBV_QPS_RTS));
+}
+
+const char* name_of(ibv_qp_state state) {
+    return std::array{"reset", "init", "rtr", "rts", "sqd", "sqe", "error"}.at(state);
+}
+
+const char* name_of(ibv_wq_state state) {
+    return std::array{"reset", "ready", "error"}.at(state);
 }
 
 // Each half of a QP starts at its own state; both stop together.
@@ -59,17 +68,20 @@ void Context::create_channel(Command& command) {
     const int descriptor = channel->share();
     channels_[descriptor] = std::move(channel);
     run().objects[Object::channel].add();
-    on_channel(descriptor);
+    on_event_file(descriptor);
     command.respond(ib_uverbs_create_comp_channel_resp{static_cast<uint32_t>(descriptor)});
 }
 
 void Context::create_cq(Command& command) {
     const auto request =
         request_in_either_form<ib_uverbs_ex_create_cq, ib_uverbs_create_cq>(command);
-    require(request.cqe != 0 && request.cqe < max_cq_entries);
+    require(request.cqe != 0 && request.cqe < max_cq_entries &&
+            request.comp_vector < completion_vectors);
     require(request.comp_channel < 0 || channels_.contains(request.comp_channel), EBADF);
     const bool ignores_overrun = (request.flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) != 0;
     require(!ignores_overrun || !card_.is_mlx4());
+    note_shape("{} create_cq flags={:#x}", card_.driver(), request.flags);
+    note_shape("{} create_cq channel={}", card_.driver(), request.comp_channel >= 0);
     const uint32_t entries = std::bit_ceil(request.cqe + 1);
 
     auto cq = std::make_shared<Cq>();
@@ -101,6 +113,8 @@ void Context::create_qp(Command& command) {
     const auto request =
         request_in_either_form<ib_uverbs_ex_create_qp, ib_uverbs_create_qp>(command);
     require(request.qp_type == IBV_QPT_RAW_PACKET && request.is_srq == 0, EOPNOTSUPP);
+    require(!run().faults.active(Fault::no_net_raw), EPERM);
+    note_shape("{} create_qp create_flags={:#x}", card_.driver(), request.create_flags);
     auto qp = std::make_shared<Qp>();
     qp->pd = pds_.at(request.pd_handle);
     qp->capacity = {request.max_send_wr, request.max_recv_wr, request.max_send_sge,
@@ -131,8 +145,9 @@ void Context::create_qp(Command& command) {
 
 void Context::query_qp(Command& command) {
     const Qp& qp = *qps_.at(command.request<ib_uverbs_query_qp>().qp_handle);
-    const bool sends_failed =
-        qp.state == IBV_QPS_RTS && qp.sends && qp.sends->state() == QueueState::error;
+    // mlx5_ib does not tell of a failed send queue that has no receive queue beside it.
+    const bool sends_failed = qp.state == IBV_QPS_RTS && qp.sends && qp.receives &&
+                              qp.sends->state() == QueueState::error;
     ib_uverbs_query_qp_resp response{};
     copy_capacity(qp.capacity, response);
     response.qp_state = response.cur_qp_state = sends_failed ? IBV_QPS_SQE : qp.state;
@@ -148,19 +163,24 @@ void Context::modify_qp(Command& command) {
                           ? static_cast<ibv_qp_state>(request.qp_state)
                           : qp.state;
     require(is_valid_move(qp.state, next, request.attr_mask));
+    // The firmware refuses a move from a state that the queue has left by itself.
+    require(next != IBV_QPS_RTS || !qp.sends || qp.sends->state() != QueueState::error);
+    note_shape("{} modify_qp state={}>{}", card_.driver(), name_of(qp.state), name_of(next));
     const unsigned port_number =
         (request.attr_mask & IBV_QP_PORT) != 0 ? request.port_num : qp.port;
-    if (qp.sends && next == IBV_QPS_INIT) {
-        qp.sends->bind(port(port_number));
+    if (next == IBV_QPS_INIT) {
+        Port& chosen = port(port_number);
+        if (qp.sends) {
+            qp.sends->bind(chosen);
+        }
     }
     if (qp.table) {
-        require(port_number >= 1 && port_number <= ports_.size());
         driver_->modify_rss_qp(qp, next, port_number);
     }
     if (qp.sends && (next == IBV_QPS_RESET || next == IBV_QPS_ERR)) {
         qp.sends->check_nothing_unrung();
     }
-    follow_qp(qp.receives.get(), next, IBV_QPS_RTR);
+    follow_qp(qp.receives.get(), next, card_.is_mlx4() ? IBV_QPS_RTR : IBV_QPS_INIT);
     follow_qp(qp.sends.get(), next, IBV_QPS_RTS);
     qp.state = next;
     qp.port = port_number;
@@ -168,9 +188,8 @@ void Context::modify_qp(Command& command) {
 
 void Context::destroy_qp(Command& command) {
     const auto qp = qps_.remove(command.request<ib_uverbs_destroy_qp>().qp_handle);
-    if (qp->sends) {
+    if (qp->sends && is_working()) {
         qp->sends->check_nothing_unrung();
-        qp->doorbell->detach(*qp->sends);
     }
     if (qp->table) {
         driver_->destroy_rss_qp(*qp);
@@ -181,6 +200,8 @@ void Context::destroy_qp(Command& command) {
 void Context::create_wq(Command& command) {
     const auto request = command.request<ib_uverbs_ex_create_wq>();
     require(request.wq_type == IBV_WQT_RQ, EOPNOTSUPP);
+    note_shape("{} create_wq create_flags={:#x}", card_.driver(), request.create_flags);
+    note_shape("{} create_wq scatter={}", card_.driver(), request.max_sge > 1);
     auto wq = std::make_shared<Wq>();
     wq->pd = pds_.at(request.pd_handle);
     wq->cq = cqs_.at(request.cq_handle);
@@ -208,7 +229,10 @@ void Context::modify_wq(Command& command) {
     require(request.attr_mask != 0 && request.curr_wq_state <= IBV_WQS_ERR &&
             request.wq_state <= IBV_WQS_ERR);
     driver_->modify_wq(wq, request);
-    wq.state = static_cast<ibv_wq_state>(request.wq_state);
+    const auto next = static_cast<ibv_wq_state>(request.wq_state);
+    note_shape("{} modify_wq state={}>{}", card_.driver(), name_of(wq.state), name_of(next));
+    note_shape("{} modify_wq flags_mask={:#x}", card_.driver(), request.flags_mask);
+    wq.state = next;
 }
 
 void Context::destroy_wq(Command& command) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -69,9 +70,8 @@ struct PortPaths {
     fs::path verbs;
 };
 
-void write_pci(const Function& function) {
+void write_pci(const Function& function, const std::string& driver) {
     const unsigned id = function.card.pci_id;
-    const std::string driver = fmt::format("{}_core", function.card.driver());
     const std::string alias =
         fmt::format("pci:v000015B3d{:08X}sv000015B3sd00000001bc02sc00i00", id);
     const fs::path& pci = function.pci;
@@ -81,6 +81,10 @@ void write_pci(const Function& function) {
     put(pci / "subsystem_device", "0x0001");
     put(pci / "class", "0x020000");
     put(pci / "numa_node", 0);
+    for (const std::string limit : {"current", "max"}) {
+        put(pci / (limit + "_link_speed"), "8.0 GT/s PCIe");
+        put(pci / (limit + "_link_width"), function.card.gigabits < 100 ? 8 : 16);
+    }
     put(pci / "modalias", alias);
     put(pci / "uevent", fmt::format("DRIVER={}\nPCI_CLASS=20000\nPCI_ID=15B3:{:04X}\n"
                                     "PCI_SUBSYS_ID=15B3:0001\nPCI_SLOT_NAME={}\nMODALIAS={}",
@@ -93,7 +97,7 @@ void write_pci(const Function& function) {
     link(function.sys / "bus/pci/devices" / pci.filename(), pci);
 }
 
-void write_verbs(const Function& function, const fs::path& directory) {
+void write_verbs(const Function& function) {
     const uint64_t guid = node_guid(function.index);
     put(function.verbs / "node_type", "1: CA");
     put(function.verbs / "node_guid",
@@ -102,8 +106,10 @@ void write_verbs(const Function& function, const fs::path& directory) {
     put(function.verbs / "board_id", board_id);
     put(function.verbs / "fw_ver", firmware_version(function.card));
     function.register_in_class(function.verbs);
+}
 
-    // The node is the null device, until it is opened.
+// The node is the null device, until it is opened.
+void write_uverbs(const Function& function, const fs::path& directory) {
     const std::string node = fmt::format("uverbs{}", function.index);
     const fs::path uverbs = function.pci / "infiniband_verbs" / node;
     put(uverbs / "ibdev", function.verbs.filename().string());
@@ -114,15 +120,96 @@ void write_verbs(const Function& function, const fs::path& directory) {
     fs::create_symlink("/dev/null", directory / "dev/infiniband" / node);
 }
 
-void write_port(const PortPaths& paths, unsigned port) {
+std::vector<std::pair<fs::path, std::string>> live_files(const PortPaths& paths,
+                                                         const RunState& state, unsigned port) {
+    const Interface& interface = state.interfaces[port];
+    const bool up = state.has_carrier(port);
+    std::vector<std::pair<fs::path, std::string>> files{
+        {paths.net / "address", fmt::format("{:02x}", fmt::join(interface.mac, ":"))},
+        {paths.net / "mtu", std::to_string(interface.mtu)},
+        {paths.net / "flags", fmt::format("{:#x}", interface.flags.load())},
+        {paths.net / "carrier", up ? "1" : "0"},
+        {paths.net / "operstate", up ? "up" : "down"}};
+    if (!state.card().is_mlx4()) {
+        files.emplace_back(paths.verbs / "hw_counters/out_of_buffer",
+                           std::to_string(state.ports[port].drops[Drop::no_buffer].value()));
+    }
+    return files;
+}
+
+void write_port(const PortPaths& paths, const RunState& state, unsigned port) {
     put(paths.net / "dev_port", paths.position);
     put(paths.net / "ifindex", interface_index(port));
     put(paths.net / "type", 1);
-    paths.function.register_in_class(paths.net);
     put(paths.verbs / "link_layer", "Ethernet");
     put(paths.verbs / "gids/0", fmt::format("fe80:0000:0000:0000:0000:00ff:fe00:{:04x}", port + 1));
     put(paths.verbs / "gid_attrs/types/0", "IB/RoCE v1");
     put(paths.verbs / "gid_attrs/ndevs/0", interface_name(port));
+    for (const auto& [path, text] : live_files(paths, state, port)) {
+        put(path, text);
+    }
+    if (state.has_interface(port)) {
+        paths.function.register_in_class(paths.net);
+    } else {
+        fs::remove_all(paths.net);
+    }
+    if (state.faults.active(Fault::no_ib_driver)) {
+        fs::remove_all(paths.function.verbs.parent_path());
+    }
+}
+
+void write_modules(const fs::path& modules, const RunState& state) {
+    const std::string driver = state.card().driver();
+    put(modules / "ib_core/initstate", "live");
+    put(modules / (driver + "_core/initstate"), "live");
+    if (!state.faults.active(Fault::no_ib_driver)) {
+        put(modules / (driver + "_ib/initstate"), "live");
+    }
+    if (!state.faults.active(Fault::no_uverbs)) {
+        put(modules / "ib_uverbs/initstate", "live");
+        put(modules.parent_path() / "class/infiniband_verbs/abi_version", 6);
+    }
+    if (state.card().is_mlx4()) {
+        put(modules / "mlx4_core/parameters/log_num_mgm_entry_size",
+            state.faults.active(Fault::no_steering) ? 10 : -1);
+    }
+}
+
+void write_tree(const fs::path& root, const RunState& state) {
+    const Faults& faults = state.faults;
+    fs::create_directories(root / "dev");
+    fs::create_directories(root / "sys/bus/pci/devices");
+    fs::create_directories(root / "sys/class/infiniband");
+    write_modules(root / "sys/module", state);
+    for (unsigned port = 0; port < state.config.ports; ++port) {
+        const PortPaths paths(root, state, port);
+        const Function& function = paths.function;
+        if (paths.position == 0 && !faults.active(Fault::remove, port)) {
+            write_pci(function, faults.active(Fault::vfio, port)
+                                    ? "vfio-pci"
+                                    : fmt::format("{}_core", function.card.driver()));
+        }
+        if (!state.is_bound(port)) {
+            continue;
+        }
+        write_port(paths, state, port);
+        if (paths.position == 0 && !faults.active(Fault::no_ib_driver)) {
+            write_verbs(function);
+            if (!faults.active(Fault::no_uverbs)) {
+                write_uverbs(function, root);
+            }
+        }
+    }
+    for (const std::string& path : faults.hidden_paths()) {
+        fs::remove_all(root.string() + path);
+    }
+}
+
+// Other processes of the run write the tree too.
+File lock_tree(const std::string& directory) {
+    File file = File::open(directory, O_RDONLY | O_DIRECTORY);
+    flock(file.get(), LOCK_EX);
+    return file;
 }
 
 }  // namespace
@@ -148,17 +235,48 @@ std::string firmware_version(const CardType& card) {
     return fmt::format("{}.{}.{}", card.firmware.major, card.firmware.minor, card.firmware.patch);
 }
 
-void write_sysfs(const std::string& directory, const RunState& state) {
-    put(fs::path(directory) / "sys/class/infiniband_verbs/abi_version", 6);
-    for (unsigned index = 0; index < function_count(state); ++index) {
-        const Function function(directory, state, index);
-        write_pci(function);
-        write_verbs(function, directory);
+bool is_the_models(std::string_view path) {
+    constexpr std::array prefixes{"/dev/infiniband",
+                                  "/sys/class/infiniband",
+                                  "/sys/bus/pci/devices",
+                                  "/sys/bus/pci/drivers/mlx",
+                                  "/sys/bus/auxiliary/devices",
+                                  "/sys/devices/pci0000:3a",
+                                  "/sys/module/mlx",
+                                  "/sys/module/ib_"};
+    constexpr std::string_view interface = "/sys/class/net/sim";
+    if (path.starts_with(interface)) {
+        path.remove_prefix(interface.size());
+        return !path.empty() && path[0] >= '0' && path[0] <= '9' &&
+               (path.size() == 1 || path[1] == '/');
     }
-    for (unsigned port = 0; port < state.config.ports; ++port) {
-        write_port({directory, state, port}, port);
+    return std::ranges::any_of(prefixes,
+                               [&](const char* prefix) { return path.starts_with(prefix); });
+}
+
+void write_sysfs(const std::string& directory, RunState& state) {
+    const File lock = lock_tree(directory);
+    const uint64_t version = state.faults.sysfs_version();
+    // It is swapped in whole, so that no reader finds a device half there.
+    const fs::path draft = directory + "/draft";
+    write_tree(draft, state);
+    for (const char* top : {"sys", "dev"}) {
+        const fs::path current = fs::path(directory) / top;
+        fs::create_directories(current);
+        if (renameat2(AT_FDCWD, (draft / top).c_str(), AT_FDCWD, current.c_str(),
+                      RENAME_EXCHANGE) != 0) {
+            fs::remove_all(current);  // Some file systems cannot swap.
+            fs::rename(draft / top, current);
+        }
     }
-    refresh_live_files(directory, state);
+    fs::remove_all(draft);
+    state.sysfs_version = version;
+}
+
+void update_sysfs(const std::string& directory, RunState& state) {
+    if (state.sysfs_version != state.faults.sysfs_version()) {
+        write_sysfs(directory, state);
+    }
 }
 
 bool is_live_file(std::string_view path) {
@@ -168,17 +286,12 @@ bool is_live_file(std::string_view path) {
 }
 
 void refresh_live_files(const std::string& directory, const RunState& state) {
+    const File lock = lock_tree(directory);
     for (unsigned port = 0; port < state.config.ports; ++port) {
-        const PortPaths paths(directory, state, port);
-        const Interface& interface = state.interfaces[port];
-        put(paths.net / "address", fmt::format("{:02x}", fmt::join(interface.mac, ":")));
-        put(paths.net / "mtu", interface.mtu.load());
-        put(paths.net / "flags", fmt::format("{:#x}", interface.flags.load()));
-        put(paths.net / "carrier", state.link_up(port) ? 1 : 0);
-        put(paths.net / "operstate", state.link_up(port) ? "up" : "down");
-        if (!state.card().is_mlx4()) {
-            put(paths.verbs / "hw_counters/out_of_buffer",
-                state.ports[port].drops[Drop::no_buffer].value());
+        for (const auto& [path, text] : live_files({directory, state, port}, state, port)) {
+            if (fs::exists(path)) {
+                put(path, text);
+            }
         }
     }
 }

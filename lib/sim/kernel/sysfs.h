@@ -15,7 +15,12 @@ std::string interface_name(unsigned port);
 std::string firmware_version(const CardType& card);
 constexpr const char* board_id = "MLXQ_SIM";
 
-void write_sysfs(const std::string& directory, const RunState& state);
+// Whether a path that the program names leads into the model's tree.
+bool is_the_models(std::string_view path);
+
+void write_sysfs(const std::string& directory, RunState& state);
+// Writes it again if a fault has changed what it shows.
+void update_sysfs(const std::string& directory, RunState& state);
 
 // Whether the path names a file whose content changes during a run.
 bool is_live_file(std::string_view path);

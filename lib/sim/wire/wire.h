@@ -30,6 +30,7 @@ public:
 };
 
 std::unique_ptr<Wire> make_generator();
+std::unique_ptr<Wire> make_taps();
 std::unique_ptr<Wire> make_replay(const std::string& directory);
 
 }  // namespace mlxq::sim
