@@ -1,4 +1,7 @@
-bench_protocol = static_library('bench-protocol', 'protocol.cpp', dependencies: json)
+bench_protocol = static_library('bench-protocol', 'protocol.cpp',
+    dependencies: json,
+    override_options: ['optimization=0'],
+)
 
 app_sources += files(
     'callgrind.cpp',
@@ -18,16 +21,32 @@ app_dependencies += declare_dependency(
     link_with: bench_protocol,
 )
 
+# A port on the stepped card. The soak and the fuzzers use it too.
+stepped_port_dependencies = [
+    dpdk,
+    fmt,
+    json,
+    sim_api,
+    declare_dependency(
+        compile_args: '-DALLOW_EXPERIMENTAL_API',
+        include_directories: ['.', 'worker'],
+    ),
+]
+stepped_port = declare_dependency(
+    dependencies: stepped_port_dependencies,
+    link_with: static_library('stepped-port', 'worker/card.cpp', 'worker/eal.cpp', 'worker/port.cpp',
+        dependencies: stepped_port_dependencies,
+        override_options: ['optimization=1'],
+    ),
+)
+
 if cpp.has_header('valgrind/callgrind.h')
     executable('mlxq-bench-worker',
-        'worker/card.cpp',
         'worker/forwarder.cpp',
         'worker/main.cpp',
-        'worker/port.cpp',
         'worker/tasks.cpp',
         'worker/traffic.cpp',
-        cpp_args: '-DALLOW_EXPERIMENTAL_API',
-        dependencies: [dpdk, dl, fmt, json, sim_api],
+        dependencies: stepped_port,
         link_with: bench_protocol,
     )
 else

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include <array>
-#include <map>
 #include <stdexcept>
 #include <system_error>
 
@@ -65,10 +64,30 @@ void evict() {
     call();
 }
 
-std::string drops() {
-    auto counts = read_report().at("drops").get<std::map<std::string, uint64_t>>();
-    std::erase_if(counts, [](const auto& cause) { return cause.second == 0; });
-    return nlohmann::json(counts).dump();
+void fault(const char* description) {
+    static const SimCall<decltype(mlxq_sim_fault)> call("mlxq_sim_fault");
+    call(description);
+}
+
+void clear_faults() {
+    static const SimCall<decltype(mlxq_sim_clear)> call("mlxq_sim_clear");
+    call(nullptr);
+}
+
+Frames frames() {
+    const auto report = read_report();
+    Frames frames;
+    frames.received = report.at("frames").at("received");
+    for (const auto& drop : report.at("drops").items()) {
+        if (const uint64_t count = drop.value(); count != 0) {
+            (drop.key().starts_with("tx_") ? frames.dropped_out : frames.dropped_in) += count;
+            frames.causes += (frames.causes.empty() ? "" : ", ") + drop.key();
+        }
+    }
+    if (frames.causes.empty()) {
+        frames.causes = "none";
+    }
+    return frames;
 }
 
 BusLoad bus_load() {

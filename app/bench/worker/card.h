@@ -18,8 +18,18 @@ std::span<const uint8_t> capture(unsigned port);
 // Flushes the last step's completions and packets from the CPU's caches.
 void evict();
 
-// By cause, in words.
-std::string drops();
+// Stages a fault, or ends all.
+void fault(const char* description);
+void clear_faults();
+
+// Totals since the process began.
+struct Frames {
+    uint64_t received = 0;
+    uint64_t dropped_in = 0;
+    uint64_t dropped_out = 0;
+    std::string causes;  // Of the drops, in words.
+};
+Frames frames();
 
 // Totals since the process began. Throws if the card has seen a violation.
 BusLoad bus_load();

@@ -51,8 +51,8 @@ unsigned move_all(unsigned count, auto burst) {
 
 void require_all(unsigned moved, unsigned count, const char* verb) {
     if (moved != count) {
-        throw std::runtime_error(fmt::format("{} {} packets of {}; the card's drops are {}", verb,
-                                             moved, count, card::drops()));
+        throw std::runtime_error(fmt::format("{} {} packets of {}; the card's drops: {}", verb,
+                                             moved, count, card::frames().causes));
     }
 }
 

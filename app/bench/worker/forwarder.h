@@ -23,7 +23,7 @@ public:
     // cycles per packet that were spent in the driver's bursts.
     Cost run(unsigned packets, Conditions conditions = {});
 
-    const Port& port() const { return port_; }
+    Port& port() { return port_; }
 
 private:
     class Meter;

@@ -29,16 +29,6 @@ rte_mempool* make_pool(unsigned card_port, const Workload& workload) {
     return pool;
 }
 
-uint64_t heap_in_use() {
-    uint64_t bytes = 0;
-    for (unsigned index = 0; index < rte_socket_count(); ++index) {
-        rte_malloc_socket_stats stats{};
-        rte_malloc_get_socket_stats(rte_socket_id_by_idx(index), &stats);
-        bytes += stats.heap_allocsz_bytes;
-    }
-    return bytes;
-}
-
 rte_eth_conf configuration(const Workload& workload) {
     rte_eth_conf conf{};
     const auto enable = [&](bool wanted, uint64_t rx, uint64_t tx) {
@@ -76,6 +66,16 @@ std::string burst_mode(decltype(&rte_eth_rx_burst_mode_get) get, uint16_t port) 
 
 }  // namespace
 
+uint64_t heap_in_use() {
+    uint64_t bytes = 0;
+    for (unsigned index = 0; index < rte_socket_count(); ++index) {
+        rte_malloc_socket_stats stats{};
+        rte_malloc_get_socket_stats(rte_socket_id_by_idx(index), &stats);
+        bytes += stats.heap_allocsz_bytes;
+    }
+    return bytes;
+}
+
 Port::Probe::Probe(const Driver& driver) {
     check(rte_dev_probe(driver.device.c_str()), "rte_dev_probe");
     const std::string name = driver.device.substr(0, driver.device.find(','));
@@ -98,7 +98,7 @@ Port::Probe::~Probe() {
 Port::Port(const Driver& driver, const Workload& workload)
     : card_port_(driver.card_port),
       pool_(make_pool(driver.card_port, workload), rte_mempool_free),
-      probe_(driver) {
+      probe_(std::make_unique<Probe>(driver)) {
     const uint16_t usual_width = rte_vect_get_max_simd_bitwidth();
     rte_vect_set_max_simd_bitwidth(driver.portable ? uint16_t{RTE_VECT_SIMD_DISABLED}
                                                    : usual_width);
@@ -109,11 +109,19 @@ Port::Port(const Driver& driver, const Workload& workload)
     rte_vect_set_max_simd_bitwidth(usual_width);
 }
 
+void Port::close() {
+    probe_.reset();
+    if (const unsigned back = rte_mempool_avail_count(pool_.get()); back != pool_->size) {
+        throw std::runtime_error(
+            fmt::format("after close the pool holds {} of its {} mbufs", back, pool_->size));
+    }
+}
+
 void Port::start(const Workload& workload) {
     const rte_eth_conf conf = configuration(workload);
-    require_offloads(conf.rxmode.offloads & ~probe_.info.rx_offload_capa, "Rx",
+    require_offloads(conf.rxmode.offloads & ~probe_->info.rx_offload_capa, "Rx",
                      rte_eth_dev_rx_offload_name);
-    require_offloads(conf.txmode.offloads & ~probe_.info.tx_offload_capa, "Tx",
+    require_offloads(conf.txmode.offloads & ~probe_->info.tx_offload_capa, "Tx",
                      rte_eth_dev_tx_offload_name);
     check(rte_eth_dev_configure(id(), workload.queues, workload.queues, &conf),
           "rte_eth_dev_configure");
@@ -130,8 +138,8 @@ void Port::start(const Workload& workload) {
 }
 
 void Port::check_identity(const Driver& driver) {
-    if (driver.name != probe_.info.driver_name) {
-        throw std::runtime_error(fmt::format("{} took the port", probe_.info.driver_name));
+    if (driver.name != probe_->info.driver_name) {
+        throw std::runtime_error(fmt::format("{} took the port", probe_->info.driver_name));
     }
     rx_mode_ = burst_mode(rte_eth_rx_burst_mode_get, id());
     tx_mode_ = burst_mode(rte_eth_tx_burst_mode_get, id());

@@ -9,15 +9,21 @@
 
 namespace mlxq::bench {
 
+// The bytes of EAL's heap that are allocated.
+uint64_t heap_in_use();
+
 // A probed and started port with its own mempool. Throws unless the intended driver and variant
 // took it, with every offload of the workload.
 class Port {
 public:
     Port(const Driver& driver, const Workload& workload);
 
-    uint16_t id() const { return probe_.id; }
+    // Closes the port before its time. Throws unless every mbuf is then back in the pool.
+    void close();
+
+    uint16_t id() const { return probe_->id; }
     unsigned card_port() const { return card_port_; }
-    const rte_mempool& pool() const { return *pool_; }
+    rte_mempool& pool() const { return *pool_; }
     const rte_ether_addr& mac() const { return mac_; }
     const std::string& rx_mode() const { return rx_mode_; }
     const std::string& tx_mode() const { return tx_mode_; }
@@ -38,7 +44,7 @@ private:
 
     unsigned card_port_;
     std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)> pool_;
-    Probe probe_;
+    std::unique_ptr<Probe> probe_;
     rte_ether_addr mac_{};
     std::string rx_mode_;
     std::string tx_mode_;

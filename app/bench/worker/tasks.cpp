@@ -3,6 +3,7 @@
 #include <rte_memory.h>
 #include <rte_memzone.h>
 #include <rte_ring.h>
+#include <sched.h>
 #include <valgrind/callgrind.h>
 
 #include <algorithm>
@@ -47,6 +48,7 @@ Answer count_instructions(const Request& request) {
     answer.rx_mode = forwarder.port().rx_mode();
     answer.tx_mode = forwarder.port().tx_mode();
     answer.memory_bytes = forwarder.port().memory_bytes();
+    forwarder.port().close();
     return answer;
 }
 
@@ -60,7 +62,14 @@ Round time_round(std::array<Forwarder, 2>& sides, const Workload& workload, size
     return round;
 }
 
+void stay_on_this_core() {
+    cpu_set_t core{};
+    CPU_SET(sched_getcpu(), &core);
+    sched_setaffinity(0, sizeof(core), &core);
+}
+
 Answer time_cycles(const Request& request) {
+    stay_on_this_core();
     const Workload& workload = request.workload;
     Answer answer;
     for (unsigned set_up = 0; set_up < timed_set_ups; ++set_up) {

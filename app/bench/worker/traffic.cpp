@@ -112,7 +112,8 @@ unsigned Traffic::queue_of(unsigned flow) const {
             return queue;
         }
     }
-    throw std::runtime_error("no queue received a flow; the card's drops are " + card::drops());
+    throw std::runtime_error("no queue received a flow; the card's drops: " +
+                             card::frames().causes);
 }
 
 }  // namespace mlxq::bench
