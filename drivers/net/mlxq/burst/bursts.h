@@ -1,0 +1,49 @@
+// The functions of a burst path, and how one is picked.
+#pragma once
+
+#include "rx_ring.h"
+#include "tx_ring.h"
+
+namespace mlxq {
+
+enum class Family : uint8_t { mlx4, mlx5 };
+enum class Path : uint8_t { direct, verbs };
+enum class SendStyle : uint8_t { single, multi_packet, multi_packet_inlined };
+
+// Plain data, from which each process picks its own functions.
+struct BurstChoice {
+    Family family = Family::mlx5;
+    Path path = Path::direct;
+    SendStyle send_style = SendStyle::single;
+    uint8_t cqe_size = 64;
+    bool vectors = false;
+};
+
+struct Bursts {
+    const char* mode;
+    const char* variant;
+
+    eth_rx_burst_t receive;
+    void (*post_filled)(RxRing&, unsigned count);  // Of a new ring.
+    unsigned (*count_waiting)(RxRing&);
+
+    eth_tx_burst_t transmit;
+    bool (*reap)(TxRing&);
+    bool (*signal_tail)(TxRing&);
+
+    void (*discard_completions)(Ring&);
+};
+
+// Whether this CPU, and EAL's limit on SIMD, allow the vector variant.
+bool vectors_allowed();
+
+Bursts pick_bursts(const BurstChoice& choice);
+
+// For rte_eth_tx_done_cleanup. Frees up to `limit` packets, or all if it is 0, and says how many.
+unsigned clean_up(const Bursts& bursts, TxRing& ring, unsigned limit);
+
+Bursts portable_bursts(const BurstChoice& choice);
+Bursts avx2_bursts(const BurstChoice& choice);
+Bursts verbs_bursts();
+
+}  // namespace mlxq

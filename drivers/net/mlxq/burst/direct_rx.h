@@ -1,0 +1,163 @@
+// The direct receive burst, over the completion format `Cqe` of either family.
+#pragma once
+
+#include <rte_prefetch.h>
+
+#include "mlx5/groups.h"
+#include "rx_extras.h"
+#include "rx_refill.h"
+#include "rx_vector.h"
+
+namespace mlxq {
+inline namespace MLXQ_VARIANT {
+
+// Takes the completions that have the same status byte as the first, which is a packet's.
+template <typename Cqe>
+MLXQ_INLINE unsigned take_packets(RxRing& ring, MbufWriter& writer, rte_mbuf** packets,
+                                  unsigned wanted) {
+    const uint8_t* cqe = ring.cq.entry<Cqe>(ring.cq.index);
+    const uint8_t status = CompletionRing::status<Cqe>(cqe);
+    rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
+    const uint32_t kind_mask = ring.kind_mask;
+    const size_t limit = std::min(wanted, ring.cq.until_end());
+
+    const auto is_ready = [&](size_t ahead) {
+        return CompletionRing::status<Cqe>(cqe + ahead * Cqe::stride) == status;
+    };
+    size_t count = 0;
+    const auto take = [&] {
+        rte_mbuf* mbuf = packets[count] = mbufs[count];
+        rte_prefetch0(mbufs[count + rx_lookahead]);
+        writer.write(mbuf, Cqe::kind(cqe, kind_mask), cqe + Cqe::length_at, cqe + Cqe::hash_at);
+        cqe += Cqe::stride;
+        ++count;
+    };
+    while (count + 4 <= limit && is_ready(0) && is_ready(1) && is_ready(2) && is_ready(3)) {
+        order_owner_before_completion();
+#pragma GCC unroll 4
+        for (unsigned step = 0; step < 4; ++step) {
+            rte_prefetch0(cqe + rx_lookahead * Cqe::stride);
+            take();
+        }
+    }
+    while (count < limit && is_ready(0)) {
+        order_owner_before_completion();
+        take();
+    }
+    ring.cq.index += count;
+    return count;
+}
+
+// The packets of a compressed group share one completion, which a `step` of 0 says.
+template <typename Cqe>
+[[gnu::noinline]] void add_extras(RxRing& ring, const uint8_t* cqe, size_t step, rte_mbuf** packets,
+                                  unsigned count) {
+    for (unsigned index = 0; index < count; ++index, cqe += step) {
+        Cqe::add_extras(ring, cqe, *packets[index]);
+    }
+    shape_packets(ring, packets, count);
+}
+
+// Returns whether the queue carries on.
+template <typename Cqe>
+[[gnu::cold, gnu::noinline]] bool take_error(RxRing& ring, Entry entry) {
+    const uint8_t* cqe = ring.cq.entry<Cqe>(ring.cq.index++);
+    if (entry == Entry::too_long) {
+        ring.drop_frame();
+        return true;
+    }
+    ring.counters(Count::errors).add(Cqe::is_flush(cqe) ? 0 : 1);
+    ring.fail("syndrome", cqe[Cqe::syndrome_at], cqe[Cqe::syndrome_at - 1]);
+    return false;
+}
+
+template <typename Cqe>
+[[gnu::noinline]] unsigned take_completions(RxRing& ring, rte_mbuf** packets, unsigned wanted,
+                                            Entry entry) {
+    MbufWriter writer(ring);
+    const uint32_t first = ring.cq.index;
+    unsigned count = 0;
+    for (; count < wanted && entry != Entry::none; entry = ring.cq.classify<Cqe>(ring.cq.index)) {
+        const uint8_t* cqe = ring.cq.entry<Cqe>(ring.cq.index);
+        const unsigned limit = std::min(wanted - count, ring.until_end(ring.tail));
+        unsigned taken = 0;
+        if (entry == Entry::done) {
+            taken = take_packets<Cqe>(ring, writer, packets + count, limit);
+        } else if (entry == Entry::group) {
+            if constexpr (Cqe::compresses) {
+                taken = mlx5::take_group<Cqe>(ring, writer, packets + count, limit);
+            }
+        } else if (!take_error<Cqe>(ring, entry)) {
+            wanted = count;
+        }
+        if (ring.extras.get() != 0) [[unlikely]] {
+            add_extras<Cqe>(ring, cqe, entry == Entry::done ? Cqe::stride : 0, packets + count,
+                            taken);
+        }
+        ring.tail += taken;
+        count += taken;
+    }
+    ring.cq.release();
+    ring.counters(Count::completions).add(ring.cq.index - first);
+    return deliver(ring, packets, count, writer.bytes());
+}
+
+inline void hand_over_buffers(RxRing& ring) {
+    order_descriptor_before_handover();
+    write_record(ring.record, ring.head & 0xffff);
+    ring.counters(Count::doorbells).add(1);
+}
+
+[[gnu::noinline]] inline void post_buffers(RxRing& ring) {
+    if (refill(ring, [](auto... arguments) { set_buffer_addresses(arguments...); }) != 0) {
+        hand_over_buffers(ring);
+    }
+}
+
+template <typename Cqe>
+uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
+    auto& ring = *static_cast<RxRing*>(queue);
+    if (!ring.is_usable()) {
+        return 0;
+    }
+    const Entry entry = ring.cq.classify<Cqe>(ring.cq.index);
+    const unsigned count =
+        entry == Entry::none ? 0 : take_completions<Cqe>(ring, packets, wanted, entry);
+    if (ring.vacancies() >= ring.refill_threshold) {
+        post_buffers(ring);
+    }
+    return count;
+}
+
+template <typename Cqe>
+unsigned count_waiting(RxRing& ring) {
+    unsigned count = 0;
+    for (uint32_t ahead = 0; ahead <= ring.cq.mask;) {
+        const uint32_t at = ring.cq.index + ahead;
+        const Entry entry = ring.cq.classify<Cqe>(at);
+        if (entry == Entry::none || entry == Entry::failure) {
+            break;
+        }
+        const uint32_t length =
+            entry == Entry::group ? load_be32(ring.cq.entry<Cqe>(at) + Cqe::length_at) : 1;
+        ahead += length;
+        count += length;
+    }
+    return count - std::min(count, ring.group_position);
+}
+
+// After a reset, of a queue in either direction.
+template <typename Cqe>
+void discard_completions(Ring& ring) {
+    for (Entry entry; (entry = ring.cq.classify<Cqe>(ring.cq.index)) != Entry::none;) {
+        if (entry == Entry::group) {
+            mlx5::close_group<Cqe>(ring.cq);
+        } else {
+            ++ring.cq.index;
+        }
+    }
+    ring.cq.release();
+}
+
+}  // namespace MLXQ_VARIANT
+}  // namespace mlxq

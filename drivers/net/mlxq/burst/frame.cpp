@@ -1,0 +1,69 @@
+#include "frame.h"
+
+#include <rte_errno.h>
+
+namespace mlxq {
+namespace {
+
+bool is_offloaded(const TxRing& ring, uint64_t flags) {
+    constexpr uint64_t descriptions = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IPV6 |
+                                      RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IPV6 |
+                                      RTE_MBUF_F_TX_TUNNEL_MASK;
+    uint64_t requests = flags & RTE_MBUF_F_TX_OFFLOAD_MASK & ~descriptions;
+    if ((requests & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_UDP_CKSUM) {
+        requests = (requests & ~RTE_MBUF_F_TX_L4_MASK) | l4_checksum_flag;
+    }
+    const bool inside_tunnel = (requests & ~RTE_MBUF_F_TX_VLAN) != 0;
+    return ((requests | (inside_tunnel ? flags & RTE_MBUF_F_TX_TUNNEL_MASK : 0)) &
+            ~ring.flag_mask) == 0;
+}
+
+int objection_to(const TxRing& ring, const rte_mbuf& packet) {
+    if (!is_offloaded(ring, packet.ol_flags)) {
+        return ENOTSUP;
+    }
+    if (packet.nb_segs > ring.max_segments || !Frame(ring, packet).is_sendable()) {
+        return EINVAL;
+    }
+    return -rte_validate_tx_offload(&packet);
+}
+
+}  // namespace
+
+// Pads with zeros past the packet's end.
+void Frame::copy(uint8_t* to, unsigned length) {
+    while (length != 0 && segment_ != nullptr) {
+        const unsigned count = std::min(length, segment_->data_len - offset_);
+        std::memcpy(to, rte_pktmbuf_mtod_offset(segment_, const void*, offset_), count);
+        to += count;
+        length -= count;
+        offset_ += count;
+        if (offset_ == segment_->data_len) {
+            segment_ = segment_->next;
+            offset_ = 0;
+        }
+    }
+    std::memset(to, 0, length);
+}
+
+void Frame::gather_header(uint8_t* to) {
+    constexpr unsigned addresses = 2 * RTE_ETHER_ADDR_LEN;
+    copy(to, addresses);
+    if (tag_size_ != 0) {
+        store_be16(to + addresses, RTE_ETHER_TYPE_VLAN);
+        store_be16(to + addresses + 2, packet_.vlan_tci);
+    }
+    copy(to + addresses + tag_size_, header_ - addresses - tag_size_);
+}
+
+uint16_t check_packets(void* queue, rte_mbuf** packets, uint16_t count) {
+    for (uint16_t index = 0; index < count; ++index) {
+        if (const int code = objection_to(*static_cast<TxRing*>(queue), *packets[index])) {
+            rte_errno = code;
+            return index;
+        }
+    }
+    return count;
+}
+
+}  // namespace mlxq

@@ -1,0 +1,113 @@
+// Any packet, as a header that the driver copies and buffers that the card reads.
+#pragma once
+
+#include <rte_ether.h>
+
+#include "tx_ring.h"
+
+namespace mlxq {
+
+enum class Outcome { posted, ring_full, unsendable };
+
+// The bytes before a TSO packet's payload, as they are in the mbuf.
+inline unsigned tso_header_length(const rte_mbuf& packet) {
+    const bool tunnel = (packet.ol_flags & RTE_MBUF_F_TX_TUNNEL_MASK) != 0;
+    return (tunnel ? packet.outer_l2_len + packet.outer_l3_len : 0) + packet.l2_len +
+           packet.l3_len + packet.l4_len;
+}
+
+class Frame {
+public:
+    MLXQ_INLINE Frame(const TxRing& ring, const rte_mbuf& packet)
+        : packet_(packet),
+          segment_(&packet),
+          flags_(packet.ol_flags & ring.flag_mask),
+          tag_size_((flags_ & RTE_MBUF_F_TX_VLAN) != 0 ? RTE_VLAN_HLEN : 0),
+          sendable_(packet.pkt_len >= RTE_ETHER_HDR_LEN) {
+        if ((flags_ & RTE_MBUF_F_TX_TCP_SEG) != 0) {
+            plan_segmentation(ring);
+        } else if (tag_size_ != 0 || packet.data_len < min_send_length) {
+            header_ = min_send_length;
+        }
+    }
+
+    bool is_sendable() const { return sendable_; }
+    uint64_t flags() const { return flags_; }
+    uint16_t segment_size() const { return segment_size_; }  // 0 unless the card is to cut it up.
+    unsigned length() const { return packet_.pkt_len + tag_size_; }
+    unsigned header_length() const { return header_; }
+
+    // The header of a TSO packet is exact; any other can grow.
+    void copy_at_least(unsigned bytes) {
+        if (segment_size_ == 0) {
+            header_ = std::max(header_, std::min(bytes, std::max(length(), min_send_length)));
+        }
+    }
+
+    // With the VLAN tag, if one is to be inserted.
+    MLXQ_INLINE void copy_header(uint8_t* to) {
+        if (tag_size_ == 0 && header_ <= packet_.data_len) [[likely]] {
+            std::memcpy(to, rte_pktmbuf_mtod(&packet_, const void*), offset_ = header_);
+        } else {
+            gather_header(to);
+        }
+    }
+
+    // Calls `write(index, address, length, key)` for what follows the header. Returns how many
+    // buffers that is, or -1 if more than `limit` or if one has no key.
+    template <typename Write>
+    MLXQ_INLINE int for_each_buffer(KeyCache& keys, unsigned limit, Write write) {
+        unsigned count = 0;
+        unsigned offset = offset_;
+        for (const rte_mbuf* segment = segment_; segment != nullptr; segment = segment->next) {
+            const uintptr_t address = rte_pktmbuf_mtod(segment, uintptr_t) + offset;
+            const uint32_t length = segment->data_len - offset;
+            offset = 0;
+            if (length == 0) {
+                continue;  // A card would read that as 2 GiB.
+            }
+            if (count == limit || !keys.select(address, length)) {
+                return -1;
+            }
+            write(count++, address, length, keys.latest().key);
+        }
+        return count;
+    }
+
+    unsigned frames_on_wire() const {
+        return segment_size_ == 0 ? 1 : (length() - header_ + segment_size_ - 1) / segment_size_;
+    }
+    unsigned bytes_on_wire() const { return length() + (frames_on_wire() - 1) * header_; }
+
+private:
+    MLXQ_INLINE void plan_segmentation(const TxRing& ring) {
+        const unsigned header = tso_header_length(packet_);
+        header_ = header + tag_size_;
+        sendable_ = packet_.tso_segsz != 0 && header >= min_send_length &&
+                    header_ <= max_tso_header && packet_.pkt_len - header <= ring.max_tso_payload;
+        flags_ |= l4_checksum_flag;
+        if (packet_.pkt_len > header) {
+            segment_size_ = packet_.tso_segsz;
+        } else {
+            header_ = min_send_length;  // Headers alone go as an ordinary frame.
+        }
+    }
+
+    void gather_header(uint8_t* to);
+    void copy(uint8_t* to, unsigned length);
+
+    const rte_mbuf& packet_;
+    const rte_mbuf* segment_;
+    unsigned offset_ = 0;
+    uint64_t flags_;
+    unsigned tag_size_;
+    unsigned header_ = 0;
+    uint16_t segment_size_ = 0;
+    bool sendable_;
+};
+
+// For rte_eth_tx_prepare: refuses what a burst would drop or ignore. The cards need no help with
+// checksums, so it changes no packet.
+uint16_t check_packets(void* queue, rte_mbuf** packets, uint16_t count);
+
+}  // namespace mlxq

@@ -1,0 +1,162 @@
+// Sends on ConnectX-4 and later.
+#pragma once
+
+#include "burst/bursts.h"
+#include "burst/frame.h"
+#include "multi_packet.h"
+
+namespace mlxq::mlx5 {
+inline namespace MLXQ_VARIANT {
+
+// A card that needs the Ethernet header inlined needs all of it, with every tag and MPLS label.
+[[gnu::noinline]] inline unsigned link_header_length(const rte_mbuf& packet) {
+    const auto word_at = [&](unsigned offset) -> uint16_t {
+        uint16_t copy;
+        const void* word = rte_pktmbuf_read(&packet, offset, sizeof copy, &copy);
+        return word != nullptr ? load_be16(word) : 0;
+    };
+    constexpr unsigned longest = 128;
+    unsigned length = RTE_ETHER_HDR_LEN;
+    uint16_t type = word_at(length - 2);
+    while ((type == RTE_ETHER_TYPE_VLAN || type == RTE_ETHER_TYPE_QINQ) && length < longest) {
+        length += RTE_VLAN_HLEN;
+        type = word_at(length - 2);
+    }
+    bool more_labels = type == RTE_ETHER_TYPE_MPLS || type == RTE_ETHER_TYPE_MPLSM;
+    while (more_labels && length < longest) {
+        length += sizeof(uint32_t);
+        more_labels = (word_at(length - 2) & 0x100) == 0;
+    }
+    return length;
+}
+
+// Says so of every frame whose link header passes 18 bytes, and of few others.
+MLXQ_INLINE bool may_have_long_link_header(const uint8_t* frame) {
+    const uint8_t type = frame[frame[12] == RTE_ETHER_TYPE_VLAN >> 8 ? 16 : 12];
+    return type == RTE_ETHER_TYPE_VLAN >> 8 || type == RTE_ETHER_TYPE_QINQ >> 8;
+}
+
+// A descriptor for each packet, with the whole frame inlined, 18 bytes of it, or none.
+MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
+    const unsigned header = ring.inline_min;
+    const unsigned longest = ring.inline_send;
+    PlainRun run(ring, *packets[0]);
+    const uint8_t checksums = checksum_bits(run.flags());
+    const unsigned limit = std::min(offered, ring.signal_interval - ring.unsignalled());
+
+    const unsigned count = run.for_each(packets, limit, [&](size_t, Buffer buffer) {
+        const auto* frame = reinterpret_cast<const uint8_t*>(buffer.address);
+        if (buffer.length <= longest) {
+            const unsigned units = units_with_header(buffer.length);
+            if (units > free_units(ring)) {
+                return false;
+            }
+            uint8_t* wqe = open_descriptor(ring, units);
+            write_ethernet(wqe, checksums, 0, buffer.length);
+            copy_frame(wqe + header_at, buffer);
+            close_descriptor(ring, wqe, MLX5_OPCODE_SEND, units);
+            return true;
+        }
+        if (ring.free_blocks() == 0 || !run.find_key(buffer) ||
+            (header != 0 && (header != min_send_length || may_have_long_link_header(frame)))) {
+            return false;
+        }
+        uint8_t* wqe = ring.last_descriptor = ring.block(ring.block_head);
+        const unsigned units = units_with_header(header);
+        write_control(wqe, ring.block_head++, MLX5_OPCODE_SEND, ring.queue_number, units + 1);
+        write_ethernet(wqe, checksums, 0, header);
+        if (header != 0) {
+            std::memcpy(wqe + header_at, frame, min_send_length);
+        }
+        store_pointer(wqe + units * unit_size, buffer.address + header, buffer.length - header,
+                      run.key());
+        return true;
+    });
+    ring.count_sent(count, run.bytes());
+    return count;
+}
+
+struct Descriptors {
+    MLXQ_INLINE static Outcome post_frame(TxRing& ring, const rte_mbuf& packet, Frame& frame) {
+        if (frame.length() <= ring.inline_send) {
+            frame.copy_at_least(std::max(frame.length(), min_send_length));
+        } else if (ring.inline_min != 0 && frame.segment_size() == 0) {
+            const unsigned inserted = frame.length() - packet.pkt_len;
+            frame.copy_at_least(
+                std::max<unsigned>(ring.inline_min, link_header_length(packet) + inserted));
+        }
+        const unsigned used = units_with_header(frame.header_length());
+        const unsigned most = std::min(used + packet.nb_segs, max_units);
+        if (most > free_units(ring)) {
+            return Outcome::ring_full;
+        }
+        uint8_t* wqe = open_descriptor(ring, most);
+        write_ethernet(wqe, checksum_bits(frame.flags()), frame.segment_size(),
+                       frame.header_length());
+        frame.copy_header(wqe + header_at);
+        const int buffers =
+            frame.for_each_buffer(ring.keys, most - used, [&](unsigned index, auto... buffer) {
+                store_pointer(wqe + (used + index) * unit_size, buffer...);
+            });
+        if (buffers < 0) {
+            return Outcome::unsendable;
+        }
+        close_descriptor(ring, wqe, frame.segment_size() != 0 ? MLX5_OPCODE_TSO : MLX5_OPCODE_SEND,
+                         used + buffers);
+        return Outcome::posted;
+    }
+
+    static bool post_no_op(TxRing& ring) {
+        if (ring.free_blocks() == 0) {
+            return false;
+        }
+        close_descriptor(ring, open_descriptor(ring, 1), MLX5_OPCODE_NOP, 1);
+        return true;
+    }
+
+    static void ask_for_completion(uint8_t* wqe) {
+        wqe[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] = MLX5_WQE_CTRL_CQ_UPDATE;
+    }
+
+    static void ring_doorbell(TxRing& ring) {
+        order_descriptor_before_handover();
+        write_record(ring.record, ring.block_head & 0xffff);
+        write_doorbell(send_doorbells[ring.port][ring.queue], load<uint64_t>(ring.last_descriptor),
+                       ring.flush_doorbell);
+    }
+
+    static void reclaim_blocks(TxRing& ring, uint32_t end) { ring.block_tail = end; }
+
+    // Reads back the descriptor at block `at`.
+    static SendPosition measure(const TxRing& ring, uint32_t at) {
+        const uint8_t opcode = ring.block(at)[3];
+        const unsigned units = ring.block(at)[7] & 0x3f;
+        if (opcode != opcode_multi_packet) {
+            return {opcode == MLX5_OPCODE_NOP ? 0U : 1U, blocks_for(units)};
+        }
+        SendPosition size{0, blocks_for(units)};
+        for (unsigned unit = head_units; unit < units; ++size.packets) {
+            const uint32_t length = load_be32(ring.block(at + unit / 4) + unit % 4 * unit_size);
+            unit += (length & MLX5_INLINE_SEG) != 0
+                        ? units_for(sizeof length + (length & ~MLX5_INLINE_SEG))
+                        : 1;
+        }
+        return size;
+    }
+};
+
+template <SendStyle style>
+struct Sender : Descriptors {
+    MLXQ_INLINE static unsigned post_plain(TxRing& ring, rte_mbuf* const* packets, unsigned count) {
+        if constexpr (style == SendStyle::multi_packet) {
+            return post_pointers(ring, packets, count);
+        } else if (style == SendStyle::multi_packet_inlined && count > 1) {
+            return post_inlined(ring, packets, count);
+        } else {
+            return post_singly(ring, packets, count);
+        }
+    }
+};
+
+}  // namespace MLXQ_VARIANT
+}  // namespace mlxq::mlx5

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "ring.h"
+
+namespace mlxq {
+
+struct VerbsRx;
+
+// Work that only some queues do. A burst tests for all of it at once.
+namespace extra {
+constexpr uint8_t scatter = 1 << 0;
+constexpr uint8_t crc = 1 << 1;
+constexpr uint8_t timestamp = 1 << 2;
+constexpr uint8_t mark = 1 << 3;
+constexpr uint8_t stripped_vlan = 1 << 4;  // The card may have taken a tag off.
+constexpr uint8_t strip_vlan = 1 << 5;     // The driver does.
+constexpr uint8_t filter_vlan = 1 << 6;
+}  // namespace extra
+
+// A rule's tag is its mark plus one, so that untagged packets read as 0.
+constexpr uint32_t flag_tag = 0xffffff;
+constexpr uint32_t mark_limit = 0xfffff0;
+
+// A burst prefetches this many mbufs ahead, so `mbufs` has as many spare entries.
+constexpr unsigned rx_lookahead = 8;
+
+// Descriptor i receives one frame: into mbufs[i] and, with scatter, on into its `more_mbufs`.
+struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
+    Shared<uint8_t> extras;
+    uint8_t log_segments = 0;
+    uint16_t buffer_size = 0;  // With the headroom, which only a frame's first buffer keeps.
+    uint32_t refill_threshold = 0;
+    uint32_t group_position = 0;  // Packets already taken from the compressed group at cq.index.
+
+    // If not 0, every buffer lies this far from its mbuf and has the key that its unit holds.
+    uint32_t buffer_offset = 0;
+    rte_mempool* pool = nullptr;
+    uint8_t* units = nullptr;  // One for each buffer. On the verbs path they are ibv_sge.
+    rte_be32_t* record = nullptr;
+    VerbsRx* verbs = nullptr;
+
+    uint64_t rearm_data = 0;
+    uint64_t flags = 0;      // For every packet.
+    uint64_t hash_flag = 0;  // For those that the card hashed.
+    uint32_t kind_mask = 0;  // The bits of a packet's kind that this queue reports.
+
+    rte_mbuf** more_mbufs = nullptr;  // Null where a frame took one.
+    const uint64_t* allowed_vlans = nullptr;
+    uint64_t timestamp_flag = 0;
+    int timestamp_offset = 0;
+
+    // A group's completions stay in their queue until its last packet is taken.
+    unsigned vacancies() const { return size() - (head - tail) - group_position; }
+
+    rte_mbuf** more_mbufs_of(uint32_t index) const {
+        return more_mbufs + (index & mask) * ((1U << log_segments) - 1);
+    }
+
+    // Gives buffers of any pool to up to `count` descriptors. Returns to how many.
+    unsigned fill(unsigned count);
+
+    // Fills a new ring, and sets `buffer_offset` if the pool, being in one region, allows.
+    unsigned fill_first(bool pool_has_one_key);
+
+    // For the frame at `tail`, which did not fit. The queue carries on.
+    void drop_frame();
+
+    // Once the card has let go of the ring.
+    void free_buffers();
+};
+
+}  // namespace mlxq

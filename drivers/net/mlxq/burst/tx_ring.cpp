@@ -1,0 +1,53 @@
+#include "tx_ring.h"
+
+namespace mlxq {
+namespace {
+
+// How many of the first packets are single, unshared mbufs of one pool, which are put as they are.
+unsigned count_simple(rte_mbuf* const* packets, unsigned count) {
+    static_assert(offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, refcnt) + 2);
+    constexpr uint32_t one_user_one_segment = 1 << 16 | 1;
+    const rte_mempool* pool = packets[0]->pool;
+    unsigned simple = 0;
+#pragma GCC unroll 4
+    for (; simple < count; ++simple) {
+        const rte_mbuf* packet = packets[simple];
+        if (load<uint32_t>(&packet->refcnt) != one_user_one_segment || !RTE_MBUF_DIRECT(packet) ||
+            packet->pool != pool) {
+            break;
+        }
+    }
+    return simple;
+}
+
+}  // namespace
+
+void TxRing::free_packets(unsigned count) {
+    while (count != 0) {
+        rte_mbuf** packets = mbufs + (tail & mask);
+        const unsigned run = std::min(count, until_end(tail));
+        const unsigned simple = fast_free ? run : count_simple(packets, run);
+        if (simple != 0) {
+            rte_mempool_put_bulk(packets[0]->pool, reinterpret_cast<void**>(packets), simple);
+        }
+        if (simple != run) {
+            rte_pktmbuf_free_bulk(packets + simple, run - simple);
+        }
+        tail += run;
+        count -= run;
+    }
+}
+
+void TxRing::drop(rte_mbuf* packet) {
+    rte_pktmbuf_free(packet);
+    counters(Count::errors).add(1);
+}
+
+void TxRing::free_all() {
+    free_packets(head - tail);
+    head = tail = completed = block_head = block_tail = 0;
+    signalled = {};
+    promises = cq.index;
+}
+
+}  // namespace mlxq

@@ -1,0 +1,241 @@
+#include "tx.h"
+
+#include <span>
+
+#include "burst/frame.h"
+#include "burst/plain_packets.h"
+#include "error.h"
+
+namespace mlxq {
+namespace {
+
+constexpr unsigned longest_chain = 256;
+
+void restore(VerbsTx& path, size_t index) {
+    ibv_send_wr& request = path.requests[index];
+    request.next = &request + 1;
+    request.sg_list = &path.buffers[index];
+    request.num_sge = 1;
+    request.opcode = IBV_WR_SEND;
+    request.send_flags = 0;
+}
+
+// The card computes the IP and the transport checksum together, or neither.
+unsigned send_flags(uint64_t offloads) {
+    return (offloads & (RTE_MBUF_F_TX_IP_CKSUM | l4_checksum_flag)) != 0 ? IBV_SEND_IP_CSUM : 0;
+}
+
+// The requests of one call to post_send. Nothing in the ring changes before that call answers.
+class Chain {
+public:
+    explicit Chain(TxRing& ring) : ring_(ring), path_(*ring.verbs) {}
+
+    // Stops early at a packet that cannot be sent.
+    MLXQ_INLINE void add(rte_mbuf* const* packets, unsigned count) {
+        while (length_ < count) {
+            const unsigned plain = add_plain(packets + length_, count - length_);
+            if (plain == 0 && !add_other(*packets[length_])) {
+                return;
+            }
+        }
+    }
+
+    unsigned length() const { return length_; }
+
+    // Returns how many requests the provider took. If not all, `refusal` is why.
+    MLXQ_INLINE unsigned post(rte_mbuf* const* packets, int& refusal) {
+        ibv_send_wr* requests = path_.requests.data();
+        const unsigned interval = ring_.signal_interval;
+        const unsigned first_signal = interval - std::min(interval, ring_.unsignalled() + 1);
+        for (unsigned index = first_signal; index < length_; index += interval) {
+            alter(index).send_flags |= IBV_SEND_SIGNALED;
+        }
+        ibv_send_wr& last = alter(length_ - 1);
+        last.send_flags |= ring_.signal_each_call ? IBV_SEND_SIGNALED : 0;
+        last.next = nullptr;
+
+        ibv_send_wr* refused = nullptr;
+        refusal = path_.post_send(path_.qp, requests, &refused);
+        const unsigned posted = refusal == 0 ? length_ : refused - requests;
+        if (refusal != 0) [[unlikely]] {
+            uncount(packets, posted);
+        }
+        for (const uint16_t index : path_.altered) {
+            if (index < posted && (requests[index].send_flags & IBV_SEND_SIGNALED) != 0 &&
+                static_cast<int32_t>(ring_.head + index + 1 - ring_.signalled.packets) > 0) {
+                ring_.signalled.packets = ring_.head + index + 1;
+            }
+            restore(path_, index);
+        }
+        path_.altered.clear();
+        ring_.hold(packets, posted);
+        ring_.count_sent(frames_, bytes_);
+        ring_.counters(Count::doorbells).add(posted != 0 ? 1 : 0);
+        return posted;
+    }
+
+private:
+    ibv_send_wr& alter(unsigned index) {
+        path_.altered.push_back(index);
+        return path_.requests[index];
+    }
+
+    MLXQ_INLINE unsigned add_plain(rte_mbuf* const* packets, unsigned limit) {
+        ibv_send_wr* requests = &path_.requests[length_];
+        ibv_sge* buffers = &path_.buffers[length_];
+        const uint64_t first = uint64_t{ring_.head} + length_;
+        PlainRun run(ring_, *packets[0]);
+        const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
+            if (!run.find_key(buffer)) {
+                return false;
+            }
+            buffers[index] = {buffer.address, buffer.length, run.key()};
+            requests[index].wr_id = first + index;
+            return true;
+        });
+        if (const unsigned flags = send_flags(run.flags())) {
+            for (unsigned index = 0; index < count; ++index) {
+                alter(length_ + index).send_flags = flags;
+            }
+        }
+        length_ += count;
+        frames_ += count;
+        bytes_ += run.bytes();
+        return count;
+    }
+
+    bool add_other(const rte_mbuf& packet);
+    [[gnu::cold]] void uncount(rte_mbuf* const* packets, unsigned from);
+
+    TxRing& ring_;
+    VerbsTx& path_;
+    unsigned length_ = 0;
+    unsigned frames_ = 0;
+    uint64_t bytes_ = 0;
+};
+
+bool Chain::add_other(const rte_mbuf& packet) {
+    Frame frame(ring_, packet);
+    if (!frame.is_sendable()) {
+        return false;
+    }
+    ibv_sge* list = &path_.gather_lists[length_ * path_.max_buffers];
+    unsigned used = 0;
+    uint8_t* header = nullptr;
+    if (frame.segment_size() != 0) {
+        frame.copy_header(header = &path_.tso_headers[length_ * max_tso_header]);
+    } else if (frame.header_length() != 0) {
+        frame.copy_header(header = ring_.scratch_of(ring_.head + length_));
+        list[used++] = {reinterpret_cast<uintptr_t>(header), frame.header_length(),
+                        ring_.scratch_key};
+    }
+    const int buffers = frame.for_each_buffer(
+        ring_.keys, path_.max_buffers - used,
+        [&](unsigned index, auto... buffer) { list[used + index] = {buffer...}; });
+    if (buffers < 0) {
+        return false;
+    }
+    ibv_send_wr& request = alter(length_);
+    request.wr_id = ring_.head + length_++;
+    request.sg_list = list;
+    request.num_sge = used + buffers;
+    request.send_flags = send_flags(frame.flags());
+    if (frame.segment_size() != 0) {
+        request.opcode = IBV_WR_TSO;
+        request.tso = {header, static_cast<uint16_t>(frame.header_length()), frame.segment_size()};
+    }
+    ring_.fast_free = ring_.fast_free && packet.nb_segs == 1;
+    frames_ += frame.frames_on_wire();
+    bytes_ += frame.bytes_on_wire();
+    return true;
+}
+
+void Chain::uncount(rte_mbuf* const* packets, unsigned from) {
+    for (const rte_mbuf* packet : std::span(packets + from, packets + length_)) {
+        const Frame frame(ring_, *packet);
+        frames_ -= frame.frames_on_wire();
+        bytes_ -= frame.bytes_on_wire();
+    }
+}
+
+}  // namespace
+
+VerbsTx::VerbsTx(const TxRing& ring, ibv_qp* qp, unsigned max_buffers)
+    : poll_cq(qp->context->ops.poll_cq),
+      post_send(qp->context->ops.post_send),
+      cq(qp->send_cq),
+      qp(qp),
+      max_buffers(max_buffers),
+      requests(std::min(ring.size(), longest_chain)),
+      buffers(requests.size()),
+      gather_lists(requests.size() * max_buffers),
+      tso_headers((ring.flag_mask & RTE_MBUF_F_TX_TCP_SEG) != 0 ? requests.size() * max_tso_header
+                                                                : 0) {
+    if (poll_cq == nullptr || post_send == nullptr) {
+        throw Error(ENOTSUP, "the rdma-core provider has no %s; use path=direct, or upgrade it",
+                    poll_cq == nullptr ? "poll_cq" : "post_send");
+    }
+    // Each is altered at most for its offloads and for a signal, and one for being last.
+    altered.reserve(2 * requests.size() + 1);
+    for (size_t index = 0; index < requests.size(); ++index) {
+        restore(*this, index);
+    }
+}
+
+namespace verbs {
+
+// A request's id is its packet's index, and its completion speaks for all before it.
+bool reap(TxRing& ring) {
+    constexpr int batch = 16;
+    ibv_wc completions[batch];
+    int count = 0;
+    do {
+        count = ring.verbs->poll_cq(ring.verbs->cq, batch, completions);
+        if (count < 0) [[unlikely]] {
+            ring.counters(Count::lost).add(ring.head - ring.completed);
+            ring.fail("poll error", -count, 0);
+            return false;
+        }
+        for (const ibv_wc& completion : std::span(completions, count)) {
+            if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+                ring.completed = completion.wr_id;
+                ring.counters(Count::lost).add(ring.head - ring.completed);
+                ring.fail("status", completion.status, completion.vendor_err);
+                return false;
+            }
+            ring.completed = completion.wr_id + 1;
+        }
+        ring.counters(Count::completions).add(count);
+    } while (count == batch);
+    return true;
+}
+
+uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
+    auto& ring = *static_cast<TxRing*>(queue);
+    if (!ring.is_usable() || (ring.completed != ring.head && !reap(ring))) {
+        return 0;
+    }
+    ring.free_packets(ring.completed - ring.tail);
+    ring.keys.drop_stale_keys();
+
+    const unsigned wanted = std::min<unsigned>(offered, ring.room());
+    unsigned count = 0;
+    while (count < wanted) {
+        Chain chain(ring);
+        chain.add(packets + count, std::min(wanted - count, longest_chain));
+        int refusal = EINVAL;
+        if (chain.length() != 0) {
+            count += chain.post(packets + count, refusal);
+        }
+        if (refusal == ENOMEM) {
+            break;  // The provider's ring is full. The caller keeps the rest.
+        }
+        if (refusal != 0) {
+            ring.drop(packets[count++]);
+        }
+    }
+    return count;
+}
+
+}  // namespace verbs
+}  // namespace mlxq

@@ -1,0 +1,37 @@
+// The verbs path's send side. Only the primary process has it.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <vector>
+
+#include "burst/tx_ring.h"
+
+namespace mlxq {
+
+struct alignas(RTE_CACHE_LINE_SIZE) VerbsTx {
+    VerbsTx(const TxRing& ring, ibv_qp* qp, unsigned max_buffers);
+
+    decltype(ibv_context_ops::poll_cq) poll_cq;
+    decltype(ibv_context_ops::post_send) post_send;
+    ibv_cq* cq;
+    ibv_qp* qp;
+    unsigned max_buffers;  // Of one request.
+
+    // Between calls each request is linked to the next, and is an unsignalled send of its buffer.
+    std::vector<ibv_send_wr> requests;
+    std::vector<ibv_sge> buffers;
+    std::vector<uint16_t> altered;  // The requests that are otherwise now.
+
+    // For the requests of packets that are not plain.
+    std::vector<ibv_sge> gather_lists;
+    std::vector<uint8_t> tso_headers;
+};
+
+namespace verbs {
+
+uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered);
+bool reap(TxRing& ring);
+
+}  // namespace verbs
+}  // namespace mlxq
