@@ -31,7 +31,8 @@ struct Range {
     uint64_t size = 0;
 
     bool overlaps(const Range& other) const {
-        return start < other.start + other.size && other.start < start + size;
+        return size != 0 && other.size != 0 && start < other.start + other.size &&
+               other.start < start + size;
     }
 };
 

@@ -1,21 +1,31 @@
 // The uverbs descriptor, and the memory that the card has been given.
 #include <sys/mman.h>
 
+#include <cstdarg>
+
 #include "kernel/doorbell_trap.h"
 #include "kernel/interpose.h"
 
 namespace mlxq::sim {
 namespace {
 
+bool has_machine() {
+    return intercepting() && Machine::existing() != nullptr;
+}
+
+void forget(const Machine::Access& machine, void* address, size_t length) {
+    const Range pages{reinterpret_cast<uintptr_t>(address),
+                      round_up(length, Hardware::page_size())};
+    machine->unmapped(pages);
+    forget_trapped_pages(pages);
+}
+
 // Before the pages go, since the card's thread may be using them.
 void give_up(void* address, size_t length) {
-    if (intercepting() && Machine::existing() != nullptr) {
+    if (has_machine()) {
         system_call([&](Machine::Access& machine) {
             machine->catch_up();
-            const Range pages{reinterpret_cast<uintptr_t>(address),
-                              round_up(length, Hardware::page_size())};
-            machine->unmapped(pages);
-            forget_trapped_pages(pages);
+            forget(machine, address, length);
             return 0;
         });
     }
@@ -31,7 +41,7 @@ bool maps_registers(int descriptor, size_t length, int flags) {
 }
 
 [[gnu::destructor]] void finish_sending() {
-    if (intercepting() && Machine::existing() != nullptr) {
+    if (has_machine()) {
         Machine::Access()->at_exit();
     }
 }
@@ -103,6 +113,35 @@ MLXQ_HOOK(void*, mmap64, void* address, size_t length, int protection, int flags
 MLXQ_HOOK(int, munmap, void* address, size_t length) {
     give_up(address, length);
     return MLXQ_REAL(munmap)(address, length);
+}
+
+// Pages that stay where they are keep their keys.
+MLXQ_HOOK(void*, mremap, void* address, size_t length, size_t new_length, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    void* const target = (flags & MREMAP_FIXED) != 0 ? va_arg(rest, void*) : nullptr;
+    va_end(rest);
+    if (!has_machine()) {
+        return MLXQ_REAL(mremap)(address, length, new_length, flags, target);
+    }
+    const Machine::Access machine;
+    machine->catch_up();
+    void* const moved = MLXQ_REAL(mremap)(address, length, new_length, flags, target);
+    const size_t kept = moved == address ? round_up(new_length, Hardware::page_size()) : 0;
+    if (moved != MAP_FAILED && kept < length) {
+        forget(machine, static_cast<uint8_t*>(address) + kept, length - kept);
+    }
+    if (moved == target) {
+        forget(machine, target, new_length);
+    }
+    return moved;
+}
+
+MLXQ_HOOK(int, madvise, void* address, size_t length, int advice) {
+    if (advice == MADV_DONTNEED || advice == MADV_REMOVE) {
+        give_up(address, length);
+    }
+    return MLXQ_REAL(madvise)(address, length, advice);
 }
 
 }  // namespace mlxq::sim
