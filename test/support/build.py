@@ -15,6 +15,8 @@ TIMEOUT = 60
 
 @functools.cache
 def plugin():
-    """The path of the driver for EAL's -d."""
+    """The path of the driver for EAL's -d. MLXQ_PLUGIN names another build's."""
+    if other := os.environ.get("MLXQ_PLUGIN"):
+        return other
     printed = subprocess.check_output([MLXQ, "plugin"], text=True, timeout=TIMEOUT)
     return printed.removesuffix("\n")

@@ -1,0 +1,7 @@
+fuzz_sources = ['devargs.cpp', 'entry.cpp', 'flows.cpp', 'model.cpp']
+
+executable('mlxq-fuzz', fuzz_sources, get_option('libfuzzer') ? [] : 'random_inputs.cpp',
+    dependencies: [stepped_port, sim_core],
+    link_args: get_option('libfuzzer') ? '-fsanitize=fuzzer' : [],
+    override_options: ['optimization=0'],
+)
