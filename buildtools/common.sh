@@ -32,6 +32,7 @@ configure() {
 }
 
 # The driver, within a build directory.
+# shellcheck disable=SC2034
 plugin=drivers/net/mlxq/librte_net_mlxq.so
 
 # use_plugin_of DIRECTORY: has the tests load another build's driver. `mlxq plugin` finds a place
