@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "conformance")
 
 from support.build import BUILD, MLXQ  # noqa: E402
 

@@ -20,6 +20,10 @@ class Target:
         return self.path == "stock"
 
     @property
+    def driver(self):
+        return "stock" if self.is_stock else "mlxq"
+
+    @property
     def family(self):
         return "mlx4" if self.card == "cx3" else "mlx5"
 

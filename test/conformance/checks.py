@@ -1,0 +1,29 @@
+"""Assertions that several files share."""
+
+import contextlib
+
+import pytest
+
+from support.ethdev.frames import numbered
+from support.ethdev.port import contents
+from support.ethdev.shell import Refused
+
+
+def assert_carries_traffic(port, count=40):
+    frames = numbered(count, (60, 128, 1000))
+    assert contents(port.receive(frames)) == frames
+    assert port.send(frames) == frames
+
+
+def driver_lines(log):
+    return [line for line in log.splitlines() if line.startswith("mlxq")]
+
+
+@contextlib.contextmanager
+def refused(*codes, naming=()):
+    """The block fails with one of these errnos, and its log holds all of these words."""
+    with pytest.raises(Refused) as caught:
+        yield caught
+    assert not codes or caught.value.errno in codes, caught.value
+    for word in naming:
+        assert str(word) in caught.value.log, caught.value

@@ -1,0 +1,51 @@
+"""Where DPDK 22.11's own drivers do not do what the suite asks of mlxq.
+
+Each such test still runs on the witness and must fail there, so an entry cannot go stale.
+"""
+
+import re
+
+# By driver: a regular expression for the start of the tests' names, and what the driver does.
+DIFFERENCES = {
+    "mlx4": {
+        "a_running_device_can_be_detached|both_ports_go_with": "cannot detach a started port",
+        "queues_survive_a_second_configure": "crashes in its next burst",
+        "a_probe_and_a_close_leave_nothing_behind": "leaks EAL memory with each probe",
+        "the_interfaces_mtu_holds": "reports 1500 whatever the interface has",
+        "the_largest_rings": "advertises 65,535 descriptors, which round up to 0",
+        r"the_extreme_mtus_work\[.*max": "advertises an MTU of 65,535",
+        "a_jumbo_mtu_without_scatter": "only warns, and then drops the frames",
+        "a_frame_longer_than_its_buffer": "delivers the buffer of an error completion",
+        "each_link_change": "tells both ports of a change on either",
+        "frames_land_where|a_symmetric_key|the_hash_equals|one_queue_gives|only_the_chosen|"
+        "frames_for_other_addresses|a_52_byte_key": "ignores the key and types of configure",
+        "the_default_key": "cannot report its key",
+        "without_rss_everything": "spreads frames without being asked",
+        "a_queue_count_that_cannot_spread": "leaves the queues past a power of two silent",
+        "the_whole_table": "drops untagged frames once a VLAN is listed",
+        "a_tunnels_flags": "flags a wrong inner checksum good if the outer one is",
+        "every_packet_type_that_is_reported": "reports types that it does not list",
+    },
+    "mlx5": {
+        "a_running_device_can_be_detached": "cannot detach a started port",
+        r"rx_bursts_of_any_size.*-[123]\]": "returns nothing to a burst of under four",
+        "plain_and_compressed.*portable": "leaks mbufs at close when EAL forbids vector code",
+        "128_byte_entries": "refuses MLX5_CQE_SIZE=128",
+        "a_jumbo_mtu_without_scatter": "says ENOMEM",
+        "the_crc_follows": "counts the CRC in ibytes",
+        "a_52_byte_key": "does not say what size it was given",
+        "the_key_and_types_can_be_updated": "applies an update only at the next start",
+        "the_whole_table": "drops untagged frames once a VLAN is listed",
+        "a_reset_starts.*xstats": "leaves the basic counters to stats_reset",
+        "deferred_queues": "starts deferred queues",
+        "a_tunnels_packet_type": "looks into tunnels only under a flow rule for them",
+        "vlan_insert_needs_no_headroom": "writes a tag of 0 when the first segment is short",
+    },
+}
+
+
+def difference(target, test):
+    for pattern, behaviour in DIFFERENCES[target.family].items() if target.is_stock else ():
+        if re.match(f"test_(?:{pattern})", test):
+            return f"net/{target.family} {behaviour}"
+    return None

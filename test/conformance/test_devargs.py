@@ -1,0 +1,72 @@
+"""Device arguments: mlxq's own, the stock drivers', and wrong ones."""
+
+import pytest
+
+from conformance.checks import assert_carries_traffic, driver_lines, refused
+from support.ethdev.frames import numbered
+from support.ethdev.shell import Refused
+from support.sim import pci_address
+
+on = pytest.mark.on
+pytestmark = on(driver="mlxq")
+
+
+@on(card=("cx3", "cx5"), path="direct")
+@pytest.mark.parametrize("devargs, words", [
+    ("colour=red", ["colour", "poll_batch"]),
+    ("path=fast", ["path", "fast", "direct", "verbs"]),
+    ("path=", ["path", "verbs"]),
+    ("path", ["path"]),
+    ("poll_batch=0", ["poll_batch", "1", "256"]),
+    ("poll_batch=-1", ["poll_batch", "-1"]),
+    ("poll_batch=ten", ["poll_batch", "ten"]),
+    ("poll_batch=8x", ["poll_batch", "8x"]),
+    ("poll_batch=%s%n", ["poll_batch", "%s%n"]),
+    ("tx_signal=-1", ["tx_signal", "-1"]),
+    ("tx_signal=99999999999999999999999", ["tx_signal", "99999999999999999999999"]),
+    ("txq_mpw_en=maybe", ["txq_mpw_en", "maybe"]),
+    ("port=7", ["port", "7"]),
+])
+def test_a_bad_devarg_gets_one_line_that_names_it(rig, devargs, words):
+    with refused() as caught:
+        rig.probe_device(f"{pci_address()},{devargs}")
+    line, = driver_lines(caught.value.log)
+    assert all(word in line for word in words), line
+    assert rig.shell.ports() == []
+    assert_carries_traffic(rig.open().start())
+
+
+@on(path="verbs")
+def test_a_poll_batch_over_256_is_clamped(rig):
+    port = rig.open("poll_batch=100000").start(rx_size=1024)
+    frames = numbered(600)
+    assert [mbuf.data for mbuf in port.receive(frames, size=600)] == frames
+
+
+@pytest.mark.parametrize("devargs, noted", [
+    ("mprq_en=1,rxqs_min_mprq=1,mprq_log_stride_num=9,txq_inline_mpw=128,rxq_pkt_pad_en=1",
+     "mprq_en"),
+    ("mprq_log_stride_size=11,mprq_max_memcpy_len=64,rx_vec_en=0,rxq_cqe_comp_en=0", "mprq_"),
+    ("dv_flow_en=1,txq_inline=128,txq_inline_min=18,txqs_min_inline=0,txq_mpw_en=0", "dv_flow_en"),
+    ("sq_db_nc=1,tx_db_nc=1,mr_ext_memseg_en=0,mr_mempool_reg_en=0", "mr_ext_memseg_en"),
+], ids=["popular", "rx", "tx", "rare"])
+def test_the_stock_drivers_devargs_are_accepted_with_a_note(rig, devargs, noted):
+    assert_carries_traffic(rig.open(devargs).start())
+    assert any(noted in line for line in driver_lines(rig.log()))
+
+
+@on(card="cx5", path="direct")
+def test_class_eth_stays_with_mlxq(rig):
+    assert rig.open("class=eth").info().driver_name == "net_mlxq"
+
+
+@on(card="cx5", path="direct")
+@pytest.mark.parametrize("devargs", ["representor=[0-1]", "class=vdpa", "class=eth:regex"])
+def test_representors_and_other_classes_are_passed_to_the_stock_driver(rig, devargs):
+    rig.reusable = False
+    try:
+        ports = rig.probe_device(f"{pci_address()},dv_flow_en=0,{devargs}")
+    except Refused:
+        ports = []  # The model has no switch and no DevX, so the stock driver may find nothing.
+    assert "Probe PCI driver: mlx5_pci" in rig.log()
+    assert all(port.info().driver_name == "mlx5_pci" for port in ports)

@@ -1,0 +1,1 @@
+"""Drives any ethdev port on the stepped model, through test/programs/shell."""

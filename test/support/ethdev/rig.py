@@ -1,0 +1,222 @@
+"""What one test uses: a shell on a card, its ports and its pools, and the checks at its end."""
+
+import collections
+import dataclasses
+import os
+import struct
+
+from ..sim import Sim, mac_address, pci_address
+from ..target import unprivileged_eal_args
+from .constants import DATA_ROOM, HEADROOM
+from .port import Port
+from .shell import PROGRAM, Shell
+
+SIOCGIFFLAGS, SIOCSIFFLAGS, SIOCGIFMTU, SIOCSIFMTU = 0x8913, 0x8914, 0x8921, 0x8922
+SIOCSIFHWADDR, SIOCGIFHWADDR = 0x8924, 0x8927
+IFF_UP, IFF_PROMISC, IFF_ALLMULTI = 0x1, 0x100, 0x200
+NO_DEVICE = ("-a", "ffff:ff:1f.7")  # Without an allow list, EAL would probe the card by itself.
+SOUND_POOL = {"lost": 0, "freed_twice": 0, "unfit_for_reuse": 0}
+
+
+class Shells:
+    """Idle shells. EAL takes longer to start than most tests take to run, so they are reused."""
+
+    LIMIT = 16
+
+    def __init__(self):
+        self._idle = collections.OrderedDict()
+
+    def take(self, key):
+        command, env = key
+        return self._idle.pop(key, None) or Shell(command, dict(env))
+
+    def give_back(self, key, shell):
+        self._idle[key] = shell
+        if len(self._idle) > self.LIMIT:
+            self._idle.popitem(last=False)[1].finish()
+
+    def finish(self):
+        while self._idle:
+            self._idle.popitem()[1].finish()
+
+
+class Interface:
+    """The kernel's side of a port."""
+
+    def __init__(self, shell, index):
+        self._ioctl = lambda request, value=b"": bytes.fromhex(
+            shell.interface_ioctl(request, index, value))
+
+    @property
+    def mtu(self):
+        return struct.unpack_from("i", self._ioctl(SIOCGIFMTU))[0]
+
+    @mtu.setter
+    def mtu(self, mtu):
+        self._ioctl(SIOCSIFMTU, struct.pack("i", mtu))
+
+    @property
+    def flags(self):
+        return struct.unpack_from("H", self._ioctl(SIOCGIFFLAGS))[0]
+
+    @flags.setter
+    def flags(self, flags):
+        self._ioctl(SIOCSIFFLAGS, struct.pack("H", flags))
+
+    @property
+    def mac(self):
+        return self._ioctl(SIOCGIFHWADDR)[2:8].hex(":")
+
+
+def subtract(now, before):
+    if isinstance(now, dict):
+        return {name: subtract(value, before.get(name, 0)) for name, value in now.items()}
+    return now - before if isinstance(now, int) else now
+
+
+class Rig:
+    def __init__(self, target, shells):
+        self.target = target
+        self.sim = None
+        self.reusable = True  # A test that leaves a mark on its process clears this.
+        self._shells = shells
+        self._shell = None
+        self._pools = []
+        self._devices = set()
+
+    def launch(self, eal=(), env=None, telemetry=False, **card):
+        """Chooses the process. `card` holds options of the model."""
+        self.sim = Sim(self.target.card, stepped=True, **card)
+        program = [PROGRAM, *unprivileged_eal_args(lcores=1, megabytes=512), *NO_DEVICE, *eal,
+                   *self.target.driver_args(), *(() if telemetry else ("--no-telemetry",))]
+        self._key = (tuple(self.sim.command(program)), tuple((env or {}).items()))
+        self.adopt(self._shells.take(self._key))
+        self.reusable = self.sim.seed is None  # A seed repeats only from the start.
+        return self
+
+    def adopt(self, shell):
+        self._shell = shell
+        self._baseline = shell.report()
+        self._log_start = shell.log_size()
+        self.pool("main")
+
+    @property
+    def shell(self):
+        return self._shell or self.launch()._shell
+
+    def pool(self, name, size=2048, cache=32, data_room=HEADROOM + DATA_ROOM, **options):
+        self.shell.create_pool(name, {"size": size, "cache": cache, "data_room": data_room,
+                                      **options})
+        self._pools.append(name)
+        return name
+
+    def free_pool(self, name):
+        assert self.shell.audit(name) == SOUND_POOL, f"in pool {name}"
+        self.shell.free_pool(name)
+        self._pools.remove(name)
+
+    def probe_device(self, device):
+        """Returns the new ports."""
+        before = self.shell.ports()
+        self.shell.rte_dev_probe(device)
+        ports = []
+        for port_id in sorted(set(self.shell.ports()) - set(before)):
+            wire = int(self.shell.rte_eth_macaddr_get(port_id)[-2:], 16) - 1
+            ports.append(Port(self, self.shell, port_id, wire))
+            self._devices.add(ports[-1].info().device)
+        return ports
+
+    def probe(self, devargs="", function=0):
+        return self.probe_device(self.target.device(devargs, function))
+
+    def probe_all(self, devargs=""):
+        ports = []
+        for function in range(self.sim.ports):
+            if len(ports) < self.sim.ports:
+                ports += self.probe(devargs, function)
+        return ports
+
+    def open(self, devargs="", **launch):
+        """The only port."""
+        if launch:
+            self.launch(**launch)
+        port, = self.probe(devargs)
+        return port
+
+    def detach(self, device=pci_address()):
+        self.shell.remove_device(device)
+        self._devices.remove(device)
+
+    def close_all(self):
+        for port_id in self.shell.ports():
+            self.shell.rte_eth_dev_stop(port_id)
+            self.shell.rte_eth_dev_close(port_id)
+        for device in sorted(self._devices):
+            self.detach(device)
+
+    def interface(self, index=0):
+        return Interface(self.shell, index)
+
+    def report(self):
+        """The model's report, with its counters taken from the start of this test."""
+        now = self.shell.report()
+        return {**subtract(now, self._baseline), "objects_left": now["objects_left"]}
+
+    def drops(self):
+        return {cause: count for cause, count in self.report()["drops"].items() if count}
+
+    def log(self):
+        return self.shell.log(self._log_start)
+
+    def events(self):
+        """The (port, kind) of each link and removal callback since the last call."""
+        return [tuple(event) for event in self.shell.take_events()]
+
+    def resources(self):
+        """What a leak would add to."""
+        return {"heap": self.shell.heap_use(), "objects": self.shell.report()["objects_left"],
+                "descriptors": len(os.listdir(f"/proc/{self.shell.getpid()}/fd"))}
+
+    def finish(self):
+        """The checks that end every test."""
+        if self._shell is None:
+            return
+        self.close_all()
+        self.shell.release()
+        for name in list(self._pools):
+            self.free_pool(name)
+        assert self.shell.external_buffers_in_use() == 0
+        report = self.shell.report()
+        assert report["violations"] == []
+        assert report["objects_left"] == {}
+        reusable = self.reusable and self._restore_interfaces()
+        shell, self._shell = self._shell, None
+        if reusable:
+            self._shells.give_back(self._key, shell)
+        else:
+            shell.finish()
+
+    def _restore_interfaces(self):
+        for index in range(self.sim.ports or 1):
+            interface = self.interface(index)
+            if interface.mac != mac_address(index):
+                return False
+            interface.mtu = self.sim.mtu or 1500
+            interface.flags = interface.flags & ~(IFF_PROMISC | IFF_ALLMULTI) | IFF_UP
+            self.shell.set_link(index, 1)
+            self.shell.capture(index)
+        self.shell.step()
+        self.events()
+        return True
+
+    def abandon(self):
+        """After a failure nothing is known about the process, so it is not reused."""
+        if self._shell is not None:
+            print(self.log())
+            self._shell.kill()
+            self._shell = None
+
+    def switch(self, **changes):
+        """Ends what has run so far, and goes on with another driver or card."""
+        self.finish()
+        self.target = dataclasses.replace(self.target, **changes)

@@ -1,0 +1,84 @@
+"""A running ethdev-shell. Its commands are methods: shell.rte_eth_dev_start(0)."""
+
+import contextlib
+import errno
+import functools
+import json
+import os
+import select
+import subprocess
+import tempfile
+from pathlib import Path
+
+from ..build import BUILD, TIMEOUT
+from ..sim import kill_session
+
+PROGRAM = BUILD / "test/programs/ethdev-shell"
+
+
+class Refused(Exception):
+    """A call returned a negative number. `log` is what DPDK logged during it."""
+
+    def __init__(self, call, code, log):
+        super().__init__(f"{call}: {errno.errorcode.get(code, code)}\n{log}")
+        self.errno = code
+        self.log = log
+
+
+class Shell:
+    def __init__(self, command, env=None):
+        self._scratch = tempfile.TemporaryDirectory()
+        self.directory = Path(self._scratch.name)
+        self._log = (self.directory / "log").open("a+b", buffering=0)
+        self._process = subprocess.Popen(
+            command, env={**os.environ, "RUNTIME_DIRECTORY": str(self.directory), **(env or {})},
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, start_new_session=True)
+
+    def __getattr__(self, name):
+        return functools.partial(self.call, name)
+
+    def call(self, name, *arguments):
+        """Returns what the command wrote through a pointer or, failing that, its result."""
+        __tracebackhide__ = True
+        start = self.log_size()
+        request = json.dumps([name, *arguments], default=bytes.hex)
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(request.encode() + b"\n")
+            self._process.stdin.flush()
+        answered = select.select([self._process.stdout], [], [], TIMEOUT)[0]
+        assert answered, f"{name} hangs\n{self.log(start)}"
+        line = self._process.stdout.readline()
+        assert line, f"{name}: the shell ended with {self._process.wait()}\n{self.log(start)}"
+        reply = json.loads(line)
+        assert isinstance(reply, list), f"{name}: {reply}\n{self.log(start)}"
+        if isinstance(reply[0], int) and reply[0] < 0:
+            raise Refused(name, -reply[0], self.log(start))
+        return reply[-1]
+
+    def log_size(self):
+        return os.fstat(self._log.fileno()).st_size
+
+    def log(self, start=0):
+        text = os.pread(self._log.fileno(), self.log_size() - start, start)
+        return text.decode(errors="replace")
+
+    def finish(self):
+        """Requires a clean exit, which is when sanitizers report leaks."""
+        try:
+            self._process.stdin.close()
+            assert self._process.wait(TIMEOUT) == 0, self.log()[-4000:]
+        finally:
+            self.kill()
+
+    def kill(self):
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+        # A shell that is only waiting ends by itself, and the model then removes its files.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        if self._process.poll() is None:
+            kill_session(self._process.pid)
+            self._process.wait()
+        self._process.stdout.close()
+        self._log.close()
+        self._scratch.cleanup()
