@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <thread>
 
 namespace mlxq::soak {
 namespace {
@@ -17,9 +18,11 @@ constexpr unsigned longest_fault_turns = 80;  // Long enough to fill the rings.
 constexpr unsigned settling_turns = 200;
 constexpr int64_t memory_slack = 256 << 10;  // The card's queues of frames grow to their peak.
 
-// A failing command strikes the reset of a queue in error.
-constexpr std::array card_faults{"rx-error", "rx-length-error", "tx-error",    "rx-stall",
-                                 "tx-stall", "link-down",       "fail-command"};
+constexpr std::array card_faults{"rx-error", "rx-length-error", "tx-error",
+                                 "rx-stall", "tx-stall",        "link-down"};
+
+// Longer than the driver waits before it tries a failed reset again.
+constexpr std::chrono::milliseconds retry_pause{120};
 
 int64_t memory_in_use() {
     const auto process = mallinfo2();
@@ -73,11 +76,20 @@ void Soak::suffer_until(uint64_t frames) {
     };
     while (frames_.made() < frames) {
         traffic(roll(2 * turns_between_faults));
+        const bool resets_fail = roll(40) == 0;
+        if (resets_fail) {
+            card::fault(fmt::format("fail-command,nth={}", 1 + roll(4)).c_str());
+            card::fault(roll(2) == 0 ? "rx-error" : "tx-error");
+            faults_ += 2;
+        }
         for (unsigned overlapping = 1 + roll(3); overlapping > 0; --overlapping) {
             begin_fault();
             traffic(1 + roll(longest_fault_turns / 2));
         }
         end_faults();
+        if (resets_fail) {
+            std::this_thread::sleep_for(retry_pause);
+        }
     }
     settle();
 }
