@@ -46,7 +46,8 @@ class Console:
 
     def expect(self, pattern):
         """Waits for a regular expression, and returns what was printed before it."""
-        found = self._child.expect([pattern, pexpect.EOF, pexpect.TIMEOUT]) == 0
+        endings = [end for end in (pexpect.EOF, pexpect.TIMEOUT) if end is not pattern]
+        found = self._child.expect([pattern, *endings]) == 0
         before = self._child.before.replace("\r", "")
         self.output += before + (self._child.after if isinstance(self._child.after, str) else "")
         assert found, f"the program never printed {pattern!r}:\n{self.output[-6000:]}"
