@@ -39,7 +39,7 @@ constexpr std::array<FaultKind, fault_count> kinds{{
     {"hide", machine, "path", "a file in /sys or /dev is missing"},
 }};
 
-constexpr uint64_t largest = 1ULL << 62;
+constexpr uint64_t largest = 1'000'000'000'000'000;
 constexpr uint64_t largest_errno = 4095;
 
 struct NumberKey {

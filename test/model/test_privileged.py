@@ -1,0 +1,118 @@
+"""Secondary processes, which need hugepages, and the tap wire, which needs a namespace."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from model.harness import Model, read_capture
+from support.build import MLXQ, TIMEOUT
+from support.target import Target
+from support.testpmd import Testpmd
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+needs_hugepages = pytest.mark.skipif(
+    " hugetlbfs " not in Path("/proc/mounts").read_text()
+    or "HugePages_Total:       0\n" in Path("/proc/meminfo").read_text(),
+    reason="needs hugepages: use buildtools/with-hugepages")
+
+
+def launcher_of(testpmd):
+    return testpmd._child.pid
+
+
+class SameRun:
+    """Starts a program as a further process of the run that `testpmd` is in."""
+
+    def __init__(self, testpmd):
+        pid = launcher_of(testpmd)
+        child = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
+        self._variables = [
+            entry for entry in Path(f"/proc/{child}/environ").read_text().split("\0")
+            if entry.startswith(("LD_PRELOAD=", "MLXQ_SIM_DIRECTORY=", "ASAN_OPTIONS=",
+                                 "RUNTIME_DIRECTORY="))]
+
+    def command(self, program, _report=None):
+        return ["env", *self._variables, *map(str, program)]
+
+    def output(self, *program):
+        result = subprocess.run(self.command(program), timeout=TIMEOUT, text=True,
+                                stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        assert result.returncode == 0, result.stdout
+        return result.stdout
+
+
+@needs_root
+@needs_hugepages
+@pytest.mark.xdist_group("hugepages")
+@pytest.mark.parametrize("card", ["cx3", "cx5"])
+def test_stock_secondary_processes_forward_count_and_capture(card, tmp_path):
+    prefix = f"--file-prefix=model{os.getpid()}"
+    eal = [prefix, "-a", Target(card, "stock").device()]
+    cpus = ",".join(map(str, os.sched_getaffinity(0)))
+    queues = ["--rxq=2", "--txq=2", "--num-procs=2", "--total-num-mbufs=4096"]
+    # Debian's testpmd and dumpcap would otherwise number their mempool drivers differently.
+    launcher = ["env", "LD_PRELOAD=librte_mempool_ring.so", f"RUNTIME_DIRECTORY={tmp_path}", MLXQ]
+    with Testpmd(Model(launcher, "--wire", "gen", card=card), [*eal, f"--lcores=(0-1)@({cpus})"],
+                 [*queues, "--proc-id=0"]) as primary:
+        run = SameRun(primary)
+        with Testpmd(run, [*eal, f"--lcores=(2-3)@({cpus})", "--proc-type=secondary"],
+                     [*queues, "--proc-id=1"]) as secondary:
+            secondary.command("start")
+            primary.wait_for("TX-packets", 5000)
+            secondary.command("stop")
+            forwarded = primary.stats()["TX-packets"]
+            assert f"TX-packets: {forwarded} " in run.output("dpdk-proc-info", *eal, "--", "--stats")
+
+        primary.command("start")
+        run.output("dpdk-dumpcap", prefix, "-P", "-c", 10, "-w", tmp_path / "seen")
+        assert {len(data) for data in read_capture(tmp_path / "seen")} == {60}
+        assert primary.quit()["frames"]["sent"] > forwarded
+
+
+def inside(pid, *program):
+    return ["nsenter", f"--net=/proc/{pid}/ns/net", *map(str, program)]
+
+
+@contextlib.contextmanager
+def host(name, address, switch):
+    """A network namespace, into which the interface `name` is moved. Gives its process's id."""
+    with subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec cat"],
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        for command in (inside(switch, "ip", "link", "set", name, "netns", holder.pid),
+                        inside(holder.pid, "ip", "address", "add", address, "dev", name),
+                        inside(holder.pid, "ip", "link", "set", name, "up")):
+            subprocess.run(command, check=True, timeout=TIMEOUT)
+        yield holder.pid
+
+
+SERVER = """
+import socket
+server = socket.create_server(("192.0.2.1", 7000))
+server.settimeout(60)
+print(flush=True)
+server.accept()[0].sendall(bytes(range(251)) * 4000)
+"""
+CLIENT = """
+import socket
+data = socket.create_connection(("192.0.2.1", 7000), 60).makefile("rb").read()
+assert data == bytes(range(251)) * 4000
+"""
+
+
+@needs_root
+@pytest.mark.skipif(not Path("/dev/net/tun").exists(), reason="needs /dev/net/tun")
+def test_tcp_passes_between_two_hosts_through_testpmd():
+    model = Model(["unshare", "--net", MLXQ], "--wire", "tap:wire", "--ports", 2)
+    with (model.forwarding(ports=2) as testpmd,
+          host("wire0", "192.0.2.1/24", launcher_of(testpmd)) as first,
+          host("wire1", "192.0.2.2/24", launcher_of(testpmd)) as second,
+          subprocess.Popen(inside(first, sys.executable, "-c", SERVER),
+                           stdout=subprocess.PIPE) as server):
+        server.stdout.readline()
+        subprocess.run(inside(second, sys.executable, "-c", CLIENT), check=True, timeout=TIMEOUT)
+        assert testpmd.quit()["ports"][1]["frames"]["sent"] > 1_004_000 // 1500
