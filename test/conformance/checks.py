@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from support.console import wait_until
 from support.ethdev.frames import numbered
 from support.ethdev.port import contents
 from support.ethdev.shell import Refused
@@ -15,8 +16,16 @@ def assert_carries_traffic(port, count=40):
     assert port.send(frames) == frames
 
 
+def assert_recovers(port):
+    """A queue in error is reset by a later burst."""
+    probe = numbered(1, first=9999)
+    wait_until(lambda: port.receive(probe), "Rx to resume")
+    wait_until(lambda: port.tx_burst(probe) and port.sent(), "Tx to resume")
+    assert_carries_traffic(port)
+
+
 def driver_lines(log):
-    return [line for line in log.splitlines() if line.startswith("mlxq")]
+    return [line for line in log.splitlines() if line.startswith("net_mlxq:")]
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import pytest
 
 from conformance import features
 from conformance.known_differences import difference
+from support import hugepages
 from support.ethdev.rig import Rig, Shells
 from support.target import TARGETS
 
@@ -51,6 +52,15 @@ def rig(target, shells):
     made = Rig(target, shells)
     yield made
     made.abandon()
+
+
+@pytest.fixture
+def session():
+    """Hugepages that several processes can share."""
+    if (reason := hugepages.why_not()) is not None:
+        pytest.skip(reason)
+    with hugepages.Session() as made:
+        yield made
 
 
 @pytest.fixture

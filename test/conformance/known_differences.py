@@ -16,6 +16,8 @@ DIFFERENCES = {
         r"the_extreme_mtus_work\[.*max": "advertises an MTU of 65,535",
         "a_jumbo_mtu_without_scatter": "only warns, and then drops the frames",
         "a_frame_longer_than_its_buffer": "delivers the buffer of an error completion",
+        "a_pool_that_is_freed_and_made_again": "keeps the key of the old pages",
+        "a_pool_in_an_external_heap": "leaves an allocation of its own in the heap",
         "each_link_change": "tells both ports of a change on either",
         "frames_land_where|a_symmetric_key|the_hash_equals|one_queue_gives|only_the_chosen|"
         "frames_for_other_addresses|a_52_byte_key": "ignores the key and types of configure",
@@ -37,6 +39,8 @@ DIFFERENCES = {
         "the_key_and_types_can_be_updated": "applies an update only at the next start",
         "the_whole_table": "drops untagged frames once a VLAN is listed",
         "a_reset_starts.*xstats": "leaves the basic counters to stats_reset",
+        "a_stopped_rx_queue_drops|an_rx_queue_stopped":
+            "gives verbs a DevX queue state, and delivers old frames after the restart",
         "deferred_queues": "starts deferred queues",
         "a_tunnels_packet_type": "looks into tunnels only under a flow rule for them",
         "vlan_insert_needs_no_headroom": "writes a tag of 0 when the first segment is short",

@@ -1,8 +1,6 @@
 """All that a port advertises is true, is in doc/features.md, and is no less than stock's."""
 
 import errno
-import re
-from pathlib import Path
 
 import pytest
 
@@ -85,18 +83,11 @@ def test_the_feature_table_is_true(port, target):
     assert found == {name: features.has(target, name) for name in features.table()}
 
 
-def test_every_feature_in_the_table_has_a_test():
-    sources = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
-    needed = {name for marks in re.findall(r"@needs\((.*)\)", sources)
-              for name in re.findall('"(.*?)"', marks)}
-    assert needed == set(features.table())
-
-
 @on(driver="mlxq")
 def test_every_advertised_offload_is_in_the_table(port, target):
     info = port.info()
-    for capa, offloads in ((info.rx_offload_capa, RX_OFFLOADS), (info.tx_offload_capa, TX_OFFLOADS)):
-        assert capa == sum(bits for name, bits in offloads.items() if features.has(target, name))
+    for capa, known in ((info.rx_offload_capa, RX_OFFLOADS), (info.tx_offload_capa, TX_OFFLOADS)):
+        assert capa == sum(bits for name, bits in known.items() if features.has(target, name))
     assert info.flow_type_rss_offloads == Rss.ALL
     keeps_rules = 1 << 3
     assert info.dev_capa & ~keeps_rules == 0

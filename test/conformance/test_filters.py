@@ -1,5 +1,6 @@
 """MAC addresses, multicast, promiscuous mode and VLAN filters, alone and together."""
 
+import contextlib
 import itertools
 import random
 
@@ -10,6 +11,7 @@ from support.ethdev.constants import RxOffload
 from support.ethdev.frames import BROADCAST, GROUP, IPV6_GROUP, OWN, STRANGER, frame
 from support.ethdev.port import contents
 from support.ethdev.rig import IFF_ALLMULTI, IFF_PROMISC
+from support.ethdev.shell import Refused
 
 on, needs = pytest.mark.on, pytest.mark.needs
 
@@ -57,9 +59,14 @@ def toggle(port, switched_on, name):
     switched_on ^= {name}
 
 
-def every_combination():
+def switches(port):
+    """The host of a ConnectX-3's VF allows it only its own address and multicast groups."""
+    return ["multicast list"] if port.rig.sim.pci_id == VF_IDS["cx3"] else list(SWITCHES)
+
+
+def every_combination(port):
     """The switch to flip at each step of a Gray code, which visits every combination."""
-    names = list(SWITCHES)
+    names = switches(port)
     return [names[(step & -step).bit_length() - 1] for step in range(1, 1 << len(names))]
 
 
@@ -68,7 +75,7 @@ def test_every_combination_of_filters_while_running(rig, function):
     port = open_function(rig, function).start()
     switched_on = set()
     assert arriving_addresses(port) == admitted(switched_on)
-    for name in every_combination():
+    for name in every_combination(port):
         toggle(port, switched_on, name)
         assert arriving_addresses(port) == admitted(switched_on), switched_on
         assert port.promiscuous_get() == ("promiscuous" in switched_on)
@@ -81,19 +88,36 @@ def test_filters_hold_in_any_order_and_across_restarts(rig, function):
     chance = random.Random(1)
     switched_on = set()
     for _ in range(8):
-        for name in chance.choices(list(SWITCHES), k=3):
+        for name in chance.choices(switches(port), k=3):
             toggle(port, switched_on, name)
         port.dev_start()
         assert arriving_addresses(port) == admitted(switched_on), switched_on
         port.dev_stop()
 
 
-@FUNCTIONS
-def test_the_default_address_can_be_changed(rig, function):
-    port = open_function(rig, function).start()
-    port.dev_default_mac_addr_set(SECOND)
+def assert_address_changes(port):
+    port.start().dev_default_mac_addr_set(SECOND)
     assert port.macaddr_get().lower() == SECOND
     assert arriving_addresses(port) == {SECOND, BROADCAST}
+
+
+def test_the_default_address_can_be_changed(port):
+    assert_address_changes(port)
+
+
+@on(family="mlx5")
+def test_a_vfs_default_address_can_be_changed(rig):
+    assert_address_changes(open_function(rig, "vf"))
+
+
+@on(card="cx3", driver="mlxq")
+@pytest.mark.parametrize("name", ["second address", "all-multicast", "promiscuous"])
+def test_what_a_vfs_host_may_refuse_works_or_changes_nothing(rig, name):
+    port = open_function(rig, "vf").start()
+    switched_on = set()
+    with contextlib.suppress(Refused):
+        toggle(port, switched_on, name)
+    assert arriving_addresses(port) == admitted(switched_on)
 
 
 def test_a_multicast_list_replaces_the_last(port):
@@ -149,7 +173,7 @@ def test_the_whole_table_of_addresses_vlans_and_modes(rig, function):
     port.dev_vlan_filter(5, 1)
     vlans = (None, 0x6000, 5, 6)
     switched_on = set()
-    for name in every_combination():
+    for name in every_combination(port):
         toggle(port, switched_on, name)
         passing = vlans if "promiscuous" in switched_on else vlans[:3]
         assert arriving(port, vlans=vlans) == set(itertools.product(admitted(switched_on), passing))

@@ -187,7 +187,8 @@ def test_one_rss_rule_spreads_every_class(port):
 def test_suricatas_rule(port):
     started(port, rss=Rss.IP).promiscuous_enable()
     toeplitz = 1
-    port.create(rule([item("ETH")], rss(range(4), key=KEY, types=Rss.IPV4 | Rss.IPV6, func=toeplitz)))
+    action = rss(range(4), key=KEY, types=Rss.IPV4 | Rss.IPV6, func=toeplitz)
+    port.create(rule([item("ETH")], action))
     assert_spreads(port, mixed(90), KEY, range(4), Rss.IP)
     port.flow_flush()
 

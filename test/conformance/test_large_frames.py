@@ -26,7 +26,7 @@ def test_jumbo_frames_fit_large_mbufs_without_scatter(port, rig):
     port.start(mtu=9000, pool=pool, rx_size=64)
     frames = numbered(6, (9014, 60, 5000))
     mbufs = port.receive(frames)
-    assert [(mbuf.data, mbuf.segments) for mbuf in mbufs] == [(each, [len(each)]) for each in frames]
+    assert contents(mbufs) == frames and all(len(mbuf.segments) == 1 for mbuf in mbufs)
     assert port.send([packet(each, pool=pool) for each in frames]) == frames
 
 
@@ -123,7 +123,8 @@ def test_a_short_first_segment_is_gathered(port):
     port.start(tx=TxOffload.MULTI_SEGS)
     shapes = [(length,) for length in range(1, 20)] + [(1, 1, 1, 1), (6, 6, 2, 3)]
     frames = numbered(len(shapes), (80,))
-    assert port.send([packet(*split(data, *shape)) for data, shape in zip(frames, shapes)]) == frames
+    packets = [packet(*split(data, *shape)) for data, shape in zip(frames, shapes)]
+    assert port.send(packets) == frames
 
 
 @needs("Chained Tx")

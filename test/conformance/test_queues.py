@@ -107,12 +107,12 @@ def test_queue_count_and_rx_status_follow_the_ring(rig, compress):
         port.offer(numbered(21))
         for waiting in (21, 17):
             assert port.rx_queue_count(0) == waiting
-            assert [port.rx_descriptor_status(0, offset) for offset in (0, waiting - 1, waiting)] == [
+            assert [port.rx_descriptor_status(0, at) for at in (0, waiting - 1, waiting)] == [
                 RxDescriptor.DONE, RxDescriptor.DONE, RxDescriptor.AVAIL]
             assert contents(port.rx_burst(4)) == numbered(4, first=21 - waiting)
         assert contents(port.drain()) == numbered(13, first=8)
     with refused(errno.EINVAL):
-        port.rx_descriptor_status(0, 128)
+        port.rx_descriptor_status(0, 1000)
 
 
 @needs("Descriptor status")
@@ -160,21 +160,14 @@ def test_rx_interrupts_must_be_configured(port):
         port.start().dev_rx_intr_enable(0)
 
 
-def clean_up(port):
-    """mlx5 `direct` must first ask the card, so the mbufs come back in a later call."""
-    freed = port.tx_done_cleanup(0, 0)
-    assert port.sent() == []
-    return freed + port.tx_done_cleanup(0, 0)
-
-
 @needs("`tx_done_cleanup`")
 @pytest.mark.parametrize("offloads", [0, TxOffload.MBUF_FAST_FREE], ids=["plain", "fast_free"])
 def test_an_idle_sender_gets_every_mbuf_back(port, rig, offloads):
     port.start(rx_queues=0, tx_size=64, tx=offloads)
-    assert clean_up(port) == 0
+    assert port.take_back_sent_mbufs() == 0
     for count in [1, 3, 31, 33, 5] * 8:
         assert port.send(numbered(count)) == numbered(count)
-        assert rig.shell.in_use("main") == clean_up(port)
+        assert rig.shell.in_use("main") == port.take_back_sent_mbufs()
         assert rig.shell.in_use("main") == 0
 
 
@@ -186,5 +179,5 @@ def test_cleanup_leaves_what_the_card_has_yet_to_read(port, rig):
     assert port.tx_done_cleanup(0, 0) == 0
     rig.shell.scribble("main")
     assert port.sent() == frames
-    assert clean_up(port) >= 10
+    assert port.take_back_sent_mbufs() >= 10
     assert rig.shell.in_use("main") == 0

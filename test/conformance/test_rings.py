@@ -5,6 +5,8 @@ import pytest
 from support.ethdev.constants import HEADROOM, Rx, TxOffload
 from support.ethdev.frames import numbered, padded
 from support.ethdev.port import contents, packet
+from support.sim import Sim
+from support.testpmd import Testpmd
 
 on, needs = pytest.mark.on, pytest.mark.needs
 
@@ -80,6 +82,18 @@ def test_forwarding_goes_past_the_16_bit_wrap(port, target):
 def test_lone_packets_go_past_the_16_bit_wrap(port):
     """One descriptor each, so that the send ring's own index wraps too."""
     assert port.start().stream(numbered(2), PAST_16_BITS, (32,), (1,)) == PAST_16_BITS
+
+
+@on(card=("cx3", "cx5"), path="direct")
+def test_forwarding_goes_past_the_24_bit_wrap(target):
+    """A completion queue's index has 24 bits. Only the free-running card is quick enough."""
+    with Testpmd(Sim(target.card, wire="gen", compress=32), target.eal_args()) as testpmd:
+        testpmd.command("set fwd rxonly")
+        testpmd.command("start")
+        for progress in range(1, 18):
+            testpmd.wait_for("RX-packets", progress << 20)
+        assert testpmd.stats()["RX-errors"] == 0
+        assert testpmd.quit()["objects_left"] == {}
 
 
 @needs("Fast free")

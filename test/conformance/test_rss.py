@@ -7,8 +7,8 @@ import pytest
 from conformance.checks import assert_carries_traffic, refused
 from conformance.hashing import MICROSOFT_KEY, SYMMETRIC_KEY, assert_spreads, hashes, landings
 from support.ethdev.constants import Rss, Rx, RxOffload
-from support.ethdev.frames import (BROADCAST, GROUP, KINDS, STRANGER, build, ether, flows, frame, ip,
-                                   mixed, noise, tcp, udp)
+from support.ethdev.frames import (BROADCAST, GROUP, KINDS, STRANGER, build, ether, flows, frame,
+                                   ip, mixed, noise, tcp, udp)
 from support.ethdev.shell import Refused
 
 on, needs, lacks = pytest.mark.on, pytest.mark.needs, pytest.mark.lacks

@@ -4,8 +4,8 @@ import pytest
 from scapy.layers.inet import IPOption_NOP
 
 from support.ethdev.constants import Ptype, Rx, RxOffload
-from support.ethdev.frames import (KINDS, build, ether, frame, ip, mixed, numbered, tagged, tcp, udp,
-                                   vxlan)
+from support.ethdev.frames import (KINDS, build, ether, frame, ip, mixed, numbered, tagged, tcp,
+                                   udp, vxlan)
 from support.ethdev.port import contents
 
 on, needs = pytest.mark.on, pytest.mark.needs
@@ -39,8 +39,8 @@ def tunnelled(inner):
 @needs("Rx checksums")
 def test_right_checksums_are_flagged_good(port):
     port.start(rx=RxOffload.CHECKSUM)
-    frames = [frame("udp4"), frame("tcp4", size=1514), frame("tcp4", vlan=7), frame("udp4", size=61),
-              build(ether() / ip(options=[IPOption_NOP()] * 4) / tcp())]
+    frames = [frame("udp4"), frame("tcp4", size=1514), frame("tcp4", vlan=7),
+              frame("udp4", size=61), build(ether() / ip(options=[IPOption_NOP()] * 4) / tcp())]
     assert checksum_flags(port, frames) == [Rx.GOOD] * 5
     for flags in checksum_flags(port, [frame("udp6"), frame("tcp6")]):
         assert flags & ~Rx.IP_CKSUM_GOOD == Rx.L4_CKSUM_GOOD

@@ -6,7 +6,7 @@ import pytest
 from scapy.layers.inet import IPOption_NOP
 
 from support.ethdev.constants import Tx, TxOffload
-from support.ethdev.frames import (build, ether, frame, ip, noise, numbered, tagged, tcp, udp, vxlan)
+from support.ethdev.frames import build, ether, frame, ip, noise, numbered, tagged, tcp, udp, vxlan
 from support.ethdev.port import packet, split
 
 on, needs = pytest.mark.on, pytest.mark.needs
@@ -33,7 +33,8 @@ def request(version, flags, outer=None, **more):
     if outer:
         metadata["flags"] |= Tx.TUNNEL_VXLAN | (
             Tx.OUTER_IPV4 | Tx.OUTER_IP_CKSUM if outer == 4 else Tx.OUTER_IPV6)
-        metadata.update(outer_l2_len=14, outer_l3_len=20 if outer == 4 else 40, l2_len=VXLAN_HEADERS)
+        metadata.update(outer_l2_len=14, outer_l3_len=20 if outer == 4 else 40,
+                        l2_len=VXLAN_HEADERS)
     return {**metadata, **more}
 
 
@@ -56,8 +57,8 @@ def checksum_cases(outer=None):
     for size in (150, 151, 1400):
         for version in (4, 6):
             for layer, flag in ((udp, Tx.UDP_CKSUM), (tcp, Tx.TCP_CKSUM)):
-                blank = build(link_layer(outer, chksum=0) / unsummed(version) / layer(chksum=0), size)
-                yield (packet(blank, **request(version, flag, outer)),
+                blank = link_layer(outer, chksum=0) / unsummed(version) / layer(chksum=0)
+                yield (packet(build(blank, size), **request(version, flag, outer)),
                        build(link_layer(outer) / ip(version) / layer(), size))
 
 
@@ -133,8 +134,19 @@ def test_tso_cuts_packets_into_segments(rig, devargs):
 
 
 @needs("TSO")
-def test_tso_takes_the_largest_ip_packet(port):
-    assert_becomes(port.start(tx=TSO, mtu=9000, rx_queues=0, tx_size=1024), [tso_case(4, 65495, 8960)])
+def test_tso_takes_the_largest_ip_packet(port, rig):
+    large, frames = tso_case(4, 65495, 8960, lengths=[54, 30000, 30000])
+    pool = rig.pool("large", size=8, cache=0, data_room=32768)
+    large["segments"] = [{**segment, "pool": pool} for segment in large["segments"]]
+    assert port.start(tx=TSO, mtu=9000, rx_queues=0).send([large]) == frames
+
+
+@needs("TSO")
+@on(driver="mlxq")
+def test_tso_takes_the_longest_chain_advertised(port):
+    count = port.info().tx_desc_lim["nb_seg_max"]
+    case = tso_case(6, 100 * count, 1000, options=TCP_OPTIONS, lengths=[186] + [100] * (count - 2))
+    assert_becomes(port.start(tx=TSO, tx_size=port.adjust_descriptors(1, 1)[1]), [case] * 5)
 
 
 @needs("TSO")
@@ -152,11 +164,11 @@ def test_tso_headers_may_lie_in_several_segments(port):
 
 
 @needs("TSO")
-def test_tso_counts_the_frames_and_bytes_on_the_wire(port, target):
+@on(driver="mlxq")
+def test_tso_counts_the_frames_and_bytes_on_the_wire(port):
     large, frames = tso_case(4, 5000, 1460)
     port.start(tx=TSO).send([large])
-    assert (port.stats().opackets, port.stats().obytes) in (
-        (len(frames), sum(map(len, frames))), (1, 5054), (1, sum(map(len, frames))))
+    assert (port.stats().opackets, port.stats().obytes) == (len(frames), sum(map(len, frames)))
 
 
 @needs("TSO inside VXLAN")
@@ -213,8 +225,8 @@ def test_vlan_insert_needs_no_headroom_and_no_right_to_write(port):
 @needs("VLAN insert", "Tx checksums")
 def test_vlan_insert_works_with_checksums(port):
     port.start(tx=TxOffload.VLAN_INSERT | TxOffload.CHECKSUM)
-    assert_becomes(port, [({**each, "flags": each["flags"] | Tx.VLAN, "vlan_tci": 6}, tagged(data, 6))
-                          for each, data in checksum_cases()])
+    assert_becomes(port, [({**each, "flags": each["flags"] | Tx.VLAN, "vlan_tci": 6},
+                           tagged(data, 6)) for each, data in checksum_cases()])
 
 
 @needs("VLAN insert", "TSO")

@@ -35,6 +35,7 @@ class Sim:
     pci_id: str | None = None
     cqe_size: int | None = None
     mtu: int | None = None
+    check_doorbells: bool = False
 
     def command(self, program, report=None):
         """The argument list that runs the argument list `program` on this card."""

@@ -56,8 +56,12 @@ WITNESSES = tuple(Target(card, "stock") for card in CARDS)
 TARGETS = MLXQ_TARGETS + WITNESSES
 
 
-def unprivileged_eal_args(lcores=2, megabytes=256):
-    """No root, hugepages or shared files. Lcores float, so that parallel tests do not collide."""
+def floating_lcores(first, count):
+    """Each may run on any processor, so that parallel tests do not collide."""
     cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
-    return ["--no-huge", "-m", str(megabytes), "--no-shconf",
-            "--lcores", f"(0-{lcores - 1})@({cpus})"]
+    return ["--lcores", f"({first}-{first + count - 1})@({cpus})"]
+
+
+def unprivileged_eal_args(lcores=2, megabytes=256):
+    """No root, hugepages or shared files."""
+    return ["--no-huge", "-m", str(megabytes), "--no-shconf", *floating_lcores(0, lcores)]

@@ -16,9 +16,10 @@ PROMPT = "testpmd> "
 class Testpmd(Console):
     __test__ = False
 
-    def __init__(self, sim, eal_args, options=(), env=None):
-        super().__init__(sim, ["dpdk-testpmd", *eal_args, "--", "--interactive", "--no-flush-rx",
-                               "--total-num-mbufs=16384", "--no-mlockall", *options], env)
+    def __init__(self, sim, eal_args, options=(), env=None, wrap=list):
+        program = ["dpdk-testpmd", *eal_args, "--", "--interactive", "--no-flush-rx",
+                   "--total-num-mbufs=16384", "--no-mlockall", *options]
+        super().__init__(sim, wrap(program), env)
 
     def __enter__(self):
         try:

@@ -10,10 +10,14 @@
 #define READ_FIELD(name) value.name = json.value(#name, decltype(value.name){});
 #define WRITE_FIELDS(...) NLOHMANN_JSON_PASTE(WRITE_FIELD, __VA_ARGS__)
 #define READ_FIELDS(...) NLOHMANN_JSON_PASTE(READ_FIELD, __VA_ARGS__)
-#define WRITABLE(Type, ...) \
-    inline void to_json(shell::Json& json, const Type& value) { WRITE_FIELDS(__VA_ARGS__) }
-#define READABLE(Type, ...) \
-    inline void from_json(const shell::Json& json, Type& value) { READ_FIELDS(__VA_ARGS__) }
+#define WRITABLE(Type, ...)                                     \
+    inline void to_json(shell::Json& json, const Type& value) { \
+        WRITE_FIELDS(__VA_ARGS__)                               \
+    }
+#define READABLE(Type, ...)                                       \
+    inline void from_json(const shell::Json& json, Type& value) { \
+        READ_FIELDS(__VA_ARGS__)                                  \
+    }
 #define FIELDS(Type, ...) WRITABLE(Type, __VA_ARGS__) READABLE(Type, __VA_ARGS__)
 
 inline void to_json(shell::Json& json, const rte_ether_addr& address) {

@@ -59,8 +59,8 @@ struct Rule {
         for (const Json& action : rule.at("actions")) {
             const auto type = type_named<rte_flow_action_type>(RTE_FLOW_CONV_OP_ACTION_NAME_PTR,
                                                                action.at("type"));
-            actions.push_back(
-                {type, action.contains("queues") ? rss_settings(action) : structure(action, "conf")});
+            actions.push_back({type, action.contains("queues") ? rss_settings(action)
+                                                               : structure(action, "conf")});
         }
         items.emplace_back();
         actions.emplace_back();

@@ -7,16 +7,44 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
+#include <future>
 #include <iostream>
 #include <list>
+#include <set>
 
+#include "allocation.h"
 #include "shell.h"
 
 namespace shell {
 namespace {
 
-std::list<Bytes> borrowed;
+thread_local std::list<Bytes> borrowed;
+std::atomic<bool> repeating;
+std::future<std::set<Json>> repetitions;
+
+Json answer(const std::string& line);
+
+// Runs requests over and over in a second thread, at least once each.
+void repeat(const std::vector<Json>& requests) {
+    repeating = true;
+    repetitions = std::async(std::launch::async, [requests] {
+        std::set<Json> replies;
+        do {
+            for (const Json& request : requests) {
+                replies.insert(answer(request.dump()));
+            }
+        } while (repeating);
+        return replies;
+    });
+}
+
+// Returns the distinct replies.
+std::set<Json> stop_repeating() {
+    repeating = false;
+    return repetitions.get();
+}
 
 Json report() {
     std::string text(1 << 16, '\0');
@@ -39,9 +67,14 @@ Bytes interface_ioctl(unsigned long request, unsigned port, const Bytes& value) 
 
 Commands all_commands() {
     Commands commands{
+        COMMAND(fail_allocation),
         COMMAND(getpid),
         COMMAND(interface_ioctl),
+        COMMAND(repeat),
         COMMAND(report),
+        COMMAND(stop_repeating),
+        {"clear", command(MODEL(mlxq_sim_clear))},
+        {"fault", command(MODEL(mlxq_sim_fault))},
         {"step", command(MODEL(mlxq_sim_step))},
         {"set_link", command(MODEL(mlxq_sim_set_link))},
     };
@@ -51,7 +84,8 @@ Commands all_commands() {
     return commands;
 }
 
-Json answer(const Commands& commands, const std::string& line) {
+Json answer(const std::string& line) {
+    static const Commands commands = all_commands();
     try {
         const Json request = Json::parse(line);
         const auto found = commands.find(request.at(0));
@@ -63,16 +97,18 @@ Json answer(const Commands& commands, const std::string& line) {
 }
 
 void serve(FILE* replies) {
-    const Commands commands = all_commands();
     for (std::string line; std::getline(std::cin, line);) {
         std::list<Bytes> overwritten = std::exchange(borrowed, {});
         for (Bytes& bytes : overwritten) {
             std::ranges::fill(bytes, 0xee);
         }
-        const Json reply = answer(commands, line);
+        const Json reply = answer(line);
         std::fflush(stdout);
         std::fprintf(replies, "%s\n", reply.dump().c_str());
         std::fflush(replies);
+    }
+    if (repetitions.valid()) {
+        stop_repeating();
     }
 }
 

@@ -60,7 +60,7 @@ rte_mempool* pool_in_chunks(const char* name, const PoolOptions& options) {
     rte_pktmbuf_pool_private layout{options.data_room, options.private_size, 0};
     rte_mempool* pool = rte_mempool_create_empty(
         name, options.size, sizeof(rte_mbuf) + options.private_size + options.data_room,
-        options.cache, sizeof layout, options.socket, 0);
+        options.cache, sizeof layout, options.socket, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
     require(pool != nullptr, rte_strerror(rte_errno));
     rte_mempool_set_ops_byname(pool, rte_mbuf_best_mempool_ops(), nullptr);
     rte_pktmbuf_pool_init(pool, &layout);
@@ -69,6 +69,8 @@ rte_mempool* pool_in_chunks(const char* name, const PoolOptions& options) {
                                   nullptr);
     }
     require(pool->populated_size == pool->size, "the chunks are too small");
+    // The flag only let mbufs straddle pages. VPP fills its pools by hand, to the same effect.
+    pool->flags &= ~(RTE_MEMPOOL_F_NO_IOVA_CONTIG | RTE_MEMPOOL_F_NON_IO);
     rte_mempool_obj_iter(pool, rte_pktmbuf_init, nullptr);
     return pool;
 }
@@ -80,9 +82,9 @@ void create_pool(const char* name, const PoolOptions& options) {
     } else if (const auto& [address, length] = options.pinned; length != 0) {
         const rte_pktmbuf_extmem area{reinterpret_cast<void*>(address), address, length,
                                       options.data_room};
-        pool = rte_pktmbuf_pool_create_extbuf(name, options.size, options.cache,
-                                              options.private_size, options.data_room,
-                                              options.socket, &area, 1);
+        pool =
+            rte_pktmbuf_pool_create_extbuf(name, options.size, options.cache, options.private_size,
+                                           options.data_room, options.socket, &area, 1);
     } else {
         pool = rte_pktmbuf_pool_create(name, options.size, options.cache, options.private_size,
                                        options.data_room, options.socket);

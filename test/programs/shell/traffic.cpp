@@ -27,7 +27,7 @@ void inject(unsigned wire, const std::vector<Bytes>& frames) {
 // Empty if there is none.
 Bytes capture_frame(unsigned wire) {
     static auto* const capture = MODEL(mlxq_sim_capture);
-    static std::array<uint8_t, 1 << 16> frame;
+    thread_local std::array<uint8_t, 1 << 16> frame;
     const int length = capture(wire, frame.data(), frame.size());
     require(length >= 0, "the wire cannot be read");
     return {frame.data(), frame.data() + length};
@@ -129,10 +129,10 @@ rte_mbuf* make_packet(const Json& packet) {
     require(head != nullptr, "a packet needs a segment");
     head->ol_flags |= packet.value("flags", uint64_t{});
     head->vlan_tci = packet.value("vlan_tci", 0U);
-    head->tx_offload = rte_mbuf_tx_offload(
-        packet.value("l2_len", 0U), packet.value("l3_len", 0U), packet.value("l4_len", 0U),
-        packet.value("tso_segsz", 0U), packet.value("outer_l3_len", 0U),
-        packet.value("outer_l2_len", 0U), 0);
+    head->tx_offload =
+        rte_mbuf_tx_offload(packet.value("l2_len", 0U), packet.value("l3_len", 0U),
+                            packet.value("l4_len", 0U), packet.value("tso_segsz", 0U),
+                            packet.value("outer_l3_len", 0U), packet.value("outer_l2_len", 0U), 0);
     return head;
 }
 

@@ -79,26 +79,28 @@ class Rig:
         self.target = target
         self.sim = None
         self.reusable = True  # A test that leaves a mark on its process clears this.
+        self.shapes = {"mlxq": set(), "stock": set()}  # What the card was given, by driver.
         self._shells = shells
         self._shell = None
         self._pools = []
         self._devices = set()
+        self._faults = set()
 
-    def launch(self, eal=(), env=None, telemetry=False, **card):
+    def launch(self, eal=(), env=None, telemetry=False, session=None, **card):
         """Chooses the process. `card` holds options of the model."""
         self.sim = Sim(self.target.card, stepped=True, **card)
-        program = [PROGRAM, *unprivileged_eal_args(lcores=1, megabytes=512), *NO_DEVICE, *eal,
-                   *self.target.driver_args(), *(() if telemetry else ("--no-telemetry",))]
-        self._key = (tuple(self.sim.command(program)), tuple((env or {}).items()))
-        self.adopt(self._shells.take(self._key))
-        self.reusable = self.sim.seed is None  # A seed repeats only from the start.
+        memory = session.eal_args() if session else unprivileged_eal_args(lcores=1, megabytes=512)
+        program = [PROGRAM, *memory, *NO_DEVICE, *eal, *self.target.driver_args(),
+                   *(() if telemetry else ("--no-telemetry",))]
+        command = self.sim.command(session.primary(program) if session else program)
+        self._key = (tuple(command), tuple((env or {}).items()))
+        self._shell = self._shells.take(self._key)
+        self._baseline = self._shell.report()
+        self._log_start = self._shell.log_size()
+        # A seed repeats only from the start.
+        self.reusable = self.sim.seed is None and session is None
+        self.pool("main", cache=0 if session else 32)
         return self
-
-    def adopt(self, shell):
-        self._shell = shell
-        self._baseline = shell.report()
-        self._log_start = shell.log_size()
-        self.pool("main")
 
     @property
     def shell(self):
@@ -154,6 +156,16 @@ class Rig:
         for device in sorted(self._devices):
             self.detach(device)
 
+    def fault(self, *faults):
+        """Stages faults of the model, until clear() or the end of the test."""
+        for fault in faults:
+            self.shell.fault(fault)
+            self._faults.add(fault.partition(",")[0])
+
+    def clear(self):
+        while self._faults:
+            self.shell.clear(self._faults.pop())
+
     def interface(self, index=0):
         return Interface(self.shell, index)
 
@@ -181,6 +193,7 @@ class Rig:
         """The checks that end every test."""
         if self._shell is None:
             return
+        self.clear()
         self.close_all()
         self.shell.release()
         for name in list(self._pools):
@@ -189,6 +202,7 @@ class Rig:
         report = self.shell.report()
         assert report["violations"] == []
         assert report["objects_left"] == {}
+        self.shapes[self.target.driver] |= set(report["shapes"])
         reusable = self.reusable and self._restore_interfaces()
         shell, self._shell = self._shell, None
         if reusable:

@@ -1,0 +1,155 @@
+"""Secondary processes. These tests need hugepages."""
+
+import contextlib
+import errno
+import re
+import subprocess
+
+import pytest
+from scapy.utils import rdpcap
+
+from conformance.checks import assert_carries_traffic, assert_recovers, refused
+from support.build import TIMEOUT, plugin
+from support.ethdev.constants import Rss
+from support.ethdev.flow import DROP, FlowRefused, item, rule
+from support.ethdev.frames import OWN, STRANGER, flows, frame, numbered
+from support.ethdev.port import Port, contents, packet
+from support.ethdev.shell import PROGRAM, Refused, Shell
+from support.sim import Sim
+from support.testpmd import Testpmd
+
+on = pytest.mark.on
+pytestmark = [pytest.mark.xdist_group("hugepages"), on(card=("cx3", "cx4", "cx5"))]
+
+
+@contextlib.contextmanager
+def secondary(session, primary):
+    """The primary's port, as another process sees it."""
+    target = primary.rig.target
+    shell = Shell([PROGRAM, *session.secondary_eal_args(), *target.driver_args(),
+                   "-a", target.device()], session.secondary_env())
+    try:
+        assert shell.ports() == [primary.id], shell.log()
+        port = Port(primary.rig, shell, primary.id, primary.wire)
+        port.rx_queues = primary.rx_queues
+        yield port
+    except BaseException:
+        print(shell.log())
+        shell.kill()
+        raise
+    shell.finish()
+
+
+@on(path=("direct", "stock"))
+def test_a_secondary_runs_bursts_and_the_primary_goes_on_after_it(rig, session):
+    primary = rig.open(session=session).start()
+    with secondary(session, primary) as port:
+        for _ in range(10):
+            assert_carries_traffic(port)
+        assert port.stats().ipackets == primary.stats().opackets == 400
+    assert_carries_traffic(primary)
+
+
+@on(path="direct")
+def test_each_process_has_its_own_queues(rig, session):
+    primary = rig.open(session=session).start(rx_queues=2, tx_queues=2, rss=Rss.ALL)
+    frames = flows("udp4", 32)
+    with secondary(session, primary) as port:
+        primary.offer(frames)
+        shares = contents(primary.drain(queues=[0])), contents(port.drain(queues=[1]))
+        assert all(shares) and sorted(shares[0] + shares[1]) == sorted(frames)
+        assert primary.send(shares[0], 0) + port.send(shares[1], 1) == shares[0] + shares[1]
+
+
+@on(path="direct")
+def test_a_secondary_may_join_before_the_start_and_stay_across_restarts(rig, session):
+    primary = rig.open(session=session).prepare()
+    with secondary(session, primary) as port:
+        assert port.rx_burst() == [] and port.tx_burst(numbered(4)) == 0
+        for size in (256, 64):
+            primary.start(rx_size=size, tx_size=size)
+            assert_carries_traffic(port)
+            primary.dev_stop()
+            assert port.rx_burst() == [] and port.tx_burst(numbered(4)) == 0
+
+
+@on(path="direct")
+def test_a_secondary_sends_from_memory_that_the_primary_has_yet_to_register(rig, session):
+    primary = rig.open(session=session).start()
+    frames = numbered(8, (1000,))
+    with secondary(session, primary) as port:
+        pool = rig.pool("late", size=8192, cache=0)
+        assert port.send([packet(data, pool=pool) for data in frames]) == frames
+
+
+@on(path="direct")
+@pytest.mark.parametrize("fault", ["rx-error", "tx-error"])
+def test_a_queue_that_fails_in_a_secondary_recovers(rig, session, fault):
+    primary = rig.open(session=session).start()
+    with secondary(session, primary) as port:
+        rig.fault(fault)
+        port.receive(numbered(8))
+        port.tx_burst(numbered(8))
+        port.sent()
+        assert_recovers(port)
+
+
+@on(driver="mlxq")
+def test_a_secondary_gets_the_same_answers_or_an_error(rig, session):
+    primary = rig.open(session=session).start(rss=Rss.ALL)
+    assert_carries_traffic(primary)
+    with secondary(session, primary) as port:
+        for name in ("dev_info_get", "stats_get", "macaddr_get", "dev_get_mtu", "promiscuous_get"):
+            assert getattr(port, name)() == getattr(primary, name)(), name
+        for name, *arguments in (
+                ["xstats"], ["link_get_nowait"], ["rss_hash_conf"], ["dev_flow_ctrl_get"],
+                ["firmware_version", 64], ["supported_packet_types"], ["rx_queue_info_get", 0],
+                ["tx_queue_info_get", 0], ["rx_burst_mode_get", 0], ["reta_query", 512]):
+            with contextlib.suppress(Refused):
+                assert getattr(port, name)(*arguments) == getattr(primary, name)(*arguments), name
+        for name, *arguments in (
+                ["promiscuous_enable"], ["dev_mac_addr_add", STRANGER, 0], ["dev_set_mtu", 1400],
+                ["dev_rx_queue_stop", 0], ["dev_rss_hash_update", {"rss_hf": Rss.IP}],
+                ["dev_stop"]):
+            with refused(errno.EPERM, errno.ENOTSUP):
+                getattr(port, name)(*arguments)
+        with pytest.raises(FlowRefused):
+            port.create(rule([item("ETH", dst=OWN)], DROP))
+    assert primary.receive([frame(dst=STRANGER)]) == []
+    assert_carries_traffic(primary)
+
+
+@on(path="verbs")
+def test_a_secondary_cannot_burst_on_verbs_and_is_told_so(rig, session):
+    primary = rig.open(session=session).start()
+    with secondary(session, primary) as port:
+        assert port.receive(numbered(4)) == [] and port.tx_burst(numbered(4)) == 0
+        assert "path=direct" in port.shell.log()
+    assert contents(primary.drain()) == numbered(4)
+
+
+@on(path="direct", card=("cx3", "cx5"))
+def test_proc_info_and_dumpcap_work_on_a_running_port(target, session, tmp_path):
+    device = [*target.driver_args(), "-a", target.device()]
+
+    def run(*command, **env):
+        done = subprocess.run(command, env={**session.secondary_env(), **env}, text=True,
+                              capture_output=True, timeout=TIMEOUT)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    with Testpmd(Sim(target.card, wire="gen"), session.eal_args(lcores=2) + device,
+                 wrap=session.primary) as testpmd:
+        testpmd.command("start")
+        testpmd.wait_for("RX-packets", 1000)
+        shown = run("dpdk-proc-info", *device, "--", "--show-port")
+        assert "net_mlxq" in shown
+        counted = run("dpdk-proc-info", *device, "--", "--xstats")
+        assert int(re.search(r"rx_good_packets: (\d+)", counted)[1]) >= 1000
+        # dpdk-dumpcap takes no EAL arguments.
+        run("dpdk-dumpcap", "-c", "20", "-q", "-w", tmp_path / "out.pcapng",
+            LD_PRELOAD=f"{session.secondary_env()['LD_PRELOAD']}:{plugin()}")
+        captured = rdpcap(str(tmp_path / "out.pcapng"))
+        assert len(captured) >= 20 and all("IP" in each for each in captured)
+        testpmd.wait_for("TX-packets", testpmd.stats()["TX-packets"] + 1000)
+        assert testpmd.quit()["objects_left"] == {}
