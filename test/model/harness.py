@@ -11,6 +11,9 @@ from support.sim import Sim, mac_address
 from support.target import Target
 from support.testpmd import Testpmd
 
+# Under ASan, for programs that are not ours and exit without freeing.
+MAY_LEAK = {"LSAN_OPTIONS": "detect_leaks=0"}
+
 
 class Model:
     """Stands in for support's Sim. `launcher` is the words that run the mlxq command."""

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from model.harness import MAY_LEAK
 from support.build import ROOT
 
 DEVICE = "/sys/bus/pci/devices/0000:3b:00.0"
@@ -57,8 +58,8 @@ def test_only_the_models_devices_are_seen(model):
 
 def test_an_interface_keeps_its_settings_between_processes(model):
     script = ("PATH=$PATH:/sbin; ip link set sim0 mtu 4000 address 02:00:00:00:00:63 down && "
-              "cd /tmp && cat /sys/class/net/sim0/mtu /sys/class/net/sim0/address && ibv_devinfo")
-    result = model().run(["sh", "-c", script])
+              "cat /sys/class/net/sim0/mtu /sys/class/net/sim0/address && ibv_devinfo")
+    result = model().run(["sh", "-c", script], env=MAY_LEAK)
     assert result.stdout.split()[:2] == ["4000", "02:00:00:00:00:63"], result.stderr
     assert "PORT_DOWN" in result.stdout
 

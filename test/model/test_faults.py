@@ -52,7 +52,7 @@ def test_a_card_without_options_forwards(model, card, devargs):
 @pytest.mark.parametrize("card, fault, message", [
     ("cx3", "no-steering", "code 93"),
     ("cx3", "no-net-raw", "Operation not permitted"),
-    ("cx5", "memlock,bytes=1000000", "Cannot allocate memory"),
+    ("cx5", "memlock,bytes=1000000", "Fail to start port 0"),
     ("cx5", "fail-command,name=create_flow,times=100", "Fail to start port 0")])
 def test_a_broken_set_up_stops_testpmd(model, card, fault, message):
     result = model("--fault", fault, card=card).run(

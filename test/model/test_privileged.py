@@ -55,7 +55,8 @@ def test_stock_secondary_processes_forward_count_and_capture(card, tmp_path):
     cpus = ",".join(map(str, os.sched_getaffinity(0)))
     queues = ["--rxq=2", "--txq=2", "--num-procs=2", "--total-num-mbufs=4096"]
     # Debian's testpmd and dumpcap would otherwise number their mempool drivers differently.
-    launcher = ["env", "LD_PRELOAD=librte_mempool_ring.so", f"RUNTIME_DIRECTORY={tmp_path}", MLXQ]
+    launcher = ["env", "LD_PRELOAD=librte_mempool_dpaa.so", f"RUNTIME_DIRECTORY={tmp_path}",
+                "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0", MLXQ]
     with Testpmd(Model(launcher, "--wire", "gen", card=card), [*eal, f"--lcores=(0-1)@({cpus})"],
                  [*queues, "--proc-id=0"]) as primary:
         run = SameRun(primary)
@@ -65,7 +66,8 @@ def test_stock_secondary_processes_forward_count_and_capture(card, tmp_path):
             primary.wait_for("TX-packets", 5000)
             secondary.command("stop")
             forwarded = primary.stats()["TX-packets"]
-            assert f"TX-packets: {forwarded} " in run.output("dpdk-proc-info", *eal, "--", "--stats")
+            shown = run.output("dpdk-proc-info", *eal, "--", "--stats")
+            assert f"TX-packets: {forwarded} " in shown
 
         primary.command("start")
         run.output("dpdk-dumpcap", prefix, "-P", "-c", 10, "-w", tmp_path / "seen")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from model.harness import frame, nonzero, read_capture, write_capture
+from model.harness import MAY_LEAK, frame, nonzero, read_capture, write_capture
 from support.sim import CARDS, mac_address
 
 FAMILIES = ("cx3", "cx5")
@@ -28,7 +28,7 @@ def test_ibv_devinfo_lists_two_active_ports(model, card, devices, part):
 def test_perftest_sends_every_frame(model, home, card, inline):
     result = model("--wire", "pcap:,out", "--check-doorbells", card=card).run(
         ["raw_ethernet_bw", "--client", "-B", mac_address(0), "-E", mac_address(1), "-F",
-         "--iters", 300, "--size", 64, "--inline_size", inline, "--noPeak"])
+         "--iters", 300, "--size", 64, "--inline_size", inline, "--noPeak"], env=MAY_LEAK)
     assert result.status == 0, result.stdout + result.stderr
     sent = read_capture(home / "out")
     assert len(sent) == 300
