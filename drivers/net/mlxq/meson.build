@@ -1,0 +1,102 @@
+# DPDK installs its driver headers only when built with -Denable_driver_sdk=true.
+driver_headers = get_option('dpdk_driver_headers')
+if driver_headers == '' and not cpp.has_header('ethdev_driver.h', dependencies: dpdk)
+    driver_headers = meson.project_build_root() / 'dpdk-driver-headers'
+    run_command(meson.project_source_root() / 'buildtools/dpdk-headers', driver_headers, check: true)
+endif
+
+# Fields that an initialiser leaves out are meant to be zero.
+driver_args = ['-DALLOW_INTERNAL_API', '-DALLOW_EXPERIMENTAL_API', '-Wno-missing-field-initializers']
+if driver_headers != ''
+    driver_args += '-isystem' + (meson.project_source_root() / driver_headers)
+endif
+
+dpdk_libraries = dpdk.get_variable('libdir')
+driver_dependency = declare_dependency(
+    include_directories: '.',
+    compile_args: driver_args,
+    dependencies: [
+        dpdk,
+        cpp.find_library('rte_bus_pci', dirs: dpdk_libraries),
+        cpp.find_library('rte_bus_vdev', dirs: dpdk_libraries),
+        ibverbs,
+        dependency('libmlx4'),
+        dependency('libmlx5'),
+        dependency('libmnl'),
+        threads,
+    ],
+)
+
+library_options = {
+    'dependencies': driver_dependency,
+    'gnu_symbol_visibility': 'inlineshidden',
+    'pic': true,
+}
+
+driver_parts = [
+    static_library('mlxq-control',
+        'device/capabilities.cpp',
+        'device/devargs.cpp',
+        'device/device.cpp',
+        'device/discovery.cpp',
+        'device/events.cpp',
+        'device/netdev.cpp',
+        'device/rings.cpp',
+        'device/vport.cpp',
+        'error.cpp',
+        'memory/extents.cpp',
+        'memory/registry.cpp',
+        'port/card_counters.cpp',
+        'port/control.cpp',
+        'port/filters.cpp',
+        'port/flows.cpp',
+        'port/information.cpp',
+        'port/link_watch.cpp',
+        'port/port.cpp',
+        'port/port_queues.cpp',
+        'port/primary.cpp',
+        'port/rx_queue.cpp',
+        'port/secondary.cpp',
+        'port/statistics.cpp',
+        'port/tx_queue.cpp',
+        'steering/flow_pattern.cpp',
+        'steering/flow_rule.cpp',
+        'steering/match.cpp',
+        'steering/rule_table.cpp',
+        'steering/spread.cpp',
+        'steering/steering.cpp',
+        'steering/targets.cpp',
+        kwargs: library_options,
+    ),
+    static_library('mlxq-bursts',
+        'burst/bursts.cpp',
+        'burst/direct.cpp',
+        'burst/frame.cpp',
+        'burst/key_cache.cpp',
+        'burst/mlx4/cqe.cpp',
+        'burst/mlx5/cqe.cpp',
+        'burst/ring.cpp',
+        'burst/rx_extras.cpp',
+        'burst/rx_ring.cpp',
+        'burst/tx_ring.cpp',
+        'burst/verbs/rx.cpp',
+        'burst/verbs/tx.cpp',
+        'burst/verbs/verbs.cpp',
+        kwargs: library_options,
+    ),
+]
+
+# Last, so that of an inline function in both variants the linker keeps the portable copy.
+if host_machine.cpu_family() == 'x86_64'
+    driver_parts += static_library('mlxq-avx2', 'burst/direct.cpp',
+        cpp_args: ['-DMLXQ_AVX2', '-mavx2', '-mmovbe', '-mtune=generic'],
+        kwargs: library_options,
+    )
+endif
+
+plugin = shared_library('rte_net_mlxq', 'probe.cpp',
+    dependencies: driver_dependency,
+    gnu_symbol_visibility: 'inlineshidden',
+    link_with: driver_parts,
+    install: true,
+)

@@ -60,15 +60,9 @@ constexpr std::array<PacketKind, size> kind_table(Parse parse) {
     return table;
 }
 
-// Every type in those tables.
+// Every type in those tables, with those of tunnels first.
+constexpr size_t tunnel_types = 7;
 inline constexpr std::array<uint32_t, 15> reported_packet_types{
-    RTE_PTYPE_L2_ETHER,
-    RTE_PTYPE_L3_IPV4_EXT_UNKNOWN,
-    RTE_PTYPE_L3_IPV6_EXT_UNKNOWN,
-    RTE_PTYPE_L4_TCP,
-    RTE_PTYPE_L4_UDP,
-    RTE_PTYPE_L4_FRAG,
-    RTE_PTYPE_L4_NONFRAG,
     RTE_PTYPE_TUNNEL_GRENAT,
     RTE_PTYPE_INNER_L3_IPV4_EXT_UNKNOWN,
     RTE_PTYPE_INNER_L3_IPV6_EXT_UNKNOWN,
@@ -76,6 +70,13 @@ inline constexpr std::array<uint32_t, 15> reported_packet_types{
     RTE_PTYPE_INNER_L4_UDP,
     RTE_PTYPE_INNER_L4_FRAG,
     RTE_PTYPE_INNER_L4_NONFRAG,
+    RTE_PTYPE_L2_ETHER,
+    RTE_PTYPE_L3_IPV4_EXT_UNKNOWN,
+    RTE_PTYPE_L3_IPV6_EXT_UNKNOWN,
+    RTE_PTYPE_L4_TCP,
+    RTE_PTYPE_L4_UDP,
+    RTE_PTYPE_L4_FRAG,
+    RTE_PTYPE_L4_NONFRAG,
     RTE_PTYPE_UNKNOWN,
 };
 

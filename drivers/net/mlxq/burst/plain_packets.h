@@ -60,8 +60,12 @@ public:
         return found;
     }
 
-    uint32_t key() const { return region_.key; }
-    uint64_t bytes() const { return bytes_; }
+    uint32_t key() const {
+        return region_.key;
+    }
+    uint64_t bytes() const {
+        return bytes_;
+    }
 
 private:
     template <typename Write>

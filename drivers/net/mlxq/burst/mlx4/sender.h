@@ -32,8 +32,8 @@ struct Control {
         if ((offloads & RTE_MBUF_F_TX_TUNNEL_MASK) != 0) {
             opcode |= (ip || l4 ? inner_ip : 0) | (l4 ? inner_l4 : 0);
         } else {
-            flags |= (ip || l4 ? MLX4_WQE_CTRL_IP_HDR_CSUM : 0) |
-                     (l4 ? MLX4_WQE_CTRL_TCP_UDP_CSUM : 0);
+            flags |=
+                (ip || l4 ? MLX4_WQE_CTRL_IP_HDR_CSUM : 0) | (l4 ? MLX4_WQE_CTRL_TCP_UDP_CSUM : 0);
         }
     }
 
@@ -151,7 +151,9 @@ struct Sender {
     }
 
     // No driver is known to post one on this card.
-    static bool post_no_op(TxRing&) { return false; }
+    static bool post_no_op(TxRing&) {
+        return false;
+    }
 
     static void ask_for_completion(uint8_t* wqe) {
         wqe[offsetof(mlx4_wqe_ctrl_seg, srcrb_flags) + 3] |= MLX4_WQE_CTRL_CQ_UPDATE;

@@ -1,0 +1,39 @@
+// doc/devargs.md describes each key.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "burst/bursts.h"
+
+namespace mlxq {
+
+struct Devargs {
+    std::string interface;
+    std::set<unsigned> ports;  // Counted from 0. Empty: all.
+    Path path = Path::direct;
+    unsigned poll_batch = 256;
+    std::optional<unsigned> tx_signal;
+
+    // As in net/mlx5.
+    unsigned rxq_cqe_comp_en = 1;
+    unsigned rxq_pkt_pad_en = 0;
+    unsigned rx_vec_en = 1;
+    unsigned txq_mpw_en = 1;
+    unsigned txq_inline_min = 0;
+    unsigned txq_inline_max = 290;
+    unsigned txq_inline_mpw = 268;
+    unsigned txqs_min_inline = 8;
+    unsigned vf_nl_en = 1;
+
+    std::vector<std::string> notes;  // On keys that have less effect than the user may expect.
+};
+
+// The key that asks for what only DPDK's own driver has, or nothing.
+std::string key_for_stock_driver(const std::string& text);
+
+Devargs parse_devargs(const std::string& text);
+
+}  // namespace mlxq

@@ -1,0 +1,26 @@
+// From a PCI address or an interface's name to a verbs device, or to the reason why there is none.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "handles.h"
+#include "models.h"
+
+namespace mlxq {
+
+struct Location {
+    std::shared_ptr<ibv_device*> list;  // Keeps `device` alive.
+    ibv_device* device = nullptr;
+    const Model* model = nullptr;
+    uint8_t port = 1;
+    std::string interface;  // Empty if sysfs shows none.
+    int socket = SOCKET_ID_ANY;
+};
+
+// One for each port of the function.
+std::vector<Location> locate_function(const std::string& address, const Model& model);
+
+Location locate_interface(const std::string& name);
+
+}  // namespace mlxq

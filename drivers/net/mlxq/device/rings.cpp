@@ -1,0 +1,130 @@
+#include "rings.h"
+
+#include <infiniband/mlx4dv.h>
+#include <infiniband/mlx5dv.h>
+
+#include "burst/mlx4/sender.h"
+
+namespace mlxq {
+namespace {
+
+constexpr const char* find_ring = "find a queue's ring (try path=verbs)";
+
+uint8_t* bytes(void* pointer) {
+    return static_cast<uint8_t*>(pointer);
+}
+
+void set_doorbell(TxRing& ring, void* doorbell, off_t page) {
+    send_doorbells[ring.port][ring.queue] = doorbell;
+    ring.doorbell_page = page;
+    ring.doorbell_offset = reinterpret_cast<uintptr_t>(doorbell) % sysconf(_SC_PAGESIZE);
+}
+
+// libmlx5 encodes how a page is mapped in its offset.
+bool is_uncached(off_t mlx5_page) {
+    constexpr off_t map_uncached = 3;
+    return (mlx5_page / sysconf(_SC_PAGESIZE) >> 8 & 0xff) == map_uncached;
+}
+
+void require_stride(unsigned found, unsigned expected) {
+    if (found != expected) {
+        throw Error(ENOTSUP, "a ring has %u-byte descriptors, not %u; use path=verbs", found,
+                    expected);
+    }
+}
+
+}  // namespace
+
+void CqAlarm::arm(uint32_t index) const {
+    const bool mlx4 = family == Family::mlx4;
+    const uint32_t command =
+        (sequence & 3) << 28 | (mlx4 ? MLX4_CQ_DB_REQ_NOT : MLX5_CQ_DB_REQ_NOT);
+    index &= 0xffffff;
+    write_record(record, command | index);
+    write_doorbell(doorbell,
+                   rte_cpu_to_be_64(mlx4 ? uint64_t{command | number} << 32 | index
+                                         : uint64_t{command | index} << 32 | number),
+                   true);
+}
+
+MappedCq map_cq(Family family, ibv_cq* cq) {
+    if (family == Family::mlx4) {
+        mlx4dv_cq found{.comp_mask = MLX4DV_CQ_MASK_UAR};
+        mlx4dv_obj object{.cq = {cq, &found}};
+        check(mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ), find_ring);
+        return {{bytes(found.buf.buf), found.set_ci_db, found.cqe_cnt - 1},
+                static_cast<unsigned>(found.cqe_size),
+                {family, found.arm_db, bytes(found.cq_uar) + MLX4_CQ_DOORBELL, found.cqn,
+                 static_cast<uint32_t>(found.arm_sn)}};
+    }
+    mlx5dv_cq found{};
+    mlx5dv_obj object{.cq = {cq, &found}};
+    check(mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ), find_ring);
+    return {{bytes(found.buf), found.dbrec, found.cqe_cnt - 1},
+            found.cqe_size,
+            {family, found.dbrec + 1, bytes(found.cq_uar) + MLX5_CQ_DOORBELL, found.cqn, 0}};
+}
+
+void map_receive_queue(Family family, ibv_wq* wq, RxRing& ring) {
+    if (family == Family::mlx4) {
+        mlx4dv_rwq found{};
+        mlx4dv_obj object{.rwq = {wq, &found}};
+        check(mlx4dv_init_obj(&object, MLX4DV_OBJ_RWQ), find_ring);
+        require_stride(1 << found.rq.wqe_shift, unit_size << ring.log_segments);
+        ring.units = bytes(found.buf.buf) + found.rq.offset;
+        ring.record = found.rdb;
+        return;
+    }
+    mlx5dv_rwq found{};
+    mlx5dv_obj object{.rwq = {wq, &found}};
+    check(mlx5dv_init_obj(&object, MLX5DV_OBJ_RWQ), find_ring);
+    require_stride(found.stride, unit_size << ring.log_segments);
+    ring.units = bytes(found.buf);
+    ring.record = found.dbrec + MLX5_RCV_DBR;
+}
+
+void map_send_queue(Family family, ibv_qp* qp, TxRing& ring) {
+    ring.queue_number = qp->qp_num;
+    if (family == Family::mlx4) {
+        mlx4dv_qp found{.comp_mask = MLX4DV_QP_MASK_UAR_MMAP_OFFSET};
+        mlx4dv_obj object{.qp = {qp, &found}};
+        check(mlx4dv_init_obj(&object, MLX4DV_OBJ_QP), find_ring);
+        require_stride(1 << found.sq.wqe_shift, block_size);
+        ring.blocks = bytes(found.buf.buf) + found.sq.offset;
+        ring.block_mask = found.sq.wqe_cnt - 1;
+        ring.usable_blocks = found.sq.wqe_cnt - mlx4::prefetched_blocks;
+        set_doorbell(ring, found.sdb, found.uar_mmap_offset);
+        return;
+    }
+    mlx5dv_qp found{.comp_mask = MLX5DV_QP_MASK_UAR_MMAP_OFFSET};
+    mlx5dv_obj object{.qp = {qp, &found}};
+    check(mlx5dv_init_obj(&object, MLX5DV_OBJ_QP), find_ring);
+    require_stride(found.sq.stride, block_size);
+    ring.blocks = bytes(found.sq.buf);
+    ring.block_mask = found.sq.wqe_cnt - 1;
+    ring.usable_blocks = found.sq.wqe_cnt;
+    ring.record = found.dbrec + MLX5_SND_DBR;
+    ring.flush_doorbell = !is_uncached(found.uar_mmap_offset);
+    set_doorbell(ring, found.bf.reg, found.uar_mmap_offset);
+}
+
+void RecordSpacers::after_send_queue() {
+    constexpr unsigned cq_record_size = 8;
+    for (unsigned count = 1;
+         device_.can().is_mlx4() && count < RTE_CACHE_LINE_SIZE / cq_record_size; ++count) {
+        cqs_.push_back(device_.create_cq({.entries = 2}));
+    }
+}
+
+void RecordSpacers::after_receive_queue(bool another_follows) {
+    constexpr unsigned rq_record_size = 4;
+    after_send_queue();
+    if (!another_follows || !device_.can().is_mlx4()) {
+        return;
+    }
+    for (unsigned count = 1; count < RTE_CACHE_LINE_SIZE / rq_record_size; ++count) {
+        qps_.push_back(device_.create_qp(cqs_.back().get(), {.max_recv_wr = 1, .max_recv_sge = 1}));
+    }
+}
+
+}  // namespace mlxq

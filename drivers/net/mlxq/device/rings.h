@@ -1,0 +1,45 @@
+// Where the providers put a queue's rings, for the direct paths, in the same terms for both.
+#pragma once
+
+#include "burst/bursts.h"
+#include "device.h"
+
+namespace mlxq {
+
+// What it takes to ask a completion queue for an interrupt.
+struct CqAlarm {
+    Family family;
+    rte_be32_t* record;
+    uint8_t* doorbell;
+    uint32_t number;
+    uint32_t sequence;  // Counts the interrupts taken.
+
+    void arm(uint32_t index) const;
+};
+
+struct MappedCq {
+    CompletionRing ring;
+    unsigned entry_size;
+    CqAlarm alarm;
+};
+
+MappedCq map_cq(Family family, ibv_cq* cq);
+void map_receive_queue(Family family, ibv_wq* wq, RxRing& ring);
+void map_send_queue(Family family, ibv_qp* qp, TxRing& ring);
+
+// libmlx4 packs the doorbell records of many queues into one cache line. Idle queues, made after
+// each real one and destroyed when all are there, keep the next real one's records off that line.
+class RecordSpacers {
+public:
+    explicit RecordSpacers(Device& device) : device_(device) {}
+
+    void after_receive_queue(bool another_follows);
+    void after_send_queue();
+
+private:
+    Device& device_;
+    std::vector<Owned<ibv_cq>> cqs_;
+    std::vector<Owned<ibv_qp>> qps_;
+};
+
+}  // namespace mlxq

@@ -1,0 +1,130 @@
+#include "card_counters.h"
+
+#include <rte_string_fns.h>
+
+#include <algorithm>
+#include <span>
+
+#include "device/sysfs.h"
+
+namespace mlxq {
+namespace {
+
+struct Source {
+    const char* name;
+    const char* in_ethtool;
+    bool is_rx_error = false;
+};
+
+// clang-format off
+#define BY_CAST(side, unit)                                   \
+    {#side "_unicast_" #unit, #side "_vport_unicast_" #unit},     \
+    {#side "_multicast_" #unit, #side "_vport_multicast_" #unit}, \
+    {#side "_broadcast_" #unit, #side "_vport_broadcast_" #unit}
+#define BY_PRIORITY(n)                                                \
+    {"rx_prio" #n "_buf_discard_packets", "rx_prio" #n "_buf_discard"}, \
+    {"rx_prio" #n "_cong_discard_packets", "rx_prio" #n "_cong_discard"}
+
+constexpr Source mlx5_sources[] = {
+    BY_CAST(rx, bytes), BY_CAST(rx, packets), BY_CAST(tx, bytes), BY_CAST(tx, packets),
+    {"rx_wqe_errors", "rx_wqe_err"},
+    {"rx_phy_crc_errors", "rx_crc_errors_phy", true},
+    {"rx_phy_in_range_len_errors", "rx_in_range_len_errors_phy", true},
+    {"rx_phy_oversize_errors", "rx_oversize_pkts_phy", true},
+    {"rx_phy_symbol_errors", "rx_symbol_err_phy"},
+    {"tx_phy_errors", "tx_errors_phy"},
+    {"tx_phy_packets", "tx_packets_phy"},
+    {"rx_phy_packets", "rx_packets_phy"},
+    {"tx_phy_discard_packets", "tx_discards_phy"},
+    {"rx_phy_discard_packets", "rx_discards_phy"},
+    {"tx_phy_bytes", "tx_bytes_phy"},
+    {"rx_phy_bytes", "rx_bytes_phy"},
+    BY_PRIORITY(0), BY_PRIORITY(1), BY_PRIORITY(2), BY_PRIORITY(3),
+    BY_PRIORITY(4), BY_PRIORITY(5), BY_PRIORITY(6), BY_PRIORITY(7),
+};
+// clang-format on
+
+constexpr Source mlx4_sources[] = {
+    {"rx_multicast_packets", "rx_multicast_packets"},
+    {"rx_broadcast_packets", "rx_broadcast_packets"},
+    {"tx_multicast_packets", "tx_multicast_packets"},
+    {"tx_broadcast_packets", "tx_broadcast_packets"},
+    {"rx_phy_crc_errors", "rx_crc_errors", true},
+    {"rx_phy_length_errors", "rx_length_errors", true},
+    {"rx_phy_discard_packets", "rx_fifo_errors"},
+};
+
+std::span<const Source> sources_of(Family family) {
+    return family == Family::mlx4 ? std::span<const Source>(mlx4_sources) : mlx5_sources;
+}
+
+}  // namespace
+
+void CardCounters::open(Family family, const Netdev& netdev, const std::string& missed_file) {
+    static_assert(std::size(mlx5_sources) <= capacity);
+    family_ = family;
+    netdev_ = netdev;
+    rte_strlcpy(missed_file_, missed_file.c_str(), sizeof missed_file_);
+    missed_.exists = sysfs::has(missed_file);
+    find_positions();
+    for (Counter& counter : counters_) {
+        counter.exists = counter.position >= 0;
+    }
+    reset();
+}
+
+void CardCounters::find_positions() {
+    const std::vector<std::string> names = netdev_.statistic_names();
+    list_size_ = names.size();
+    Counter* counter = counters_.data();
+    for (const Source& source : sources_of(family_)) {
+        const auto found = std::ranges::find(names, source.in_ethtool);
+        counter++->position = found == names.end() ? -1 : found - names.begin();
+    }
+}
+
+// A counter that cannot be read now keeps its total.
+void CardCounters::update() {
+    const std::vector<uint64_t> values = netdev_.statistics();
+    if (values.size() != list_size_) {
+        find_positions();
+    }
+    for (Counter& counter : counters_) {
+        if (counter.position >= 0 && values.size() == list_size_) {
+            const uint64_t value = values[counter.position];
+            counter.total += value >= counter.last ? value - counter.last : value;
+            counter.last = value;
+        }
+    }
+    if (const auto value = missed_.exists ? sysfs::read<uint64_t>(missed_file_) : std::nullopt) {
+        missed_.total += static_cast<uint32_t>(*value - missed_.last);  // It has 32 bits.
+        missed_.last = *value;
+    }
+}
+
+CardCounters::Reading CardCounters::read() {
+    update();
+    Reading reading{.missed = missed_.total};
+    const Counter* counter = counters_.data();
+    for (const Source& source : sources_of(family_)) {
+        if (counter->exists) {
+            reading.values.push_back({source.name, counter->total});
+            reading.errors += source.is_rx_error ? counter->total : 0;
+        }
+        ++counter;
+    }
+    if (missed_.exists) {
+        reading.values.push_back({"rx_out_of_buffer", missed_.total});
+    }
+    return reading;
+}
+
+void CardCounters::reset() {
+    update();
+    missed_.total = 0;
+    for (Counter& counter : counters_) {
+        counter.total = 0;
+    }
+}
+
+}  // namespace mlxq

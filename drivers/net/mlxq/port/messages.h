@@ -1,0 +1,56 @@
+// What the primary process and its secondaries say to each other, through EAL.
+#pragma once
+
+#include <rte_eal.h>
+
+#include "burst/bytes.h"
+#include "burst/host.h"
+#include "processes.h"
+
+namespace mlxq {
+
+constexpr const char* channel_name = "net_mlxq";
+
+struct Message {
+    enum class Kind : uint8_t { news, get_descriptor, find_region, reset_queue };
+
+    Kind kind;
+    uint16_t port;
+    News news;
+    Direction direction;
+    uint16_t queue;
+    Region region;  // The buffer in a request, and its region in the answer.
+
+    static Message in(const rte_mp_msg& envelope) { return load<Message>(envelope.param); }
+
+    // EAL passes a copy of `descriptor` along, unless it is negative.
+    rte_mp_msg wrap(int descriptor = -1) const {
+        rte_mp_msg envelope{.len_param = sizeof *this, .num_fds = descriptor >= 0 ? 1 : 0};
+        snprintf(envelope.name, sizeof envelope.name, "%s", channel_name);
+        store(envelope.param, *this);
+        envelope.fds[0] = descriptor;
+        return envelope;
+    }
+};
+
+// Sends a request to the other side, and returns the first answer if any comes.
+inline std::optional<rte_mp_msg> exchange(rte_mp_msg request) {
+    constexpr timespec patience{.tv_sec = 5};
+    rte_mp_reply reply{};
+    std::optional<rte_mp_msg> answer;
+    if (rte_mp_request_sync(&request, &reply, &patience) == 0 && reply.nb_received != 0) {
+        answer = reply.msgs[0];
+    }
+    free(reply.msgs);
+    return answer;
+}
+
+// Without shared files (--in-memory, --no-shconf) there is no channel, and no secondary either.
+inline void listen(rte_mp_t handler) {
+    if (rte_mp_action_register(channel_name, handler) != 0 && rte_errno != EEXIST &&
+        rte_errno != ENOTSUP) {
+        throw Error(rte_errno, "cannot listen to other processes: %s", rte_strerror(rte_errno));
+    }
+}
+
+}  // namespace mlxq

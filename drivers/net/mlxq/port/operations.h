@@ -1,0 +1,34 @@
+// ethdev's entry points, gathered from the files that hold them.
+#pragma once
+
+#include "shared_port.h"
+
+namespace mlxq {
+
+// Those that read only shared memory and the kernel, so that every process has them.
+void add_information(eth_dev_ops& operations);
+void add_statistics(eth_dev_ops& operations);
+
+// The primary's.
+void add_control(eth_dev_ops& operations);
+void add_filters(eth_dev_ops& operations);
+void add_flows(eth_dev_ops& operations);
+
+// Gives ethdev the port's bursts or, with none, ones that do nothing.
+void set_bursts(rte_eth_dev& dev, const Bursts* bursts);
+
+// Adds what the queue has counted since the last reset.
+void add_counts(const Ring& ring, Totals& totals);
+
+// An entry point that calls `function(dev, arguments...)`, and reports what it throws.
+template <auto function, typename... Arguments>
+int entry(rte_eth_dev* dev, Arguments... arguments) {
+    return guarded(dev->data->name, [&] { function(*dev, arguments...); });
+}
+
+template <auto function, typename... Arguments>
+void void_entry(rte_eth_dev* dev, Arguments... arguments) {
+    entry<function>(dev, arguments...);
+}
+
+}  // namespace mlxq

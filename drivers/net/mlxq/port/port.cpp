@@ -1,0 +1,237 @@
+// A port's life: probe, configure, start, stop and close.
+#include "port.h"
+
+#include <numeric>
+
+#include "device/sysfs.h"
+#include "operations.h"
+#include "processes.h"
+
+namespace mlxq {
+
+Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
+    : dev_(dev),
+      shared_(shared_of(dev)),
+      netdev_(location.interface),
+      device_(location, devargs),
+      memory_(device_.domain(), shared_.key_epoch),
+      steering_(device_, netdev_, own_address()) {
+    const sysfs::Path missed = sysfs::Path(location.device->ibdev_path) / "ports" /
+                               std::to_string(location.port) / "hw_counters/out_of_buffer";
+    if (!netdev_.flags()) {
+        log(RTE_LOG_WARNING,
+            "%s: no interface of %s/device/net is visible; the MTU and link cannot be changed",
+            dev.data->name, location.device->ibdev_path);
+    }
+    if (!device_.can().is_mlx4() && !sysfs::has(missed)) {
+        log(RTE_LOG_WARNING, "%s: %s is missing; imissed will stay 0", dev.data->name,
+            missed.c_str());
+    }
+    shared_.can = device_.can();
+    shared_.netdev = netdev_;
+    shared_.supported_speeds = netdev_.link_settings().supported_speeds;
+    shared_.card_counters.open(device_.can().family, netdev_, missed);
+    choose_bursts();
+
+    dev.data->mtu = netdev_.mtu().value_or(RTE_ETHER_MTU);
+    store(dev.data->mac_addrs, steering_.filters().addresses.at(0));
+    link_watch_.emplace(dev, device_);
+}
+
+Port::~Port() {
+    link_watch_.reset();
+    close_queues();
+    for (uint16_t index = 0; index < max_queues; ++index) {
+        release(Direction::rx, index);
+        release(Direction::tx, index);
+    }
+}
+
+Mac Port::own_address() const {
+    std::optional<rte_ether_addr> address = netdev_.mac();
+    if (!address && !(address = device_.mac())) {
+        throw Error(ENODEV,
+                    "cannot learn the MAC address; move the interface in %s/device/net into this "
+                    "network namespace",
+                    device_.context()->device->ibdev_path);
+    }
+    return load<Mac>(&*address);
+}
+
+void Port::require_present() const {
+    if (shared_.removed) {
+        throw Error(EIO, "the device has failed or was removed; close the port and probe it again");
+    }
+}
+
+void Port::configure() {
+    require_present();
+    const rte_eth_conf& wanted = dev_.data->dev_conf;
+    const rte_eth_rss_conf& rss = wanted.rx_adv_conf.rss_conf;
+    if ((wanted.rxmode.mq_mode & ~RTE_ETH_MQ_RX_RSS_FLAG) != 0 ||
+        wanted.txmode.mq_mode != RTE_ETH_MQ_TX_NONE || wanted.lpbk_mode != 0) {
+        throw Error(ENOTSUP, "there is no DCB, VMDq or loopback mode; use RSS or none");
+    }
+    if (wanted.link_speeds != RTE_ETH_LINK_SPEED_AUTONEG) {
+        log(RTE_LOG_NOTICE, "%s: link_speeds has no effect; set the speed with ethtool",
+            dev_.data->name);
+    }
+    Spread spread = steering_.filters().rss;
+    const unsigned queues = std::max<unsigned>(dev_.data->nb_rx_queues, 1);
+    if (queues != spread_over_) {
+        spread.queues.resize(queues);
+        std::iota(spread.queues.begin(), spread.queues.end(), 0);
+    }
+    spread.types = (wanted.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG) != 0 ? rss.rss_hf : 0;
+    if (rss.rss_key != nullptr) {
+        spread.key = rss_key_from(rss.rss_key, rss.rss_key_len);
+    }
+    check_spread(spread, device_.can());
+    netdev_.set_mtu(dev_.data->mtu);
+    change_filters([&](Filters& filters) { filters.rss = spread; });
+    spread_over_ = queues;
+    choose_bursts();
+}
+
+// A stopped port's queues may yet be replaced, so the start checks those.
+void Port::set_mtu(unsigned mtu) {
+    require_present();
+    for (uint16_t index = 0; shared_.running && index < dev_.data->nb_rx_queues; ++index) {
+        rx_queues_[index]->check_mtu(mtu);
+    }
+    netdev_.set_mtu(mtu);
+}
+
+void Port::choose_bursts() {
+    const Capabilities& can = device_.can();
+    BurstChoice& choice = shared_.bursts;
+    choice.family = can.family;
+    choice.path = can.path;
+    choice.send_style = Inlining(can, device_.devargs(), dev_.data->nb_tx_queues).style;
+    choice.vectors = device_.devargs().rx_vec_en != 0 && vectors_allowed();
+    bursts_ = pick_bursts(choice);
+}
+
+void Port::require_queues() const {
+    for (const Direction direction : {Direction::rx, Direction::tx}) {
+        const std::span<void*> queues = queues_of(dev_, direction);
+        if (const auto missing = std::ranges::find(queues, nullptr); missing != queues.end()) {
+            throw Error(EINVAL, "%s queue %zu of %zu is not set up",
+                        direction == Direction::rx ? "Rx" : "Tx", missing - queues.begin(),
+                        queues.size());
+        }
+    }
+}
+
+void Port::open_queues() {
+    const unsigned rx_count = dev_.data->nb_rx_queues;
+    const unsigned tx_count = dev_.data->nb_tx_queues;
+    RecordSpacers spacers(device_);
+    std::vector<ibv_wq*> receivers;
+    uint64_t rx_offloads = 0;
+    device_.expect_receive_queues(rx_count);
+    for (unsigned index = 0; index < rx_count; ++index) {
+        RxQueue& queue = *rx_queues_[index];
+        queue.open();
+        spacers.after_receive_queue(index + 1 < rx_count);
+        receivers.push_back(queue.wq());
+        rx_offloads |= queue.ring().offloads;
+        shared_.bursts.cqe_size = queue.entry_size();
+    }
+    for (unsigned index = 0; index < tx_count; ++index) {
+        tx_queues_[index]->open();
+        if (index + 1 < tx_count) {
+            spacers.after_send_queue();
+        }
+        shared_.bursts.cqe_size = tx_queues_[index]->entry_size();
+    }
+    steering_.attach(std::move(receivers), device_.can().parses_tunnels &&
+                                               (rx_offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
+}
+
+void Port::offer_interrupts() {
+    const int count = dev_.data->nb_rx_queues;
+    if (dev_.data->dev_conf.intr_conf.rxq == 0 || count == 0) {
+        return;
+    }
+    if (count > RTE_MAX_RXTX_INTR_VEC_ID) {
+        throw Error(EINVAL, "DPDK has interrupts for %d Rx queues, not %d",
+                    RTE_MAX_RXTX_INTR_VEC_ID, count);
+    }
+    interrupts_ = make_interrupt_handle(-1);
+    rte_intr_handle* handle = dev_.intr_handle = interrupts_.get();
+    if (rte_intr_vec_list_alloc(handle, nullptr, count) != 0) {
+        throw std::bad_alloc();
+    }
+    for (int index = 0; index < count; ++index) {
+        rte_intr_vec_list_index_set(handle, index, RTE_INTR_VEC_RXTX_OFFSET + index);
+        rte_intr_efds_index_set(handle, index, rx_queues_[index]->interrupt_descriptor());
+    }
+    rte_intr_nb_efd_set(handle, count);
+}
+
+void Port::start() {
+    require_present();
+    require_queues();
+    try {
+        open_queues();
+        choose_bursts();
+        update_extras();
+        offer_interrupts();
+        for (const Direction direction : {Direction::rx, Direction::tx}) {
+            for (size_t index = 0; index < queues_of(dev_, direction).size(); ++index) {
+                if (!ring(direction, index).deferred_start) {
+                    start_queue(direction, index);
+                }
+            }
+        }
+        if (netdev_.flags()) {
+            netdev_.set_flag(IFF_UP, true, "bring the interface up");
+        }
+        steering_.install();
+        update_link(dev_, &device_);
+    } catch (...) {
+        close_queues();
+        throw;
+    }
+    set_bursts(dev_, &bursts_);
+    shared_.running = true;
+    tell_secondaries(dev_, News::started);
+}
+
+void Port::stop() {
+    shared_.running = false;
+    tell_secondaries(dev_, News::stopping);
+    set_bursts(dev_, nullptr);
+    for (uint16_t index = 0; index < dev_.data->nb_rx_queues; ++index) {
+        RxRing& ring = rx_queues_[index]->ring();
+        if (ring.state == State::running) {
+            ring.counters(Count::lost).add(bursts_.count_waiting(ring));
+        }
+    }
+    close_queues();
+}
+
+// Undoes any part of a start. Destroying a queue stops it, even when the device is gone.
+void Port::close_queues() {
+    steering_.remove_rules();
+    steering_.detach();
+    if (interrupts_) {
+        rte_intr_free_epoll_fd(interrupts_.get());
+        rte_intr_vec_list_free(interrupts_.get());
+        interrupts_.reset();
+        dev_.intr_handle = nullptr;
+    }
+    for (uint16_t index = 0; index < max_queues; ++index) {
+        if (rx_queues_[index]) {
+            rx_queues_[index]->close();
+        }
+        if (tx_queues_[index]) {
+            tx_queues_[index]->close();
+        }
+        queue_state(Direction::rx, index) = RTE_ETH_QUEUE_STATE_STOPPED;
+        queue_state(Direction::tx, index) = RTE_ETH_QUEUE_STATE_STOPPED;
+    }
+}
+
+}  // namespace mlxq

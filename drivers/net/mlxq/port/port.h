@@ -1,0 +1,83 @@
+#pragma once
+
+#include "link_watch.h"
+#include "rx_queue.h"
+#include "shared_port.h"
+#include "steering/steering.h"
+#include "tx_queue.h"
+
+namespace mlxq {
+
+constexpr unsigned max_addresses = 128;
+
+// A port, as the primary process has it: ethdev's process_private.
+class Port {
+public:
+    Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs);
+    ~Port();
+
+    static Port& of(const rte_eth_dev& dev) { return *static_cast<Port*>(dev.process_private); }
+
+    Device& device() { return device_; }
+    Registry& memory() { return memory_; }
+    Steering& steering() { return steering_; }
+    const Bursts& bursts() const { return bursts_; }
+    RxQueue& rx_queue(uint16_t index);
+
+    void configure();
+    void start();
+    void stop();
+    void set_mtu(unsigned mtu);
+
+    void set_up_rx(uint16_t index, unsigned descriptors, int socket, const rte_eth_rxconf& options,
+                   rte_mempool& pool);
+    void set_up_tx(uint16_t index, unsigned descriptors, int socket, const rte_eth_txconf& options);
+    void release(Direction direction, uint16_t index);
+    void start_queue(Direction direction, uint16_t index);
+    void stop_queue(Direction direction, uint16_t index);
+
+    // These two are called from bursts, on any thread.
+    void reset_queue(Direction direction, uint16_t index);
+    Region find_region(uintptr_t address, uint32_t length);
+
+    // Changes a copy of the filters, and puts it in force.
+    template <typename Change>
+    void change_filters(Change change) {
+        Filters filters = steering_.filters();
+        change(filters);
+        steering_.set_filters(std::move(filters));
+        update_extras();
+    }
+
+    // Tells the receive queues what the filters and rules now need of them.
+    void update_extras();
+    void read_marks();
+
+private:
+    Mac own_address() const;
+    void require_present() const;
+    void require_queues() const;
+    void open_queues();
+    void close_queues();
+    void choose_bursts();
+    void offer_interrupts();
+    Ring& ring(Direction direction, uint16_t index);
+    uint8_t& queue_state(Direction direction, uint16_t index);
+
+    rte_eth_dev& dev_;
+    SharedPort& shared_;
+    Netdev netdev_;
+    Device device_;
+    Registry memory_;
+    std::vector<std::unique_ptr<RxQueue>> rx_queues_{max_queues};
+    std::vector<std::unique_ptr<TxQueue>> tx_queues_{max_queues};
+    Steering steering_;
+    Bursts bursts_{};
+    unsigned spread_over_ = 0;  // The number of queues that the RSS table was made for.
+    bool reads_marks_ = false;
+    std::atomic<bool> warned_of_memory_ = false;
+    InterruptHandle interrupts_{nullptr, rte_intr_instance_free};
+    std::optional<LinkWatch> link_watch_;
+};
+
+}  // namespace mlxq

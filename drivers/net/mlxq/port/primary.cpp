@@ -1,0 +1,112 @@
+// Ports in the primary process, which also serves its secondaries' bursts.
+#include <mutex>
+#include <utility>
+
+#include "messages.h"
+#include "operations.h"
+#include "port.h"
+
+namespace mlxq {
+namespace {
+
+const eth_dev_ops& primary_operations() {
+    static const eth_dev_ops operations = [] {
+        eth_dev_ops all{};
+        for (const auto add :
+             {add_information, add_statistics, add_control, add_filters, add_flows}) {
+            add(all);
+        }
+        return all;
+    }();
+    return operations;
+}
+
+// The ports that secondaries may ask about. The lock keeps one from closing meanwhile.
+std::mutex ports_mutex;
+std::array<Port*, RTE_MAX_ETHPORTS> ports;
+
+int serve(const rte_mp_msg* request, const void* peer) {
+    Message message = Message::in(*request);
+    const Region buffer = std::exchange(message.region, {});
+    const std::scoped_lock lock(ports_mutex);
+    int descriptor = -1;
+    if (Port* port = message.port < ports.size() ? ports[message.port] : nullptr) {
+        if (message.kind == Message::Kind::get_descriptor) {
+            descriptor = port->device().context()->cmd_fd;
+        } else if (message.kind == Message::Kind::find_region) {
+            message.region = port->find_region(buffer.start, buffer.end - buffer.start);
+        } else if (message.kind == Message::Kind::reset_queue) {
+            port->reset_queue(message.direction, message.queue);
+        }
+    }
+    rte_mp_msg answer = message.wrap(descriptor);
+    return rte_mp_reply(&answer, static_cast<const char*>(peer));
+}
+
+}  // namespace
+
+Region host::find_region(uint16_t port, uintptr_t address, uint32_t length) {
+    if (rte_eal_process_type() == RTE_PROC_PRIMARY) {
+        return ports[port]->find_region(address, length);
+    }
+    const Message request{
+        .kind = Message::Kind::find_region, .port = port, .region = {address, address + length}};
+    const std::optional<rte_mp_msg> answer = exchange(request.wrap());
+    return answer ? Message::in(*answer).region : Region();
+}
+
+void host::reset_queue(uint16_t port, Direction direction, uint16_t queue) {
+    if (rte_eal_process_type() == RTE_PROC_PRIMARY) {
+        ports[port]->reset_queue(direction, queue);
+        return;
+    }
+    const Message request{
+        .kind = Message::Kind::reset_queue, .port = port, .direction = direction, .queue = queue};
+    exchange(request.wrap());
+}
+
+// Only secondaries that have attached listen, and EAL would wait for the others.
+void tell_secondaries(const rte_eth_dev& dev, News news) {
+    if (shared_of(dev).has_secondaries) {
+        const Message message{.kind = Message::Kind::news, .port = dev.data->port_id, .news = news};
+        exchange(
+            message.wrap(news == News::started ? Port::of(dev).device().context()->cmd_fd : -1));
+    }
+}
+
+rte_eth_dev& create_port(rte_device& device, const std::string& name, const Location& location,
+                         const Devargs& devargs) {
+    listen(serve);
+    rte_eth_dev* dev = rte_eth_dev_allocate(name.c_str());
+    if (dev == nullptr) {
+        throw Error(ENOSPC, "ethdev has no room for a port named %s, or has one", name.c_str());
+    }
+    try {
+        dev->device = &device;
+        dev->dev_ops = &primary_operations();
+        dev->data->numa_node = location.socket;
+        dev->data->dev_flags =
+            RTE_ETH_DEV_INTR_LSC | RTE_ETH_DEV_INTR_RMV | RTE_ETH_DEV_AUTOFILL_QUEUE_XSTATS;
+        dev->data->dev_private = make_in_eal<SharedPort>(location.socket).release();
+        dev->data->mac_addrs =
+            make_in_eal<rte_ether_addr>(location.socket, max_addresses).release();
+        set_bursts(*dev, nullptr);
+        auto* port = new Port(*dev, location, devargs);
+        dev->process_private = port;
+        const std::scoped_lock lock(ports_mutex);
+        ports[dev->data->port_id] = port;
+    } catch (...) {
+        rte_eth_dev_release_port(dev);
+        throw;
+    }
+    return *dev;
+}
+
+void close_port(rte_eth_dev& dev) {
+    tell_secondaries(dev, News::closing);
+    std::unique_ptr<Port> port;
+    const std::scoped_lock lock(ports_mutex);
+    port.reset(std::exchange(ports[dev.data->port_id], nullptr));
+}
+
+}  // namespace mlxq

@@ -1,0 +1,202 @@
+#include "steering.h"
+
+#include <algorithm>
+
+namespace mlxq {
+namespace {
+
+constexpr Mac broadcast{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+
+std::set<Mac> addresses_of(const Filters& filters) {
+    std::set<Mac> addresses(filters.multicast.begin(), filters.multicast.end());
+    for (const auto& [index, address] : filters.addresses) {
+        addresses.insert(address);
+    }
+    return addresses;
+}
+
+// No two of them match one packet at the same priority. The special rules of a ConnectX-3 take
+// only what the kernel's rules leave, so there the port's addresses always have their own.
+std::vector<Match> matches_of(const Filters& filters, bool is_mlx4) {
+    std::vector<Match> matches;
+    if (filters.promiscuous) {
+        matches.emplace_back();
+    }
+    const bool all_multicast = filters.all_multicast || filters.promiscuous;
+    if (is_mlx4 ? filters.all_multicast : all_multicast && !filters.promiscuous) {
+        matches.push_back(Match::multicast());
+    }
+    std::set<Mac> addresses = addresses_of(filters);
+    addresses.insert(broadcast);
+    for (const Mac& address : addresses) {
+        const Match match = Match::destination(address);
+        if (is_mlx4 || !(match.is_multicast_only() ? all_multicast : filters.promiscuous)) {
+            matches.push_back(match);
+        }
+    }
+    return matches;
+}
+
+}  // namespace
+
+Steering::Steering(Device& device, const Netdev& netdev, const Mac& own_address)
+    : device_(device),
+      own_address_(own_address),
+      vport_(netdev),
+      filters_{.addresses = {{0, own_address}}} {}
+
+void Steering::claim(const FlowRule& rule, Claims& claims) {
+    const Family family = device_.can().family;
+    const unsigned priority = family == Family::mlx4 ? rule.priority : rule.priority * ranks;
+    const size_t needed = rule.spread ? std::ranges::max(rule.spread->queues) + 1 : 1;
+    if (needed > targets_->queue_count()) {
+        throw Error(EINVAL, "a flow rule needs %zu Rx queues, and the port has %zu; destroy it",
+                    needed, targets_->queue_count());
+    }
+    for (const auto& [match, fields, rank] :
+         split_by_hash(rule.match, rule.spread ? rule.spread->types : 0, family)) {
+        Delivery delivery = rule.spread
+                                ? Delivery{targets_->spreading(*rule.spread, fields), rule.tag}
+                                : Delivery{targets_->dropping(), 0, family == Family::mlx5};
+        claims.push_back(
+            table_->add(specs_of(match, family, priority + rank), std::move(delivery)));
+    }
+}
+
+void Steering::admit_to_vport() {
+    if (!device_.can().is_vf || device_.devargs().vf_nl_en == 0) {
+        return;
+    }
+    if (filters_.isolated) {
+        vport_.admit({}, false, false);
+        return;
+    }
+    std::set<Mac> addresses = addresses_of(filters_);
+    addresses.erase(own_address_);
+    addresses.erase(broadcast);
+    const bool has_modes = !device_.can().is_mlx4();
+    vport_.admit(addresses, has_modes && filters_.promiscuous, has_modes && filters_.all_multicast);
+}
+
+// The new rules come before the old go, so what both admit is not lost meanwhile.
+void Steering::apply_filters() {
+    admit_to_vport();
+    if (!table_) {
+        return;
+    }
+    Claims claims;
+    try {
+        if (!filters_.isolated && targets_->queue_count() != 0) {
+            for (const Match& match : matches_of(filters_, device_.can().is_mlx4())) {
+                claim({match, flow_priorities(device_.can().family), filters_.rss}, claims);
+            }
+        }
+    } catch (...) {
+        table_->release(claims);
+        throw;
+    }
+    std::swap(claims, filter_claims_);
+    table_->release(claims);
+}
+
+void Steering::set_filters(Filters filters) {
+    std::swap(filters, filters_);
+    try {
+        apply_filters();
+    } catch (...) {
+        filters_ = std::move(filters);
+        guarded("restoring the filters", [&] { apply_filters(); });
+        throw;
+    }
+}
+
+void Steering::attach(std::vector<ibv_wq*> queues, bool parse_tunnels) {
+    targets_.emplace(device_, std::move(queues), parse_tunnels);
+}
+
+void Steering::install() {
+    table_.emplace(device_.port());
+    for (Flow& flow : flows_) {
+        claim(flow.rule, flow.claims);
+    }
+    apply_filters();
+}
+
+void Steering::remove_rules() {
+    filter_claims_.clear();
+    for (Flow& flow : flows_) {
+        flow.claims.clear();
+    }
+    table_.reset();
+}
+
+// Whatever its priority.
+bool Steering::goes_last(const Match& match) const {
+    return device_.can().is_mlx4() ? match.destination_mask() != broadcast
+                                   : match.is_multicast_only();
+}
+
+void Steering::count_priority(const FlowRule& rule, int change) {
+    if (device_.can().is_mlx4() || !rule.match.is_unicast_only()) {
+        auto& counts = goes_last(rule.match) ? tried_last_ : overtaking_;
+        if ((counts[rule.priority] += change) == 0) {
+            counts.erase(rule.priority);
+        }
+    }
+}
+
+void Steering::check_order(const FlowRule& rule, const rte_flow_item* pattern) const {
+    const bool is_mlx4 = device_.can().is_mlx4();
+    bool honoured = true;
+    if (goes_last(rule.match)) {
+        honoured = filters_.isolated && tried_last_.size() == tried_last_.count(rule.priority) &&
+                   overtaking_.upper_bound(rule.priority) == overtaking_.end();
+    } else if (is_mlx4 || !rule.match.is_unicast_only()) {
+        honoured = tried_last_.empty() || tried_last_.begin()->first >= rule.priority;
+    }
+    if (!honoured) {
+        throw FlowRefusal{ENOTSUP, RTE_FLOW_ERROR_TYPE_ITEM, pattern,
+                          is_mlx4 ? "a ConnectX-3 tries rules without a destination MAC last, so "
+                                    "they need isolated mode and the lowest priority in use"
+                                  : "the card tries rules for a multicast MAC last, so they need "
+                                    "isolated mode and the lowest priority in use"};
+    }
+}
+
+rte_flow* Steering::create(FlowRule rule) {
+    const auto flow = flows_.insert(flows_.end(), {std::move(rule)});
+    auto* handle = reinterpret_cast<rte_flow*>(&*flow);
+    handles_.emplace(handle, flow);
+    count_priority(flow->rule, 1);
+    try {
+        if (table_) {
+            claim(flow->rule, flow->claims);
+        }
+    } catch (...) {
+        destroy(handle);
+        throw;
+    }
+    return handle;
+}
+
+bool Steering::destroy(rte_flow* handle) {
+    const auto found = handles_.extract(handle);
+    if (!found) {
+        return false;
+    }
+    Flow flow = std::move(*found.mapped());
+    flows_.erase(found.mapped());
+    count_priority(flow.rule, -1);
+    if (table_) {
+        guarded("putting the next equal rule in force", [&] { table_->release(flow.claims); });
+    }
+    return true;
+}
+
+void Steering::flush() {
+    while (!flows_.empty()) {
+        destroy(reinterpret_cast<rte_flow*>(&flows_.back()));
+    }
+}
+
+}  // namespace mlxq
