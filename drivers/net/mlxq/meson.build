@@ -66,6 +66,8 @@ driver_parts = [
         'steering/spread.cpp',
         'steering/steering.cpp',
         'steering/targets.cpp',
+        # DPDK's headers take longer to compile than these files do.
+        override_options: ['unity=on', 'unity_size=8', 'optimization=1'],
         kwargs: library_options,
     ),
     static_library('mlxq-bursts',

@@ -1,8 +1,12 @@
+// DPDK 22.11 declares this header's function without C linkage.
+extern "C" {
+#include <rte_vect.h>
+}
+
 #include "bursts.h"
 
 #include <rte_cpuflags.h>
 #include <rte_cycles.h>
-#include <rte_vect.h>
 
 namespace mlxq {
 

@@ -44,8 +44,10 @@ public:
             count += 4;
         }
 #pragma GCC unroll 1
-        while (count < limit && take(count, *packets[count], write)) {
-            ++count;
+        for (; count < limit; ++count) {
+            if (!take(count, *packets[count], write)) [[unlikely]] {
+                break;
+            }
         }
         return count;
     }

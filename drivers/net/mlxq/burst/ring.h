@@ -51,6 +51,8 @@ struct CompletionRing {
     }
 };
 
+constexpr unsigned min_descriptors = 8;
+
 enum class State : uint8_t { stopped, running, failed };
 
 struct Ring {

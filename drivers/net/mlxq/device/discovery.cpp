@@ -3,6 +3,7 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <iterator>
 #include <span>
 
 #include "sysfs.h"

@@ -36,7 +36,7 @@ struct Message {
 // Sends a request to the other side, and returns the first answer if any comes.
 inline std::optional<rte_mp_msg> exchange(rte_mp_msg request) {
     constexpr timespec patience{.tv_sec = 5};
-    rte_mp_reply reply{};
+    struct rte_mp_reply reply {};
     std::optional<rte_mp_msg> answer;
     if (rte_mp_request_sync(&request, &reply, &patience) == 0 && reply.nb_received != 0) {
         answer = reply.msgs[0];

@@ -11,7 +11,6 @@
 namespace mlxq {
 namespace {
 
-constexpr unsigned min_descriptors = 8;
 constexpr unsigned min_frames = 4;
 
 // An untagged frame and its CRC, or a tagged one without.

@@ -48,7 +48,7 @@ std::map<uint16_t, DoorbellPages> attached;
 // ethdev does this for a secondary only at the probe. The queues go in before their bursts.
 void publish_bursts(rte_eth_dev& dev, const Bursts* bursts) {
     set_bursts(dev, bursts);
-    rte_eth_fp_ops& fast = rte_eth_fp_ops[dev.data->port_id];
+    auto& fast = rte_eth_fp_ops[dev.data->port_id];
     if (bursts != nullptr) {
         fast.rxq.data = dev.data->rx_queues;
         fast.txq.data = dev.data->tx_queues;
@@ -106,14 +106,14 @@ int hear(const rte_mp_msg* envelope, const void* peer) {
     return rte_mp_reply(&answer, static_cast<const char*>(peer));
 }
 
-void read_link(rte_eth_dev& dev, int) {
+void read_interface_link(rte_eth_dev& dev, int) {
     update_link(dev, nullptr);
 }
 
 // ethdev answers ENOTSUP for the rest.
 const eth_dev_ops& secondary_operations() {
     static const eth_dev_ops operations = [] {
-        eth_dev_ops all{.dev_close = detach, .link_update = entry<read_link>};
+        eth_dev_ops all{.dev_close = detach, .link_update = entry<read_interface_link>};
         add_information(all);
         add_statistics(all);
         return all;

@@ -9,8 +9,6 @@
 namespace mlxq {
 namespace {
 
-constexpr unsigned min_descriptors = 8;
-
 // Half of it must hold the longest descriptor.
 constexpr unsigned min_blocks = 64;
 
