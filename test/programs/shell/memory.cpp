@@ -62,6 +62,8 @@ rte_mempool* pool_in_chunks(const char* name, const PoolOptions& options) {
         name, options.size, sizeof(rte_mbuf) + options.private_size + options.data_room,
         options.cache, sizeof layout, options.socket, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
     require(pool != nullptr, rte_strerror(rte_errno));
+    // That flag lets mbufs straddle pages, as in VPP's pools, which are for I/O all the same.
+    pool->flags &= ~RTE_MEMPOOL_F_NON_IO;
     rte_mempool_set_ops_byname(pool, rte_mbuf_best_mempool_ops(), nullptr);
     rte_pktmbuf_pool_init(pool, &layout);
     for (const auto& [address, length] : options.chunks) {
@@ -69,8 +71,6 @@ rte_mempool* pool_in_chunks(const char* name, const PoolOptions& options) {
                                   nullptr);
     }
     require(pool->populated_size == pool->size, "the chunks are too small");
-    // The flag only let mbufs straddle pages. VPP fills its pools by hand, to the same effect.
-    pool->flags &= ~(RTE_MEMPOOL_F_NO_IOVA_CONTIG | RTE_MEMPOOL_F_NON_IO);
     rte_mempool_obj_iter(pool, rte_pktmbuf_init, nullptr);
     return pool;
 }

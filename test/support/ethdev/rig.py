@@ -21,7 +21,7 @@ SOUND_POOL = {"lost": 0, "freed_twice": 0, "unfit_for_reuse": 0}
 class Shells:
     """Idle shells. EAL takes longer to start than most tests take to run, so they are reused."""
 
-    LIMIT = 16
+    LIMIT = 48
 
     def __init__(self):
         self._idle = collections.OrderedDict()
