@@ -1,4 +1,5 @@
 // The driver as EAL's PCI and virtual buses see it.
+#include <dlfcn.h>
 #include <rte_devargs.h>
 
 #include "port/port.h"
@@ -187,10 +188,24 @@ rte_vdev_driver vdev_driver{
     .dma_unmap = change_mapping<false, rte_vdev_device>,
 };
 
+// The bus offers a device to its drivers in the order of their loading. A program that links
+// net/mlx5, as testpmd does, loads it before any plugin, so mlxq then goes to the front.
+void register_pci_driver() {
+    TAILQ_HEAD(Drivers, rte_pci_driver);
+    rte_pci_register(&pci_driver);
+    if (dlsym(RTLD_DEFAULT, "rte_pmd_mlx5_get_dyn_flag_names") == nullptr) {
+        return;
+    }
+    while (rte_pci_driver* earlier = TAILQ_PREV(&pci_driver, Drivers, next)) {
+        rte_pci_unregister(&pci_driver);
+        TAILQ_INSERT_BEFORE(earlier, &pci_driver, next);
+    }
+}
+
 RTE_INIT(register_drivers) {
     // Lets libibverbs free its side of an object whose device is gone. It reads this only once.
     setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
-    rte_pci_register(&pci_driver);
+    register_pci_driver();
     rte_vdev_register(&vdev_driver);
 }
 
