@@ -66,11 +66,18 @@ def flags_of(command: str) -> tuple[str, ...]:
                      or before in ("-include", "-isystem")) and not word.endswith(".p"))
 
 
+def compiled_by(file: Path) -> set[Path]:
+    """Meson's unity files stand for the sources that they include."""
+    if re.search(r"-unity\d+\.cpp$", file.name):
+        return {Path(name).resolve() for name in re.findall("<(.*)>", file.read_text())}
+    return {file.resolve()}
+
+
 def units(build: Path, sources: set[Path]) -> list[Unit]:
     groups: dict[tuple[str, ...], set[Path]] = defaultdict(set)
     for entry in json.loads((build / "compile_commands.json").read_bytes()):
-        if (source := (build / entry["file"]).resolve()) in sources:
-            groups[flags_of(entry["command"])].add(source)
+        if wanted := compiled_by(build / entry["file"]) & sources:
+            groups[flags_of(entry["command"])] |= wanted
     if unbuilt := sources.difference(*groups.values()):
         sys.exit(f"tidy: {build} does not compile {' '.join(map(str, sorted(unbuilt)))}")
     return sorted((Unit(build, flags, tuple(sorted(group))) for flags, group in groups.items()),

@@ -68,6 +68,8 @@ class Replay:
                 "--mbuf-size=10240"]
 
     def all_sent(self) -> bool:
+        if self.logged("No probed ethernet devices"):
+            raise self.failure("testpmd found no port")
         delivered = self.logged(r"replay finished: (\d+) frames? delivered")
         return delivered != "" and sum(1 for _ in read_frames(self.output)) >= int(delivered)
 

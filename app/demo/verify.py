@@ -1,6 +1,7 @@
 """Compares what came out of the port with what went in."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class Tally:
 
 
 def read_frames(capture: Path) -> Iterator[bytes]:
-    with RawPcapReader(str(capture)) as reader:
+    with closing(RawPcapReader(str(capture))) as reader:
         for frame, _ in reader:
             yield frame
 
