@@ -40,7 +40,7 @@ std::span<const uint8_t> Frames::next() {
 std::span<const uint8_t> Frames::build(uint64_t number) {
     const uint32_t dice = scramble(number);
     const size_t spread = (dice >> 29) == 0 ? frame_.size() - shortest + 1 : 200;
-    const size_t size = shortest + dice / flows % spread;
+    const size_t size = number < giants ? frame_.size() : shortest + dice / flows % spread;
 
     Head head{};
     head.ethernet.dst_addr = destination_;

@@ -12,6 +12,9 @@ namespace mlxq::soak {
 // Numbered UDP frames of several flows. The number decides a frame's flow, size and every byte.
 class Frames {
 public:
+    // The first so many are all of the longest size.
+    static constexpr unsigned giants = 10240;
+
     Frames(const rte_ether_addr& destination, unsigned longest);
 
     // Valid until the next call.

@@ -15,8 +15,9 @@ namespace card = bench::card;
 constexpr unsigned longest_burst = 64;
 constexpr unsigned turns_between_faults = 200;
 constexpr unsigned longest_fault_turns = 80;  // Long enough to fill the rings.
+constexpr unsigned longest_backlog_in = 8192;
 constexpr unsigned settling_turns = 200;
-constexpr int64_t memory_slack = 256 << 10;  // The card's queues of frames grow to their peak.
+constexpr int64_t memory_slack = 64 << 10;
 
 constexpr std::array card_faults{"rx-error", "rx-length-error", "tx-error",
                                  "rx-stall", "tx-stall",        "link-down"};
@@ -54,6 +55,7 @@ Soak::Soak(const bench::Driver& driver, const bench::Workload& workload, uint64_
 }
 
 std::string Soak::run(uint64_t frames) {
+    make_backlogs();
     suffer_until(frames / 2);
     const int64_t halfway = memory_in_use();
     suffer_until(frames);
@@ -66,6 +68,16 @@ std::string Soak::run(uint64_t frames) {
     port_.close();
     return fmt::format("{} frames, {} faults: {}; memory {:+} bytes in the second half",
                        frames_.made(), faults_, accounts, growth);
+}
+
+// The card keeps the memory of its longest backlog in each direction. Making those now keeps them
+// from being taken for a leak later.
+void Soak::make_backlogs() {
+    move_frames(longest_backlog_in);
+    while (frames_.made() < Frames::giants) {
+        move_frames(longest_burst / 4);
+    }
+    capture_sent();
 }
 
 void Soak::suffer_until(uint64_t frames) {
@@ -118,16 +130,24 @@ void Soak::settle() {
 }
 
 void Soak::turn(unsigned arrivals) {
+    move_frames(arrivals);
+    capture_sent();
+}
+
+void Soak::move_frames(unsigned arrivals) {
     while (arrivals-- > 0) {
         card::inject(port_.card_port(), frames_.next());
     }
     card::step();
+    for (unsigned queue = 0; queue < workload_.queues; ++queue) {
+        forward(queue);
+    }
+}
+
+void Soak::capture_sent() {
     for (auto sent = card::capture(port_.card_port()); !sent.empty();
          sent = card::capture(port_.card_port())) {
         frames_.check(sent);
-    }
-    for (unsigned queue = 0; queue < workload_.queues; ++queue) {
-        forward(queue);
     }
 }
 

@@ -22,11 +22,14 @@ public:
 private:
     unsigned roll(unsigned below) { return dice_() % below; }
 
+    void make_backlogs();
     void suffer_until(uint64_t frames);
     void begin_fault();
     void end_faults();
     void settle();
     void turn(unsigned arrivals);
+    void move_frames(unsigned arrivals);
+    void capture_sent();
     void forward(uint16_t queue);
     void check_recovered();
     std::string check_accounts() const;
