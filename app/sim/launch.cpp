@@ -80,7 +80,7 @@ void prepend_to_variable(const char* name, const std::string& value) {
     setenv(name, (old != nullptr && *old != '\0' ? value + ":" + old : value).c_str(), 1);
 }
 
-// A model that was built with a sanitizer needs its runtime ahead of libc, in any program.
+// A model that was built with a sanitizer needs its runtime ahead of it, in any program.
 void preload_own_sanitizer() {
     for (const char* symbol : {"__asan_init", "__tsan_init"}) {
         Dl_info runtime{};
@@ -99,8 +99,8 @@ void set_environment(const std::string& directory) {
         library = link;
     }
     setenv(directory_variable, directory.c_str(), 1);
-    preload_own_sanitizer();
     prepend_to_variable("LD_PRELOAD", library);
+    preload_own_sanitizer();
     prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
     // These would lead around the model's sysfs.
     unsetenv("SYSFS_PATH");

@@ -130,7 +130,10 @@ int Machine::open_device(unsigned function) {
     const auto from_first = std::span(ports_).subspan(function * each);
     auto context = std::make_unique<Context>(
         function, from_first.first(std::min(each, from_first.size())), chance_);
-    context->on_event_file = [](int descriptor) { mark(descriptor, Descriptor::events); };
+    context->on_event_file = [this](int descriptor, std::shared_ptr<EventFile> file) {
+        event_files_[descriptor] = std::move(file);
+        mark(descriptor, Descriptor::events);
+    };
     if (!config_.stepped && !std::exchange(thread_started_, true)) {
         start_thread();
     }
@@ -142,6 +145,7 @@ int Machine::open_device(unsigned function) {
 
 void Machine::closed(int descriptor) {
     netlink_.close(descriptor);
+    event_files_.erase(descriptor);
     for (const auto& [key, context] : contexts_) {
         context->close_channel(descriptor);
     }

@@ -89,6 +89,8 @@ private:
     std::vector<Port> ports_;
     std::vector<Link> announced_;
     std::map<int, std::unique_ptr<Context>> contexts_;
+    // They outlive their context, or closing that would hang them up.
+    std::map<int, std::shared_ptr<EventFile>> event_files_;
     Netlink netlink_;
     std::thread::id first_ringer_;
     bool several_ringers_ = false;

@@ -1,6 +1,7 @@
 """`mlxq sim` with any options, and the stock testpmd on it."""
 
 import contextlib
+import os
 
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
@@ -31,9 +32,9 @@ class Model:
                                        "--report", report, "--", *program)]
 
     def testpmd(self, *options, devargs="", ports=1):
-        """What it prints by itself would break into its prompt, so that goes elsewhere."""
-        quiet = Model(["sh", "-c", 'exec "$@" 2>/dev/null', "sh", *self._launcher], *self._options,
-                      card=self.card)
+        """What it prints by itself would break into its prompt, so that goes to our stderr."""
+        quiet = Model(["sh", "-c", f'exec "$@" 2>>/proc/{os.getpid()}/fd/2', "sh", *self._launcher],
+                      *self._options, card=self.card)
         return Testpmd(quiet, Target(self.card, "stock").eal_args(devargs, ports),
                        ["--mask-event=all", *options])
 

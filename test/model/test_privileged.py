@@ -10,6 +10,7 @@ import pytest
 
 from model.harness import Model, read_capture
 from support.build import MLXQ, TIMEOUT
+from support.console import Console
 from support.target import Target
 from support.testpmd import Testpmd
 
@@ -69,8 +70,14 @@ def test_stock_secondary_processes_forward_count_and_capture(card, tmp_path):
             shown = run.output("dpdk-proc-info", *eal, "--", "--stats")
             assert f"TX-packets: {forwarded} " in shown
 
-        primary.command("start")
-        run.output("dpdk-dumpcap", prefix, "-P", "-c", 10, "-w", tmp_path / "seen")
+        with Console(run, ["dpdk-dumpcap", prefix, "-P", "-w", tmp_path / "seen"]) as dumpcap:
+            dumpcap.expect("Packets captured")
+            primary.command("start")
+            dumpcap.expect("[1-9]")
+            # At its end it frees a ring and a pool that a forwarding core may still be using.
+            primary.command("stop")
+            dumpcap.interrupt()
+            dumpcap.finish()
         assert {len(data) for data in read_capture(tmp_path / "seen")} == {60}
         assert primary.quit()["frames"]["sent"] > forwarded
 

@@ -78,7 +78,7 @@ void Context::execute(Bytes written) {
     Command command(written);
     const Handler handler = handler_for(command);
     check_allowed(command.kind());
-    require(events_.has_value() != (handler == &Context::get_context));
+    require((events_ != nullptr) != (handler == &Context::get_context));
     note_shape("{} {}", card_.driver(), command.kind().name);
     clock_.catch_up();
     poll_doorbells();

@@ -22,7 +22,7 @@ public:
     void execute(Bytes written);
 
     // Told of each descriptor for events that a command gives the program.
-    std::function<void(int descriptor)> on_event_file;
+    std::function<void(int descriptor, std::shared_ptr<EventFile>)> on_event_file;
     void close_channel(int descriptor);
     void close();
 
@@ -93,7 +93,7 @@ private:
     Clock clock_;
     uint64_t* arm_register_;
     std::unique_ptr<Driver> driver_;
-    std::optional<EventFile> events_;  // There once the context has been allocated.
+    std::shared_ptr<EventFile> events_;  // There once the context has been allocated.
     std::map<int, std::shared_ptr<EventFile>> channels_;
     Handles<ProtectionDomain, Object::pd> pds_;
     Handles<Mr, Object::mr> mrs_;

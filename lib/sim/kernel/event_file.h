@@ -24,10 +24,11 @@ public:
 
 private:
     explicit EventFile(std::array<int, 2> ends)
-        : reader_(ends[0], "events"), writer_(ends[1], "events") {}
+        : writer_(ends[1], "events"), reader_(ends[0], "events") {}
 
-    File reader_;
+    // The reader goes first. It keeps the file in any epoll set, which a hang-up would wake.
     File writer_;
+    File reader_;
 };
 
 }  // namespace mlxq::sim

@@ -73,8 +73,9 @@ MLXQ_HOOK(ssize_t, read, int descriptor, void* data, size_t room) {
 MLXQ_HOOK(int, close, int descriptor) {
     if (const Descriptor kind = kind_of(descriptor);
         kind != Descriptor::other && is_ours(descriptor, kind)) {
-        system_call([&](Machine::Access& machine) {
+        return system_call([&](Machine::Access& machine) {
             mark(descriptor, Descriptor::other);
+            MLXQ_REAL(close)(descriptor);
             machine->closed(descriptor);
             return 0;
         });

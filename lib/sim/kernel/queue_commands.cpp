@@ -66,9 +66,9 @@ void copy_capacity(const ibv_qp_cap& capacity, Response& response) {
 void Context::create_channel(Command& command) {
     auto channel = std::make_shared<EventFile>();
     const int descriptor = channel->share();
-    channels_[descriptor] = std::move(channel);
+    channels_[descriptor] = channel;
     run().objects[Object::channel].add();
-    on_event_file(descriptor);
+    on_event_file(descriptor, std::move(channel));
     command.respond(ib_uverbs_create_comp_channel_resp{static_cast<uint32_t>(descriptor)});
 }
 

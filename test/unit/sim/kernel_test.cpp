@@ -1,7 +1,10 @@
 #include <infiniband/mlx5dv.h>
+#include <poll.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/mlx4-abi.h>
 #include <unistd.h>
+
+#include <utility>
 
 #include "verbs.h"
 
@@ -73,6 +76,15 @@ TEST_F(Verbs, AnArmedQueueRaisesOneEvent) {
         EXPECT_EQ(ibv_get_cq_event(channel, &raised, &cookie), arm ? 0 : -1);
         ibv_ack_cq_events(cq, arm ? 1 : 0);
     }
+}
+
+// EAL's interrupt thread would wake, and race with net/mlx4's teardown.
+TEST_F(Verbs, ClosingTheDeviceWakesNobody) {
+    ibv_context* other = open_device();
+    close(std::exchange(other->cmd_fd, -1));
+    pollfd events{other->async_fd, POLLIN, 0};
+    EXPECT_EQ(poll(&events, 1, 0), 0);
+    ibv_close_device(other);
 }
 
 TEST_F(Verbs, ADeregisteredKeyIsRefusedEvenForTheSameMemory) {
