@@ -5,6 +5,7 @@
 #include <system_error>
 #include <thread>
 
+#include "process.h"
 #include "runner.h"
 
 namespace mlxq::bench {
@@ -173,6 +174,7 @@ std::vector<Result> measure(const std::vector<Cell>& cells, const MeasureOptions
     if (!options.keep.empty()) {
         fs::create_directories(options.keep);
     }
+    unwind_on_interrupt();
     Session session(cells, options);
     session.count_instructions();
     session.find_shared_lines();

@@ -34,6 +34,7 @@ stepped_port_dependencies = [
 ]
 stepped_port = declare_dependency(
     dependencies: stepped_port_dependencies,
+    link_args: '-Wl,--export-dynamic-symbol=ibv_fork_init',
     link_with: static_library('stepped-port', 'worker/card.cpp', 'worker/eal.cpp', 'worker/port.cpp',
         dependencies: stepped_port_dependencies,
         override_options: ['optimization=1'],

@@ -5,13 +5,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
 #include <cstring>
 #include <ext/stdio_filebuf.h>
 #include <istream>
+#include <stdexcept>
 #include <system_error>
 
 namespace mlxq::bench {
 namespace {
+
+std::atomic<bool> interrupted = false;
 
 // Returns 0 or an error number.
 int spawn(pid_t& child, const std::vector<std::string>& command, int output) {
@@ -33,6 +38,10 @@ int spawn(pid_t& child, const std::vector<std::string>& command, int output) {
 
 }  // namespace
 
+void unwind_on_interrupt() {
+    std::signal(SIGINT, [](int) { interrupted = true; });
+}
+
 std::string run_process(const std::vector<std::string>& command,
                         const std::function<void(const std::string&)>& on_line) {
     int ends[2];
@@ -49,10 +58,17 @@ std::string run_process(const std::vector<std::string>& command,
 
     std::istream output(&buffer);
     for (std::string line; std::getline(output, line);) {
-        on_line(line);
+        if (interrupted) {
+            kill(child, SIGINT);
+        } else {
+            on_line(line);
+        }
     }
     int status = 0;
     waitpid(child, &status, 0);
+    if (interrupted) {
+        throw std::runtime_error("interrupted");
+    }
     if (WIFSIGNALED(status)) {
         return strsignal(WTERMSIG(status));
     }

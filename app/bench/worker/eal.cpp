@@ -9,6 +9,12 @@
 #include <stdexcept>
 #include <vector>
 
+// The stock drivers call this as they load. libibverbs would then read /proc/self/smaps for each
+// ring, which under callgrind takes longer than all the rest. These programs never fork.
+extern "C" int ibv_fork_init() {
+    return 0;
+}
+
 namespace mlxq::bench {
 
 void start_eal(const std::string& plugin) {
