@@ -36,6 +36,7 @@ Answer count_instructions(const Request& request) {
     answer.packets = std::max(lap(request.workload), 2048U);
     const BusLoad before = card::bus_load();
     CALLGRIND_START_INSTRUMENTATION;
+    CALLGRIND_ZERO_STATS;  // Or the total of a later dump is off by the earlier ones.
     forwarder.run(answer.packets, {.counted = true});
     CALLGRIND_DUMP_STATS;
     CALLGRIND_STOP_INSTRUMENTATION;
