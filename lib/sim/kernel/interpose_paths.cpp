@@ -117,15 +117,33 @@ bool takes_mode(int flags) {
     MLXQ_HOOK(int, scandir##bits, const char* path, void* list, void* filter, void* order) {       \
         return MLXQ_REAL(scandir##bits)(Redirected(path).get(), list, filter, order);              \
     }                                                                                              \
-    /* libibverbs checks that it opened the device that sysfs names. */                            \
+    static int status_of##bits(int descriptor, void* status);                                      \
     MLXQ_HOOK(int, fstat##bits, int descriptor, void* status) {                                    \
+        return status_of##bits(descriptor, status);                                                \
+    }                                                                                              \
+    /* libibverbs checks that it opened the device that sysfs names. */                            \
+    static int status_of##bits(int descriptor, void* status) {                                     \
         return is_ours(descriptor, Descriptor::device)                                             \
-                   ? hook_stat##bits("/dev/null", status)                                          \
+                   ? MLXQ_REAL(stat##bits)("/dev/null", status)                                    \
                    : MLXQ_REAL(fstat##bits)(descriptor, status);                                   \
+    }
+
+// ThreadSanitizer, and programs built before glibc 2.33, call these instead.
+#define MLXQ_OLD_STAT_HOOKS(bits)                                                     \
+    MLXQ_HOOK(int, __xstat##bits, int /*version*/, const char* path, void* status) {  \
+        return MLXQ_REAL(stat##bits)(Redirected(path).get(), status);                 \
+    }                                                                                 \
+    MLXQ_HOOK(int, __lxstat##bits, int /*version*/, const char* path, void* status) { \
+        return MLXQ_REAL(lstat##bits)(Redirected(path).get(), status);                \
+    }                                                                                 \
+    MLXQ_HOOK(int, __fxstat##bits, int /*version*/, int descriptor, void* status) {   \
+        return status_of##bits(descriptor, status);                                   \
     }
 
 MLXQ_PATH_HOOKS()
 MLXQ_PATH_HOOKS(64)
+MLXQ_OLD_STAT_HOOKS()
+MLXQ_OLD_STAT_HOOKS(64)
 
 MLXQ_HOOK(DIR*, opendir, const char* path) {
     return MLXQ_REAL(opendir)(Redirected(path).get());
