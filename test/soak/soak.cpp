@@ -118,7 +118,8 @@ void Soak::begin_fault() {
 }
 
 void Soak::end_faults() {
-    card::clear_faults();
+    std::ranges::for_each(card_faults, card::clear_fault);
+    card::clear_fault("fail-command");
     rte_pktmbuf_free_bulk(hoard_.data(), hoard_.size());
     hoard_.clear();
 }

@@ -69,9 +69,9 @@ void fault(const char* description) {
     call(description);
 }
 
-void clear_faults() {
+void clear_fault(const char* name) {
     static const SimCall<decltype(mlxq_sim_clear)> call("mlxq_sim_clear");
-    call(nullptr);
+    call(name);
 }
 
 Frames frames() {

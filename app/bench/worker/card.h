@@ -18,9 +18,8 @@ std::span<const uint8_t> capture(unsigned port);
 // Flushes the last step's completions and packets from the CPU's caches.
 void evict();
 
-// Stages a fault, or ends all.
 void fault(const char* description);
-void clear_faults();
+void clear_fault(const char* name);
 
 // Totals since the process began.
 struct Frames {
