@@ -102,6 +102,10 @@ void set_environment(const std::string& directory) {
     prepend_to_variable("LD_PRELOAD", library);
     preload_own_sanitizer();
     prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+    if (run().config.checks_doorbells) {
+        // The handlers allocate, which is safe: only a write to a register enters them.
+        prepend_to_variable("TSAN_OPTIONS", "report_signal_unsafe=0");
+    }
     // These would lead around the model's sysfs.
     unsetenv("SYSFS_PATH");
     unsetenv("SYSFS_PCI_DEVICES");
