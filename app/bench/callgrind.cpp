@@ -47,7 +47,7 @@ Instructions read_dump(const std::filesystem::path& dump, unsigned packets) {
         } else if (line.starts_with("cfn=")) {
             called_function = value;
         } else if (line.starts_with("calls=") && std::getline(file, line)) {
-            const size_t space = line.find(' ');
+            const size_t space = line.rfind(' ');
             const double cost = space == std::string::npos ? 0 : std::stod(line.substr(space));
             if (called_function == "bench_rx_burst") {
                 counted.bursts.rx += cost / packets;

@@ -24,7 +24,7 @@ struct Bursts {
     const char* variant;
 
     eth_rx_burst_t receive;
-    void (*post_filled)(RxRing&, unsigned count);  // Of a new ring.
+    void (*post_first)(RxRing&);  // Gives the card a new ring's buffers.
     unsigned (*count_waiting)(RxRing&);
 
     eth_tx_burst_t transmit;

@@ -45,6 +45,24 @@ MLXQ_INLINE void store_be32(void* to, uint32_t value) {
     store(to, __builtin_bswap32(value));
 }
 
+// Calls `step(0)` to `step(count - 1)`, unrolled.
+template <size_t count, typename Step>
+MLXQ_INLINE void repeat(Step step) {
+#pragma GCC unroll 16
+    for (size_t index = 0; index < count; ++index) {
+        step(index);
+    }
+}
+
+// In whole vector registers, which memcpy of a small size does not get.
+template <size_t count, typename Object>
+MLXQ_INLINE void copy_pointers(Object** to, Object* const* from) {
+    using Four [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = uint64_t;
+    repeat<count / 4>([&](size_t index) {
+        reinterpret_cast<Four*>(to)[index] = reinterpret_cast<const Four*>(from)[index];
+    });
+}
+
 static_assert(RTE_BYTE_ORDER == RTE_LITTLE_ENDIAN && sizeof(void*) == 8,
               "mlxq needs a 64-bit little-endian host");
 

@@ -9,18 +9,13 @@
 namespace mlxq {
 namespace {
 
-void post_filled(RxRing& ring, unsigned count) {
-    ring.head += count;
-    hand_over_buffers(ring);
-}
-
 template <typename Sender, typename Cqe>
 Bursts bursts_of(const char* mode) {
     return {
         .mode = mode,
         .variant = RTE_STR(MLXQ_VARIANT),
         .receive = receive<Cqe>,
-        .post_filled = post_filled,
+        .post_first = hand_over_buffers,
         .count_waiting = count_waiting<Cqe>,
         .transmit = transmit<Sender, Cqe>,
         .reap = [](TxRing& ring) { return reap<Sender, Cqe>(ring); },

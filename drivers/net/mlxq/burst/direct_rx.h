@@ -12,40 +12,42 @@ namespace mlxq {
 inline namespace MLXQ_VARIANT {
 
 // Takes the completions that have the same status byte as the first, which is a packet's.
-template <typename Cqe>
-MLXQ_INLINE unsigned take_packets(RxRing& ring, MbufWriter& writer, rte_mbuf** packets,
-                                  unsigned wanted) {
-    const uint8_t* cqe = ring.cq.entry<Cqe>(ring.cq.index);
-    const uint8_t status = CompletionRing::status<Cqe>(cqe);
+template <typename Cqe, bool hashes>
+[[gnu::noinline]] Taken take_packets(RxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
+                                     unsigned wanted) {
+    const uint8_t status = cqe[Cqe::size - 1];
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
     const uint32_t kind_mask = ring.kind_mask;
     const size_t limit = std::min(wanted, ring.cq.until_end());
+    MbufWriter<hashes> writer(ring);
 
     const auto is_ready = [&](size_t ahead) {
-        return CompletionRing::status<Cqe>(cqe + ahead * Cqe::stride) == status;
+        return cqe[ahead * Cqe::stride + Cqe::size - 1] == status;
     };
     size_t count = 0;
-    const auto take = [&] {
-        rte_mbuf* mbuf = packets[count] = mbufs[count];
-        rte_prefetch0(mbufs[count + rx_lookahead]);
-        writer.write(mbuf, Cqe::kind(cqe, kind_mask), cqe + Cqe::length_at, cqe + Cqe::hash_at);
-        cqe += Cqe::stride;
-        ++count;
+    const auto take = [&](size_t ahead) {
+        const uint8_t* entry = cqe + ahead * Cqe::stride;
+        rte_prefetch0(mbufs[count + ahead + rx_lookahead]);
+        writer.write(mbufs[count + ahead], Cqe::kind(entry, kind_mask), entry + Cqe::length_at,
+                     entry + Cqe::hash_at);
     };
     while (count + 4 <= limit && is_ready(0) && is_ready(1) && is_ready(2) && is_ready(3)) {
         order_owner_before_completion();
-#pragma GCC unroll 4
-        for (unsigned step = 0; step < 4; ++step) {
-            rte_prefetch0(cqe + rx_lookahead * Cqe::stride);
-            take();
-        }
+        repeat<4>([&](size_t ahead) {
+            rte_prefetch0(cqe + (ahead + rx_lookahead) * Cqe::stride);
+            take(ahead);
+        });
+        copy_pointers<4>(packets + count, mbufs + count);
+        count += 4;
+        cqe += 4 * Cqe::stride;
     }
-    while (count < limit && is_ready(0)) {
+    for (; count < limit && is_ready(0); ++count, cqe += Cqe::stride) {
         order_owner_before_completion();
-        take();
+        take(0);
+        packets[count] = mbufs[count];
     }
     ring.cq.index += count;
-    return count;
+    return {static_cast<uint32_t>(count), writer.bytes()};
 }
 
 // The packets of a compressed group share one completion, which a `step` of 0 says.
@@ -71,35 +73,38 @@ template <typename Cqe>
     return false;
 }
 
-template <typename Cqe>
+template <typename Cqe, bool hashes>
 [[gnu::noinline]] unsigned take_completions(RxRing& ring, rte_mbuf** packets, unsigned wanted,
                                             Entry entry) {
-    MbufWriter writer(ring);
     const uint32_t first = ring.cq.index;
-    unsigned count = 0;
-    for (; count < wanted && entry != Entry::none; entry = ring.cq.classify<Cqe>(ring.cq.index)) {
+    Taken all{};
+    while (true) {
         const uint8_t* cqe = ring.cq.entry<Cqe>(ring.cq.index);
-        const unsigned limit = std::min(wanted - count, ring.until_end(ring.tail));
-        unsigned taken = 0;
+        const unsigned limit = std::min(wanted - all.packets, ring.until_end(ring.tail));
+        rte_mbuf** next = packets + all.packets;
+        Taken run{};
         if (entry == Entry::done) {
-            taken = take_packets<Cqe>(ring, writer, packets + count, limit);
+            run = take_packets<Cqe, hashes>(ring, cqe, next, limit);
         } else if (entry == Entry::group) {
             if constexpr (Cqe::compresses) {
-                taken = mlx5::take_group<Cqe>(ring, writer, packets + count, limit);
+                run = mlx5::take_group<Cqe, hashes>(ring, cqe, next, limit);
             }
         } else if (!take_error<Cqe>(ring, entry)) {
-            wanted = count;
+            break;
         }
         if (ring.extras.get() != 0) [[unlikely]] {
-            add_extras<Cqe>(ring, cqe, entry == Entry::done ? Cqe::stride : 0, packets + count,
-                            taken);
+            add_extras<Cqe>(ring, cqe, entry == Entry::done ? Cqe::stride : 0, next, run.packets);
         }
-        ring.tail += taken;
-        count += taken;
+        ring.tail += run.packets;
+        all = {all.packets + run.packets, all.bytes + run.bytes};
+        if (all.packets == wanted ||
+            (entry = ring.cq.classify<Cqe>(ring.cq.index)) == Entry::none) {
+            break;
+        }
     }
     ring.cq.release();
     ring.counters(Count::completions).add(ring.cq.index - first);
-    return deliver(ring, packets, count, writer.bytes());
+    return deliver(ring, packets, all.packets, all.bytes);
 }
 
 inline void hand_over_buffers(RxRing& ring) {
@@ -121,8 +126,11 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
         return 0;
     }
     const Entry entry = ring.cq.classify<Cqe>(ring.cq.index);
-    const unsigned count =
-        entry == Entry::none ? 0 : take_completions<Cqe>(ring, packets, wanted, entry);
+    unsigned count = 0;
+    if (entry != Entry::none) {
+        count = ring.hashes ? take_completions<Cqe, true>(ring, packets, wanted, entry)
+                            : take_completions<Cqe, false>(ring, packets, wanted, entry);
+    }
     if (ring.vacancies() >= ring.refill_threshold) {
         post_buffers(ring);
     }
@@ -138,8 +146,7 @@ unsigned count_waiting(RxRing& ring) {
         if (entry == Entry::none || entry == Entry::failure) {
             break;
         }
-        const uint32_t length =
-            entry == Entry::group ? load_be32(ring.cq.entry<Cqe>(at) + Cqe::length_at) : 1;
+        const uint32_t length = entry == Entry::group ? ring.cq.length_of<Cqe>(at) : 1;
         ahead += length;
         count += length;
     }
@@ -151,7 +158,7 @@ template <typename Cqe>
 void discard_completions(Ring& ring) {
     for (Entry entry; (entry = ring.cq.classify<Cqe>(ring.cq.index)) != Entry::none;) {
         if (entry == Entry::group) {
-            mlx5::close_group<Cqe>(ring.cq);
+            mlx5::close_group<Cqe>(ring.cq, ring.cq.length_of<Cqe>(ring.cq.index));
         } else {
             ++ring.cq.index;
         }

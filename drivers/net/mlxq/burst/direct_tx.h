@@ -25,9 +25,10 @@ template <typename Sender, typename Cqe>
 template <typename Sender, typename Cqe>
 MLXQ_INLINE bool reap(TxRing& ring) {
     const uint32_t first = ring.cq.index;
-    Entry entry;
-    while ((entry = ring.cq.classify<Cqe>(ring.cq.index)) == Entry::done) {
-        ++ring.cq.index;
+    Entry entry = ring.cq.classify<Cqe>(first);
+    while (entry == Entry::done) {
+        const bool expects_more = ++ring.cq.index != ring.promises;
+        entry = expects_more ? ring.cq.classify<Cqe>(ring.cq.index) : Entry::none;
     }
     if (ring.cq.index != first) {
         const SendPosition done = ring.promised[(ring.cq.index - 1) & ring.cq.mask];
@@ -81,9 +82,7 @@ uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     if (!ring.is_usable() || !reap<Sender, Cqe>(ring)) {
         return 0;
     }
-    if (ring.completed != ring.tail) {
-        ring.free_packets(ring.completed - ring.tail);
-    }
+    ring.free_completed();
     ring.keys.drop_stale_keys();
 
     const uint32_t first = ring.head;

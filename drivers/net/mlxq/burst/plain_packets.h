@@ -2,8 +2,6 @@
 // sends those in runs that have the same flags.
 #pragma once
 
-#include <rte_prefetch.h>
-
 #include "tx_ring.h"
 
 namespace mlxq {
@@ -11,79 +9,75 @@ namespace mlxq {
 struct Buffer {
     uintptr_t address;
     uint32_t length;
+    uint32_t key;
 };
 
 class PlainRun {
 public:
     MLXQ_INLINE PlainRun(TxRing& ring, const rte_mbuf& first)
-        : keys_(ring.keys),
-          region_(ring.keys.latest()),
-          mask_(ring.flag_mask),
-          flags_(first.ol_flags & mask_ & ~(RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN)) {}
+        : ring_(ring),
+          flags_(first.ol_flags & ring.flag_mask & ~(RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN)) {}
 
     uint64_t flags() const { return flags_; }
+    uint64_t bytes() const { return bytes_; }
 
     // Calls `write(index, buffer)` for each packet until one is not of the run, or it returns
     // false. Returns how many it took.
     template <typename Write>
     MLXQ_INLINE unsigned for_each(rte_mbuf* const* packets, size_t limit, Write write) {
         size_t count = 0;
-        while (count + 4 <= limit) {
+        do {
+            count = flags_ == 0 ? take_with_latest_key<false>(packets, count, limit, write)
+                                : take_with_latest_key<true>(packets, count, limit, write);
+        } while (count != limit && switch_key(ring_.keys, *packets[count]));
+        return count;
+    }
+
+private:
+    template <bool has_flags, typename Write>
+    MLXQ_INLINE size_t take_with_latest_key(rte_mbuf* const* packets, size_t count, size_t limit,
+                                            Write& write) {
+        const Region region = ring_.keys.latest();
+        const uint64_t mask = ring_.flag_mask;
+        const auto take = [&](size_t index) __attribute__((always_inline)) {
+            const rte_mbuf& packet = *packets[index];
+            const Buffer buffer{rte_pktmbuf_mtod(&packet, uintptr_t), packet.data_len, region.key};
+            if (packet.nb_segs != 1 || (packet.ol_flags & mask) != (has_flags ? flags_ : 0) ||
+                buffer.length < min_send_length || !region.covers(buffer.address, buffer.length) ||
+                !write(index, buffer)) [[unlikely]] {
+                return false;
+            }
+            bytes_ += buffer.length;
+            return true;
+        };
+        for (; count + 4 <= limit; count += 4) {
             if (count + 8 <= limit) {
-#pragma GCC unroll 4
-                for (size_t ahead = 4; ahead < 8; ++ahead) {
-                    rte_prefetch0(packets[count + ahead]);
-                }
+                repeat<4>([&](size_t index) { __builtin_prefetch(packets[count + 4 + index]); });
             }
 #pragma GCC unroll 4
             for (size_t step = 0; step < 4; ++step) {
-                if (!take(count + step, *packets[count + step], write)) [[unlikely]] {
+                if (!take(count + step)) {
                     return count + step;
                 }
             }
-            count += 4;
         }
 #pragma GCC unroll 1
         for (; count < limit; ++count) {
-            if (!take(count, *packets[count], write)) [[unlikely]] {
+            if (!take(count)) {
                 break;
             }
         }
         return count;
     }
 
-    // If true, key() is the buffer's.
-    MLXQ_INLINE bool find_key(Buffer buffer) {
-        if (region_.covers(buffer.address, buffer.length)) [[likely]] {
-            return true;
-        }
-        const bool found = keys_.select(buffer.address, buffer.length);
-        region_ = keys_.latest();
-        return found;
+    // True if the packet needs another key, and has one.
+    static bool switch_key(KeyCache& keys, const rte_mbuf& packet) {
+        const auto address = rte_pktmbuf_mtod(&packet, uintptr_t);
+        return packet.data_len != 0 && !keys.latest().covers(address, packet.data_len) &&
+               keys.select(address, packet.data_len);
     }
 
-    uint32_t key() const {
-        return region_.key;
-    }
-    uint64_t bytes() const {
-        return bytes_;
-    }
-
-private:
-    template <typename Write>
-    MLXQ_INLINE bool take(size_t index, const rte_mbuf& packet, Write& write) {
-        const Buffer buffer{rte_pktmbuf_mtod(&packet, uintptr_t), packet.data_len};
-        if (packet.nb_segs != 1 || buffer.length < min_send_length ||
-            (packet.ol_flags & mask_) != flags_ || !write(index, buffer)) [[unlikely]] {
-            return false;
-        }
-        bytes_ += buffer.length;
-        return true;
-    }
-
-    KeyCache& keys_;
-    Region region_;
-    uint64_t mask_;
+    TxRing& ring_;
     uint64_t flags_;
     uint64_t bytes_ = 0;
 };

@@ -18,6 +18,7 @@ struct CompletionRing {
     uint8_t* entries = nullptr;
     rte_be32_t* record = nullptr;
     uint32_t mask = 0;
+    uint32_t log_size = 0;
     uint32_t index = 0;
 
     // Where an entry is longer than its format, the format comes last.
@@ -27,16 +28,16 @@ struct CompletionRing {
     }
 
     template <typename Cqe>
-    static uint8_t status(const uint8_t* cqe) {
-        return __atomic_load_n(cqe + Cqe::size - 1, __ATOMIC_RELAXED);
+    uint32_t length_of(uint32_t at) const {
+        return load_be32(entry<Cqe>(at) + Cqe::length_at);
     }
 
     // Unless the answer is `none`, the entry may be read.
     template <typename Cqe>
     Entry classify(uint32_t at) const {
         const uint8_t* cqe = entry<Cqe>(at);
-        const uint8_t seen = status<Cqe>(cqe);
-        if (!Cqe::is_written(seen, (at & (mask + 1)) != 0)) {
+        const uint8_t seen = __atomic_load_n(cqe + Cqe::size - 1, __ATOMIC_RELAXED);
+        if (!Cqe::is_written(seen, at >> log_size)) {
             return Entry::none;
         }
         order_owner_before_completion();

@@ -16,9 +16,8 @@ void chain_segments(const RxRing& ring, rte_mbuf& packet, rte_mbuf** more) {
     rte_mbuf* last = &packet;
     for (uint32_t left = packet.pkt_len - packet.data_len; left != 0; left -= last->data_len) {
         last = last->next = std::exchange(*more++, nullptr);
-        store(&last->rearm_data, ring.rearm_data);
+        store(&last->rearm_data, ring.fresh);
         last->data_off = 0;
-        last->ol_flags = ring.flags;
         last->data_len = std::min<uint32_t>(left, ring.buffer_size);
         ++packet.nb_segs;
     }

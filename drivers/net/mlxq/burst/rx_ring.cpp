@@ -53,28 +53,24 @@ bool fill_descriptor(RxRing& ring, uint32_t index) {
 
 }  // namespace
 
-unsigned RxRing::fill(unsigned count) {
+unsigned RxRing::refill_singly() {
     keys.drop_stale_keys();
-    unsigned filled = 0;
-    while (filled < count && fill_descriptor(*this, head + filled)) {
-        ++filled;
+    const uint32_t first = head;
+    while (vacancies() != 0 && fill_descriptor(*this, head)) {
+        ++head;
     }
-    return filled;
+    counters(Count::no_mbuf).add(vacancies() != 0 ? 1 : 0);
+    return head - first;
 }
 
-unsigned RxRing::fill_first(bool pool_has_one_key) {
-    buffer_offset = 0;
-    const unsigned filled = fill(size());
-    if (filled == size() && pool_has_one_key && log_segments == 0) {
-        const uint32_t offset = sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool);
-        const auto follows_mbuf = [&](const rte_mbuf* mbuf) {
-            return buffer_of(mbuf) == reinterpret_cast<uintptr_t>(mbuf) + offset;
-        };
-        if (std::all_of(mbufs, mbufs + size(), follows_mbuf)) {
-            buffer_offset = offset + RTE_PKTMBUF_HEADROOM;
-        }
-    }
-    return filled;
+void RxRing::fill_first(bool pool_has_one_key) {
+    const uint32_t offset = sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool);
+    const auto follows_mbuf = [&](const rte_mbuf* mbuf) {
+        return buffer_of(mbuf) == reinterpret_cast<uintptr_t>(mbuf) + offset;
+    };
+    const bool is_uniform = refill_singly() == size() && pool_has_one_key && log_segments == 0 &&
+                            std::all_of(mbufs, mbufs + size(), follows_mbuf);
+    buffer_offset = is_uniform ? offset + RTE_PKTMBUF_HEADROOM : 0;
 }
 
 void RxRing::drop_frame() {

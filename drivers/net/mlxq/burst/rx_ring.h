@@ -24,6 +24,12 @@ constexpr uint32_t mark_limit = 0xfffff0;
 // A burst prefetches this many mbufs ahead, so `mbufs` has as many spare entries.
 constexpr unsigned rx_lookahead = 8;
 
+// What every received mbuf starts with, as it lies in the mbuf.
+struct FreshFields {
+    uint64_t rearm_data;
+    uint64_t flags;
+};
+
 // Descriptor i receives one frame: into mbufs[i] and, with scatter, on into its `more_mbufs`.
 struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
     Shared<uint8_t> extras;
@@ -39,9 +45,8 @@ struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
     rte_be32_t* record = nullptr;
     VerbsRx* verbs = nullptr;
 
-    uint64_t rearm_data = 0;
-    uint64_t flags = 0;      // For every packet.
-    uint64_t hash_flag = 0;  // For those that the card hashed.
+    FreshFields fresh{};
+    bool hashes = false;
     uint32_t kind_mask = 0;  // The bits of a packet's kind that this queue reports.
 
     rte_mbuf** more_mbufs = nullptr;  // Null where a frame took one.
@@ -56,11 +61,11 @@ struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
         return more_mbufs + (index & mask) * ((1U << log_segments) - 1);
     }
 
-    // Gives buffers of any pool to up to `count` descriptors. Returns to how many.
-    unsigned fill(unsigned count);
+    // For any pool, and with what little it has. Advances `head`, and returns by how much.
+    unsigned refill_singly();
 
     // Fills a new ring, and sets `buffer_offset` if the pool, being in one region, allows.
-    unsigned fill_first(bool pool_has_one_key);
+    void fill_first(bool pool_has_one_key);
 
     // For the frame at `tail`, which did not fit. The queue carries on.
     void drop_frame();

@@ -11,30 +11,41 @@
 namespace mlxq {
 inline namespace MLXQ_VARIANT {
 
+// MbufWriter fills an mbuf's receive fields, and adds up the lengths. It is given pointers to
+// big-endian words; a mini-completion is a hash and then a length.
+
 #ifdef MLXQ_AVX2
 
-// Fills all of an mbuf's receive fields with one store.
+// One store fills them all.
+template <bool hashes>
 class MbufWriter {
 public:
     explicit MbufWriter(const RxRing& ring)
-        : unhashed_(_mm256_setr_epi64x(ring.rearm_data, ring.flags, 0, 0)),
-          hashed_(_mm256_setr_epi64x(ring.rearm_data, ring.flags | ring.hash_flag, 0, 0)) {}
+        : unhashed_(_mm256_zextsi128_si256(load<__m128i>(&ring.fresh))),
+          hashed_(unhashed_ | _mm256_setr_epi64x(0, RTE_MBUF_F_RX_RSS_HASH, 0, 0)) {}
 
-    // `length` and `hash` point at big-endian words.
     MLXQ_INLINE void write(rte_mbuf* mbuf, const PacketKind& kind, const uint8_t* length,
                            const uint8_t* hash) {
-        // From the words {flags, type, length, hash}, in each half, to the fields.
-        const __m256i to_fields = _mm256_setr_epi8(
-            -1, -1, -1, -1, -1, -1, -1, -1, 0, 1, 2, 3, -1, -1, -1, -1,  // rearm_data, ol_flags
-            4, 5, 6, 7, 11, 10, 9, 8, 11, 10, -1, -1, 15, 14, 13, 12);   // type, lengths, hash
-        const __m256i hashes = _mm256_set1_epi32(load<int>(hash));
         __m256i words = _mm256_set1_epi64x(load<int64_t>(&kind));
-        words = _mm256_blend_epi32(words, _mm256_set1_epi32(load<int>(length)), 0x40);
-        words = _mm256_blend_epi32(words, hashes, 0x80);
-        const __m256i fields = _mm256_shuffle_epi8(words, to_fields);
-        const __m256i no_hash = _mm256_cmpeq_epi32(hashes, _mm256_setzero_si256());
-        store(&mbuf->rearm_data, fields | _mm256_blendv_epi8(hashed_, unhashed_, no_hash));
-        sums_ = _mm256_add_epi32(sums_, fields);
+        words = _mm256_blend_epi32(words, _mm256_set1_epi32(load<int>(length)), 0x80);
+        const __m256i hash_words = _mm256_set1_epi32(load<int>(hash));
+        if constexpr (hashes) {
+            words = _mm256_blend_epi32(words, hash_words, 0x40);
+        }
+        finish(mbuf, _mm256_shuffle_epi8(words, kind_bytes() & length_bytes()), hash_words);
+    }
+
+    // For all the mini-completions that follow.
+    MLXQ_INLINE void set_kind(const PacketKind& kind) {
+        const __m256i fields =
+            _mm256_shuffle_epi8(_mm256_set1_epi64x(load<int64_t>(&kind)), kind_bytes());
+        unhashed_ |= fields;
+        hashed_ |= fields;
+    }
+
+    MLXQ_INLINE void write_mini(rte_mbuf* mbuf, const uint8_t* mini) {
+        const __m256i words = _mm256_set1_epi64x(load<int64_t>(mini));
+        finish(mbuf, _mm256_shuffle_epi8(words, length_bytes()), words);
     }
 
     uint32_t bytes() const { return _mm256_extract_epi32(sums_, 5); }
@@ -47,6 +58,24 @@ private:
                   offsetof(rte_mbuf, data_len) == start + 24 &&
                   offsetof(rte_mbuf, hash) == start + 28);
 
+    // Shuffles from the words {flags, type, hash, length}, in each half, to the fields.
+    static constexpr int none = -1;
+    static __m256i kind_bytes() {
+        return _mm256_setr_epi32(none, none, 0x03020100, none, 0x07060504, none, none, none);
+    }
+    static __m256i length_bytes() {
+        return _mm256_setr_epi32(none, none, none, none, none, 0x0c0d0e0f, ~0xffff | 0x0e0f,
+                                 hashes ? 0x08090a0b : none);
+    }
+
+    // The third of `words`, where the flags go, is the hash.
+    MLXQ_INLINE void finish(rte_mbuf* mbuf, __m256i fields, __m256i words) {
+        const __m256i no_hash = _mm256_cmpeq_epi32(words, _mm256_setzero_si256());
+        const __m256i rest = hashes ? _mm256_blendv_epi8(hashed_, unhashed_, no_hash) : unhashed_;
+        store(&mbuf->rearm_data, fields | rest);
+        sums_ = _mm256_add_epi32(sums_, fields);
+    }
+
     __m256i unhashed_;
     __m256i hashed_;
     __m256i sums_ = _mm256_setzero_si256();
@@ -54,36 +83,45 @@ private:
 
 #else
 
+template <bool hashes>
 class MbufWriter {
 public:
-    explicit MbufWriter(const RxRing& ring)
-        : rearm_data_(ring.rearm_data), flags_(ring.flags), hash_flag_(ring.hash_flag) {}
+    explicit MbufWriter(const RxRing& ring) : fresh_(ring.fresh) {}
 
     MLXQ_INLINE void write(rte_mbuf* mbuf, const PacketKind& kind, const uint8_t* length,
                            const uint8_t* hash) {
         const uint32_t size = load_be32(length);
-        const uint32_t value = load_be32(hash);
-        store(&mbuf->rearm_data, rearm_data_);
-        mbuf->ol_flags = flags_ | kind.flags | (value != 0 ? hash_flag_ : 0);
+        const uint32_t value = hashes ? load_be32(hash) : 0;
+        store(&mbuf->rearm_data, fresh_.rearm_data);
+        mbuf->ol_flags = fresh_.flags | kind.flags | (value != 0 ? RTE_MBUF_F_RX_RSS_HASH : 0);
         mbuf->packet_type = kind.type;
         mbuf->pkt_len = size;
-        store(&mbuf->data_len, size);  // Clears vlan_tci too.
-        mbuf->hash.rss = value;
+        store(&mbuf->data_len, uint64_t{value} << 32 | size);  // With vlan_tci and the hash.
         bytes_ += size;
+    }
+
+    MLXQ_INLINE void set_kind(const PacketKind& kind) { kind_ = kind; }
+
+    MLXQ_INLINE void write_mini(rte_mbuf* mbuf, const uint8_t* mini) {
+        write(mbuf, kind_, mini + 4, mini);
     }
 
     uint32_t bytes() const { return bytes_; }
 
 private:
-    static_assert(offsetof(rte_mbuf, vlan_tci) == offsetof(rte_mbuf, data_len) + 2);
+    static_assert(offsetof(rte_mbuf, hash) == offsetof(rte_mbuf, data_len) + 4);
 
-    uint64_t rearm_data_;
-    uint64_t flags_;
-    uint64_t hash_flag_;
+    FreshFields fresh_;
+    PacketKind kind_{};
     uint32_t bytes_ = 0;
 };
 
 #endif
+
+struct Taken {
+    uint32_t packets;
+    uint32_t bytes;
+};
 
 // The units already hold their length and key.
 MLXQ_INLINE void set_buffer_addresses(uint8_t* units, rte_mbuf* const* mbufs, size_t count,

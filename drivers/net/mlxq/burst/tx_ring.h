@@ -96,6 +96,20 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
     // Frees the next `count` packets, which must have completed.
     void free_packets(unsigned count);
 
+    MLXQ_INLINE void free_completed() {
+        const unsigned count = completed - tail;
+        if (count == 0) {
+            return;
+        }
+        if (!fast_free || count > until_end(tail)) {
+            free_packets(count);
+            return;
+        }
+        rte_mbuf** packets = mbufs + (tail & mask);
+        tail = completed;
+        rte_mempool_put_bulk(packets[0]->pool, reinterpret_cast<void**>(packets), count);
+    }
+
     // For a packet that no card could send.
     [[gnu::cold]] void drop(rte_mbuf* packet);
 

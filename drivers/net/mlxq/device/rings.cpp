@@ -52,15 +52,16 @@ MappedCq map_cq(Family family, ibv_cq* cq) {
         mlx4dv_cq found{.comp_mask = MLX4DV_CQ_MASK_UAR};
         mlx4dv_obj object{.cq = {cq, &found}};
         check(mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ), find_ring);
-        return {{bytes(found.buf.buf), found.set_ci_db, found.cqe_cnt - 1},
-                static_cast<unsigned>(found.cqe_size),
-                {family, found.arm_db, bytes(found.cq_uar) + MLX4_CQ_DOORBELL, found.cqn,
-                 static_cast<uint32_t>(found.arm_sn)}};
+        return {
+            {bytes(found.buf.buf), found.set_ci_db, found.cqe_cnt - 1, rte_log2_u32(found.cqe_cnt)},
+            static_cast<unsigned>(found.cqe_size),
+            {family, found.arm_db, bytes(found.cq_uar) + MLX4_CQ_DOORBELL, found.cqn,
+             static_cast<uint32_t>(found.arm_sn)}};
     }
     mlx5dv_cq found{};
     mlx5dv_obj object{.cq = {cq, &found}};
     check(mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ), find_ring);
-    return {{bytes(found.buf), found.dbrec, found.cqe_cnt - 1},
+    return {{bytes(found.buf), found.dbrec, found.cqe_cnt - 1, rte_log2_u32(found.cqe_cnt)},
             found.cqe_size,
             {family, found.dbrec + 1, bytes(found.cq_uar) + MLX5_CQ_DOORBELL, found.cqn, 0}};
 }

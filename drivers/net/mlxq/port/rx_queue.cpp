@@ -93,7 +93,7 @@ void RxQueue::lay_out() {
     ring.log_segments = rte_log2_u32(segments);
     ring.mbufs = mbufs_.get();
     ring.more_mbufs = ring.mbufs + frames + rx_lookahead;
-    ring.refill_threshold = std::clamp(frames / 4, 1U, 32 / segments);
+    ring.refill_threshold = std::clamp(frames / 4, 1U, 64 / segments);
 }
 
 void RxQueue::describe_packets() {
@@ -104,15 +104,14 @@ void RxQueue::describe_packets() {
     model.nb_segs = 1;
     model.port = ring.port;
     rte_mbuf_refcnt_set(&model, 1);
-    ring.rearm_data = load<uint64_t>(&model.rearm_data);
+    ring.fresh.rearm_data = load<uint64_t>(&model.rearm_data);
 
     const bool pinned =
         (rte_pktmbuf_priv_flags(ring.pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0;
     const bool checksums = has(RTE_ETH_RX_OFFLOAD_CHECKSUM);
-    const bool hashes = has(RTE_ETH_RX_OFFLOAD_RSS_HASH) ||
-                        (dev_.data->dev_conf.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG) != 0;
-    ring.flags = pinned ? RTE_MBUF_F_EXTERNAL : 0;
-    ring.hash_flag = hashes ? RTE_MBUF_F_RX_RSS_HASH : 0;
+    ring.hashes = has(RTE_ETH_RX_OFFLOAD_RSS_HASH) ||
+                  (dev_.data->dev_conf.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG) != 0;
+    ring.fresh.flags = pinned ? RTE_MBUF_F_EXTERNAL : 0;
     ring.kind_mask =
         can.is_mlx4() ? mlx4::kind_mask(checksums, can.parses_tunnels) : mlx5::kind_mask(checksums);
 
@@ -212,12 +211,12 @@ void RxQueue::run(const Bursts& bursts, bool must_fill) {
     RxRing& ring = *ring_;
     halt(bursts);  // An earlier try may have come half way.
     const bool has_one_key = memory_.add(*ring.pool).size() == 1;
-    const unsigned filled = ring.fill_first(has_one_key);
+    ring.fill_first(has_one_key);
     try {
-        if (must_fill && filled != ring.size()) {
+        if (must_fill && ring.head != ring.size()) {
             throw Error(ENOMEM, "Rx queue %u needs %u mbufs, and the pool '%s' had about %u for it",
                         ring.queue, ring.size() << ring.log_segments, ring.pool->name,
-                        filled << ring.log_segments);
+                        ring.head << ring.log_segments);
         }
         change_state(IBV_WQS_RDY);
         // The card takes this change only while a queue runs.
@@ -225,12 +224,14 @@ void RxQueue::run(const Bursts& bursts, bool must_fill) {
             apply_vlan_strip(!card_strips_);
         }
     } catch (...) {
-        ring.head += filled;
         ring.free_buffers();
         throw;
     }
-    bursts.post_filled(ring, filled);
-    ring.state.store(State::running, std::memory_order_release);
+    const uint64_t failures = ring.counters(Count::resets).get();
+    bursts.post_first(ring);
+    if (ring.counters(Count::resets).get() == failures) {
+        ring.state.store(State::running, std::memory_order_release);
+    }
 }
 
 void RxQueue::halt(const Bursts& bursts) {

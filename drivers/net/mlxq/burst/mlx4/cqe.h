@@ -40,8 +40,8 @@ struct Cqe {
     static constexpr size_t syndrome_at = offsetof(mlx4_err_cqe, syndrome);
     static constexpr size_t descriptor_at = offsetof(mlx4_cqe, wqe_index);
 
-    static bool is_written(uint8_t status, bool odd_lap) {
-        return ((status & MLX4_CQE_OWNER_MASK) != 0) == odd_lap;
+    static bool is_written(uint8_t status, uint32_t lap) {
+        return ((status ^ lap << 7) & MLX4_CQE_OWNER_MASK) == 0;
     }
 
     static Entry classify(const uint8_t* cqe, uint8_t status) {

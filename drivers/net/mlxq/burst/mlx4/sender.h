@@ -92,12 +92,9 @@ struct Sender {
         PlainRun run(ring, *packets[0]);
         const Control control(run.flags());
         const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
-            if (!run.find_key(buffer)) {
-                return false;
-            }
             uint8_t* wqe = blocks + index * block_size;
             control.write(wqe, 2, is_vf ? reinterpret_cast<void*>(buffer.address) : nullptr);
-            store_pointer(wqe + unit_size, buffer.address, buffer.length, run.key());
+            store_pointer(wqe + unit_size, buffer.address, buffer.length, buffer.key);
             return true;
         });
         if (count == 0) {

@@ -36,8 +36,8 @@ struct Cqe {
     static constexpr size_t syndrome_at = offsetof(mlx5_err_cqe, syndrome);
     static constexpr size_t descriptor_at = offsetof(mlx5_cqe64, wqe_counter);
 
-    static bool is_written(uint8_t status, bool odd_lap) {
-        return (status & MLX5_CQE_OWNER_MASK) == odd_lap && status < invalid_status;
+    static bool is_written(uint8_t status, uint32_t lap) {
+        return ((status ^ lap) & MLX5_CQE_OWNER_MASK) == 0 && status < invalid_status;
     }
 
     static Entry classify(const uint8_t* cqe, uint8_t status) {

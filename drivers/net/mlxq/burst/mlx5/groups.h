@@ -12,64 +12,69 @@
 namespace mlxq::mlx5 {
 inline namespace MLXQ_VARIANT {
 
+constexpr unsigned minis_per_entry = 8;
+constexpr size_t mini_size = 8;
+
 // The card left no owner bit in the entries after the title, so the next lap could misread them.
 template <typename Cqe>
-MLXQ_INLINE void close_group(CompletionRing& cq) {
-    const uint32_t end = cq.index + load_be32(cq.entry<Cqe>(cq.index) + Cqe::length_at);
-    for (++cq.index; cq.index != end;) {
-        const size_t count = std::min(end - cq.index, cq.until_end());
-        uint8_t* status = cq.entry<Cqe>(cq.index) + Cqe::size - 1;
-        cq.index += count;
-#pragma GCC unroll 8
-        for (size_t index = 0; index < count; ++index) {
-            status[index * Cqe::stride] = invalid_status;
+MLXQ_INLINE void close_group(CompletionRing& cq, uint32_t length) {
+    const auto invalidate = [](uint8_t* entries, size_t count) {
+        uint8_t* status = entries + Cqe::size - 1;
+        for (; count >= 8; count -= 8, status += 8 * Cqe::stride) {
+            repeat<8>([&](size_t index) { status[index * Cqe::stride] = invalid_status; });
         }
+        for (; count != 0; --count, status += Cqe::stride) {
+            *status = invalid_status;
+        }
+    };
+    const uint32_t before_end = std::min(length, cq.until_end());
+    invalidate(cq.entry<Cqe>(cq.index), before_end);
+    if (before_end != length) [[unlikely]] {
+        invalidate(cq.entry<Cqe>(0), length - before_end);
     }
+    cq.index += length;
 }
 
-template <typename Cqe>
-MLXQ_INLINE unsigned take_group(RxRing& ring, MbufWriter& writer, rte_mbuf** packets,
-                                unsigned wanted) {
-    constexpr unsigned per_entry = 8;
-    constexpr size_t mini_size = 8;
-    const uint8_t* title = ring.cq.entry<Cqe>(ring.cq.index);
+template <typename Cqe, bool hashes>
+[[gnu::noinline]] Taken take_group(RxRing& ring, const uint8_t* title, rte_mbuf** packets,
+                                   unsigned wanted) {
+    const CompletionRing cq = ring.cq;
     const uint32_t length = load_be32(title + Cqe::length_at);
-    const PacketKind kind = Cqe::kind(title, ring.kind_mask);
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
+    MbufWriter<hashes> writer(ring);
+    writer.set_kind(Cqe::kind(title, ring.kind_mask));
 
     uint32_t position = ring.group_position;
     const unsigned count = std::min(wanted, length - position);
+    const uint8_t* minis =
+        cq.entry<Cqe>(cq.index + std::max(position & ~(minis_per_entry - 1), 1U));
+    const auto take = [&](size_t index, size_t mini) {
+        rte_prefetch0(mbufs[index + rx_lookahead]);
+        writer.write_mini(mbufs[index], minis + mini * mini_size);
+    };
     for (const uint32_t end = position + count; position != end;) {
-        const uint32_t skipped = position % per_entry;
-        const uint32_t at = ring.cq.index + position - skipped;
-        const uint8_t* minis = ring.cq.entry<Cqe>(position < per_entry ? at + 1 : at);
-        rte_prefetch0(ring.cq.entry<Cqe>(at + per_entry));
-        const auto take = [&](size_t index, const uint8_t* mini) {
-            rte_prefetch0(mbufs[index + rx_lookahead]);
-            writer.write(packets[index] = mbufs[index], kind, mini + 4, mini);
-        };
-        const unsigned taken = std::min(end - position, per_entry - skipped);
-        if (taken == per_entry) {
-#pragma GCC unroll 8
-            for (size_t index = 0; index < per_entry; ++index) {
-                take(index, minis + index * mini_size);
-            }
+        const uint8_t* next_minis =
+            cq.entry<Cqe>(cq.index + (position | (minis_per_entry - 1)) + 1);
+        rte_prefetch0(next_minis);
+        if (position % minis_per_entry == 0 && end - position >= minis_per_entry) [[likely]] {
+            repeat<minis_per_entry>([&](size_t index) { take(index, index); });
+            copy_pointers<minis_per_entry>(packets, mbufs);
+            packets += minis_per_entry;
+            mbufs += minis_per_entry;
+            position += minis_per_entry;
         } else {
-#pragma GCC unroll 1
-            for (size_t index = 0; index < taken; ++index) {
-                take(index, minis + (skipped + index) * mini_size);
-            }
+            do {
+                take(0, position % minis_per_entry);
+                *packets++ = *mbufs++;
+            } while (++position != end && position % minis_per_entry != 0);
         }
-        packets += taken;
-        mbufs += taken;
-        position += taken;
+        minis = next_minis;
     }
+    ring.group_position = position == length ? 0 : position;
     if (position == length) {
-        close_group<Cqe>(ring.cq);
-        position = 0;
+        close_group<Cqe>(ring.cq, length);
     }
-    ring.group_position = position;
-    return count;
+    return {count, writer.bytes()};
 }
 
 }  // namespace MLXQ_VARIANT

@@ -93,10 +93,7 @@ MLXQ_INLINE unsigned post_pointers(TxRing& ring, rte_mbuf* const* packets, unsig
     if (count != limit) {
         PlainRun run(ring, *packets[0]);
         count += run.for_each(packets + count, limit - count, [&](size_t index, Buffer buffer) {
-            if (!run.find_key(buffer)) {
-                return false;
-            }
-            store_pointer(units + index * unit_size, buffer.address, buffer.length, run.key());
+            store_pointer(units + index * unit_size, buffer.address, buffer.length, buffer.key);
             return true;
         });
         bytes += run.bytes();
@@ -148,10 +145,10 @@ MLXQ_INLINE unsigned post_inlined(TxRing& ring, rte_mbuf* const* packets, unsign
                 used += units;
                 return true;
             }
-            if (used >= room || !run.find_key(buffer)) {
+            if (used >= room) {
                 return false;
             }
-            store_pointer(unit, buffer.address, buffer.length, run.key());
+            store_pointer(unit, buffer.address, buffer.length, buffer.key);
             ++used;
             return true;
         });

@@ -57,7 +57,7 @@ MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigne
             close_descriptor(ring, wqe, MLX5_OPCODE_SEND, units);
             return true;
         }
-        if (ring.free_blocks() == 0 || !run.find_key(buffer) ||
+        if (ring.free_blocks() == 0 ||
             (header != 0 && (header != min_send_length || may_have_long_link_header(frame)))) {
             return false;
         }
@@ -69,7 +69,7 @@ MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigne
             std::memcpy(wqe + header_at, frame, min_send_length);
         }
         store_pointer(wqe + units * unit_size, buffer.address + header, buffer.length - header,
-                      run.key());
+                      buffer.key);
         return true;
     });
     ring.count_sent(count, run.bytes());

@@ -98,7 +98,7 @@ MLXQ_INLINE unsigned take_packets(RxRing& ring, rte_mbuf** packets, unsigned wan
     VerbsRx& path = *ring.verbs;
     const ibv_wc* completions = path.completions.data() + path.next;
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
-    const std::array<uint64_t, 2> rearm_and_flags{ring.rearm_data, ring.flags};
+    const FreshFields fresh = ring.fresh;
     const size_t limit = std::min({wanted, path.fetched - path.next, ring.until_end(ring.tail)});
     size_t count = 0;
 #pragma GCC unroll 4
@@ -108,7 +108,7 @@ MLXQ_INLINE unsigned take_packets(RxRing& ring, rte_mbuf** packets, unsigned wan
         }
         rte_mbuf* mbuf = packets[count] = mbufs[count];
         const uint64_t length = completions[count].byte_len;
-        store(&mbuf->rearm_data, rearm_and_flags);
+        store(&mbuf->rearm_data, fresh);
         store(&mbuf->packet_type, length << 32);  // An unknown type, and pkt_len.
         store(&mbuf->data_len, length);           // With no VLAN tag or hash.
         bytes += length;
@@ -192,10 +192,9 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     return count == 0 ? 0 : deliver(ring, packets, count, bytes);
 }
 
-void post_filled(RxRing& ring, unsigned count) {
-    ring.head += count;
-    if (count != 0) {
-        post_chain(ring, count);
+void post_first(RxRing& ring) {
+    if (ring.head != 0) {
+        post_chain(ring, ring.head);
     }
 }
 

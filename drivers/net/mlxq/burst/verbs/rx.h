@@ -31,7 +31,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) VerbsRx {
 namespace verbs {
 
 uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted);
-void post_filled(RxRing& ring, unsigned count);
+void post_first(RxRing& ring);
 unsigned count_waiting(RxRing& ring);
 
 }  // namespace verbs

@@ -86,10 +86,7 @@ private:
         const uint64_t first = uint64_t{ring_.head} + length_;
         PlainRun run(ring_, *packets[0]);
         const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
-            if (!run.find_key(buffer)) {
-                return false;
-            }
-            buffers[index] = {buffer.address, buffer.length, run.key()};
+            buffers[index] = {buffer.address, buffer.length, buffer.key};
             requests[index].wr_id = first + index;
             return true;
         });
@@ -215,7 +212,7 @@ uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     if (!ring.is_usable() || (ring.completed != ring.head && !reap(ring))) {
         return 0;
     }
-    ring.free_packets(ring.completed - ring.tail);
+    ring.free_completed();
     ring.keys.drop_stale_keys();
 
     const unsigned wanted = std::min<unsigned>(offered, ring.room());

@@ -20,7 +20,7 @@ Bursts verbs_bursts() {
         .mode = "verbs",
         .variant = "portable",
         .receive = verbs::receive,
-        .post_filled = verbs::post_filled,
+        .post_first = verbs::post_first,
         .count_waiting = verbs::count_waiting,
         .transmit = verbs::transmit,
         .reap = verbs::reap,
