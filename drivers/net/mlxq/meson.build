@@ -33,6 +33,9 @@ library_options = {
     'pic': true,
 }
 
+# GCC otherwise packs neighbouring stores into vectors, at a loss.
+burst_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize')
+
 driver_parts = [
     static_library('mlxq-control',
         'device/capabilities.cpp',
@@ -72,7 +75,6 @@ driver_parts = [
     ),
     static_library('mlxq-bursts',
         'burst/bursts.cpp',
-        'burst/direct.cpp',
         'burst/frame.cpp',
         'burst/key_cache.cpp',
         'burst/mlx4/cqe.cpp',
@@ -81,17 +83,17 @@ driver_parts = [
         'burst/rx_extras.cpp',
         'burst/rx_ring.cpp',
         'burst/tx_ring.cpp',
-        'burst/verbs/rx.cpp',
-        'burst/verbs/tx.cpp',
-        'burst/verbs/verbs.cpp',
+        'burst/variant.cpp',
+        'burst/verbs/state.cpp',
+        cpp_args: burst_args,
         kwargs: library_options,
     ),
 ]
 
 # Last, so that of an inline function in both variants the linker keeps the portable copy.
 if host_machine.cpu_family() == 'x86_64'
-    driver_parts += static_library('mlxq-avx2', 'burst/direct.cpp',
-        cpp_args: ['-DMLXQ_AVX2', '-mavx2', '-mmovbe', '-mtune=generic'],
+    driver_parts += static_library('mlxq-avx2', 'burst/variant.cpp',
+        cpp_args: burst_args + ['-DMLXQ_AVX2', '-mavx2', '-mmovbe', '-mtune=generic'],
         kwargs: library_options,
     )
 endif

@@ -21,9 +21,6 @@ bool vectors_allowed() {
 }
 
 Bursts pick_bursts(const BurstChoice& choice) {
-    if (choice.path == Path::verbs) {
-        return verbs_bursts();
-    }
 #ifdef RTE_ARCH_X86
     if (choice.vectors) {
         return avx2_bursts(choice);

@@ -44,6 +44,5 @@ unsigned clean_up(const Bursts& bursts, TxRing& ring, unsigned limit);
 
 Bursts portable_bursts(const BurstChoice& choice);
 Bursts avx2_bursts(const BurstChoice& choice);
-Bursts verbs_bursts();
 
 }  // namespace mlxq

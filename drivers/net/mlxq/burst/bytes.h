@@ -8,7 +8,7 @@
 
 #define MLXQ_INLINE [[gnu::always_inline]] inline
 
-// The direct bursts are compiled once for each variant, under names that the linker keeps apart.
+// The bursts are compiled once for each variant, under names that the linker keeps apart.
 #ifdef MLXQ_AVX2
 #define MLXQ_VARIANT avx2
 #else
@@ -76,13 +76,6 @@ constexpr unsigned units_for(unsigned bytes) {
 
 constexpr unsigned blocks_for(unsigned units) {
     return (units * unit_size + block_size - 1) / block_size;
-}
-
-// A unit that points at a buffer. It is the same in both families and both directions.
-MLXQ_INLINE void store_pointer(uint8_t* unit, uintptr_t address, uint32_t length, uint32_t key) {
-    store_be32(unit, length);
-    store_be32(unit + 4, key);
-    store(unit + 8, __builtin_bswap64(address));
 }
 
 }  // namespace mlxq

@@ -3,10 +3,10 @@
 
 #include <rte_prefetch.h>
 
+#include "mbuf_writer.h"
 #include "mlx5/groups.h"
 #include "rx_extras.h"
 #include "rx_refill.h"
-#include "rx_vector.h"
 
 namespace mlxq {
 inline namespace MLXQ_VARIANT {
@@ -114,7 +114,7 @@ inline void hand_over_buffers(RxRing& ring) {
 }
 
 [[gnu::noinline]] inline void post_buffers(RxRing& ring) {
-    if (refill(ring, [](auto... arguments) { set_buffer_addresses(arguments...); }) != 0) {
+    if (refill<Layout::card>(ring) != 0) {
         hand_over_buffers(ring);
     }
 }

@@ -4,6 +4,7 @@
 #include <rte_ether.h>
 
 #include "tx_ring.h"
+#include "units.h"
 
 namespace mlxq {
 
@@ -53,7 +54,7 @@ public:
         }
     }
 
-    // Calls `write(index, address, length, key)` for what follows the header. Returns how many
+    // Calls `write(index, buffer)` for what follows the header. Returns how many
     // buffers that is, or -1 if more than `limit` or if one has no key.
     template <typename Write>
     MLXQ_INLINE int for_each_buffer(KeyCache& keys, unsigned limit, Write write) {
@@ -69,7 +70,7 @@ public:
             if (count == limit || !keys.select(address, length)) {
                 return -1;
             }
-            write(count++, address, length, keys.latest().key);
+            write(count++, Buffer{address, length, keys.latest().key});
         }
         return count;
     }

@@ -4,15 +4,15 @@
 #include <algorithm>
 
 #include "rx_ring.h"
+#include "units.h"
 
 namespace mlxq {
 inline namespace MLXQ_VARIANT {
 
 // Advances `ring.head`, and returns by how much. Mostly it moves mbufs from the pool straight into
-// the ring, without reading them, and `set_addresses(units, mbufs, count, buffer_offset)`
-// completes their descriptors.
-template <typename SetAddresses>
-MLXQ_INLINE unsigned refill(RxRing& ring, SetAddresses set_addresses) {
+// the ring, without reading them.
+template <Layout layout>
+MLXQ_INLINE unsigned refill(RxRing& ring) {
     const size_t first = ring.head & ring.mask;
     rte_mbuf** mbufs = ring.mbufs + first;
     const unsigned count = std::min(ring.vacancies(), ring.until_end(first));
@@ -20,7 +20,7 @@ MLXQ_INLINE unsigned refill(RxRing& ring, SetAddresses set_addresses) {
         rte_mempool_get_bulk(ring.pool, reinterpret_cast<void**>(mbufs), count) != 0) [[unlikely]] {
         return ring.refill_singly();
     }
-    set_addresses(ring.units + first * unit_size, mbufs, count, ring.buffer_offset);
+    point_at_buffers<layout>(ring.units + first * unit_size, mbufs, count, ring.buffer_offset);
     ring.head += count;
     return count;
 }

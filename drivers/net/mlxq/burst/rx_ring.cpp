@@ -1,9 +1,9 @@
 #include "rx_ring.h"
 
-#include <infiniband/verbs.h>
-
 #include <algorithm>
 #include <span>
+
+#include "units.h"
 
 namespace mlxq {
 namespace {
@@ -21,9 +21,9 @@ bool point_at(RxRing& ring, uint8_t* unit, const rte_mbuf* mbuf, unsigned headro
         return false;
     }
     if (ring.verbs != nullptr) {
-        store(unit, ibv_sge{address, length, ring.keys.latest().key});
+        store_unit<Layout::verbs>(unit, {address, length, ring.keys.latest().key});
     } else {
-        store_pointer(unit, address, length, ring.keys.latest().key);
+        store_unit(unit, {address, length, ring.keys.latest().key});
     }
     return true;
 }

@@ -94,7 +94,7 @@ struct Sender {
         const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
             uint8_t* wqe = blocks + index * block_size;
             control.write(wqe, 2, is_vf ? reinterpret_cast<void*>(buffer.address) : nullptr);
-            store_pointer(wqe + unit_size, buffer.address, buffer.length, buffer.key);
+            store_unit(wqe + unit_size, buffer);
             return true;
         });
         if (count == 0) {
@@ -127,13 +127,13 @@ struct Sender {
             units += units_for(sizeof(uint32_t) + length);
         } else if (length != 0) {
             frame.copy_header(start = ring.scratch_of(ring.head));
-            store_pointer(wqe + unit_size, reinterpret_cast<uintptr_t>(start), length,
-                          ring.scratch_key);
+            store_unit(wqe + unit_size, {reinterpret_cast<uintptr_t>(start), length,
+                          ring.scratch_key});
             ++units;
         }
         const int buffers = frame.for_each_buffer(
-            ring.keys, max_units - units, [&](unsigned index, auto... buffer) {
-                store_pointer(wqe + (units + index) * unit_size, buffer...);
+            ring.keys, max_units - units, [&](unsigned index, Buffer buffer) {
+                store_unit(wqe + (units + index) * unit_size, buffer);
             });
         if (buffers < 0) {
             return Outcome::unsendable;

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "burst/rx_vector.h"
+#include "burst/mbuf_writer.h"
 #include "cqe.h"
 
 namespace mlxq::mlx5 {

@@ -68,8 +68,8 @@ MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigne
         if (header != 0) {
             std::memcpy(wqe + header_at, frame, min_send_length);
         }
-        store_pointer(wqe + units * unit_size, buffer.address + header, buffer.length - header,
-                      buffer.key);
+        store_unit(wqe + units * unit_size, {buffer.address + header, buffer.length - header,
+                      buffer.key});
         return true;
     });
     ring.count_sent(count, run.bytes());
@@ -95,8 +95,8 @@ struct Descriptors {
                        frame.header_length());
         frame.copy_header(wqe + header_at);
         const int buffers =
-            frame.for_each_buffer(ring.keys, most - used, [&](unsigned index, auto... buffer) {
-                store_pointer(wqe + (used + index) * unit_size, buffer...);
+            frame.for_each_buffer(ring.keys, most - used, [&](unsigned index, Buffer buffer) {
+                store_unit(wqe + (used + index) * unit_size, buffer);
             });
         if (buffers < 0) {
             return Outcome::unsendable;

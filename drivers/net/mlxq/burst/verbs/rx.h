@@ -28,11 +28,4 @@ struct alignas(RTE_CACHE_LINE_SIZE) VerbsRx {
     std::vector<ibv_sge> buffers;
 };
 
-namespace verbs {
-
-uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted);
-void post_first(RxRing& ring);
-unsigned count_waiting(RxRing& ring);
-
-}  // namespace verbs
 }  // namespace mlxq

@@ -9,8 +9,19 @@
 
 namespace mlxq {
 
+constexpr unsigned longest_chain = 256;
+
 struct alignas(RTE_CACHE_LINE_SIZE) VerbsTx {
     VerbsTx(const TxRing& ring, ibv_qp* qp, unsigned max_buffers);
+
+    void restore(size_t index) {
+        ibv_send_wr& request = requests[index];
+        request.next = &request + 1;
+        request.sg_list = &buffers[index];
+        request.num_sge = 1;
+        request.opcode = IBV_WR_SEND;
+        request.send_flags = 0;
+    }
 
     decltype(ibv_context_ops::poll_cq) poll_cq;
     decltype(ibv_context_ops::post_send) post_send;
@@ -28,10 +39,4 @@ struct alignas(RTE_CACHE_LINE_SIZE) VerbsTx {
     std::vector<uint8_t> tso_headers;
 };
 
-namespace verbs {
-
-uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered);
-bool reap(TxRing& ring);
-
-}  // namespace verbs
 }  // namespace mlxq

@@ -1,45 +1,20 @@
-#include "rx.h"
-
-#include <rte_prefetch.h>
+// The verbs receive burst.
+#pragma once
 
 #include <utility>
 
 #include "burst/rx_extras.h"
 #include "burst/rx_refill.h"
-#include "error.h"
+#include "rx.h"
 
-namespace mlxq {
-
-VerbsRx::VerbsRx(RxRing& ring, ibv_cq* cq, ibv_cq_ex* extended, ibv_wq* wq, unsigned poll_batch)
-    : poll_cq(cq->context->ops.poll_cq),
-      post_recv(wq->post_recv),
-      cq(cq),
-      extended(extended),
-      wq(wq),
-      poll_batch(poll_batch),
-      completions(ring.size()),
-      requests(ring.size()),
-      buffers(ring.size() << ring.log_segments) {
-    if (poll_cq == nullptr || post_recv == nullptr) {
-        throw Error(ENOTSUP, "the rdma-core provider has no %s; use path=direct, or upgrade it",
-                    poll_cq == nullptr ? "poll_cq" : "post_recv");
-    }
-    for (size_t index = 0; index < requests.size(); ++index) {
-        requests[index].next = &requests[(index + 1) & ring.mask];
-        requests[index].sg_list = &buffers[index << ring.log_segments];
-        requests[index].num_sge = 1 << ring.log_segments;
-    }
-    ring.units = reinterpret_cast<uint8_t*>(buffers.data());
-}
-
-namespace verbs {
-namespace {
+namespace mlxq::verbs {
+inline namespace MLXQ_VARIANT {
 
 // In wc_flags: the completion's imm_data is a flow tag, and its wr_id a timestamp.
 constexpr unsigned has_extras = 1U << 30;
 
 // poll_cq gives neither of those.
-[[gnu::noinline]] int poll_extended(ibv_cq_ex* cq, uint8_t extras, int limit, ibv_wc* into) {
+[[gnu::noinline]] inline int poll_extended(ibv_cq_ex* cq, uint8_t extras, int limit, ibv_wc* into) {
     ibv_poll_cq_attr attributes{};
     if (const int result = ibv_start_poll(cq, &attributes); result != 0) {
         return result == ENOENT ? 0 : -result;
@@ -79,7 +54,7 @@ MLXQ_INLINE bool fetch(RxRing& ring, unsigned wanted) {
     return count == limit;
 }
 
-[[gnu::noinline]] void add_extras(RxRing& ring, const ibv_wc* completions, rte_mbuf** packets,
+[[gnu::noinline]] inline void add_extras(RxRing& ring, const ibv_wc* completions, rte_mbuf** packets,
                                   unsigned count) {
     for (unsigned index = 0; index < count; ++index) {
         if ((completions[index].wc_flags & has_extras) != 0) {
@@ -100,18 +75,26 @@ MLXQ_INLINE unsigned take_packets(RxRing& ring, rte_mbuf** packets, unsigned wan
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
     const FreshFields fresh = ring.fresh;
     const size_t limit = std::min({wanted, path.fetched - path.next, ring.until_end(ring.tail)});
-    size_t count = 0;
-#pragma GCC unroll 4
-    for (; count < limit; ++count) {
-        if (completions[count].status != IBV_WC_SUCCESS) [[unlikely]] {
-            break;
-        }
-        rte_mbuf* mbuf = packets[count] = mbufs[count];
-        const uint64_t length = completions[count].byte_len;
+    const auto is_good = [&](size_t index) { return completions[index].status == IBV_WC_SUCCESS; };
+    const auto take = [&](size_t index) {
+        rte_mbuf* mbuf = mbufs[index];
+        const uint64_t length = completions[index].byte_len;
         store(&mbuf->rearm_data, fresh);
-        store(&mbuf->packet_type, length << 32);  // An unknown type, and pkt_len.
-        store(&mbuf->data_len, length);           // With no VLAN tag or hash.
+        mbuf->packet_type = RTE_PTYPE_UNKNOWN;
+        mbuf->pkt_len = length;
+        store(&mbuf->data_len, length);  // With no VLAN tag or hash.
         bytes += length;
+    };
+    size_t count = 0;
+    for (; count + 4 <= limit && is_good(count) && is_good(count + 1) && is_good(count + 2) &&
+           is_good(count + 3);
+         count += 4) {
+        repeat<4>([&](size_t step) { take(count + step); });
+        copy_pointers<4>(packets + count, mbufs + count);
+    }
+    for (; count < limit && is_good(count); ++count) {
+        take(count);
+        packets[count] = mbufs[count];
     }
     if (ring.extras.get() != 0) [[unlikely]] {
         add_extras(ring, completions, packets, count);
@@ -122,7 +105,7 @@ MLXQ_INLINE unsigned take_packets(RxRing& ring, rte_mbuf** packets, unsigned wan
 }
 
 // Returns whether the queue carries on.
-[[gnu::cold]] bool take_error(RxRing& ring) {
+[[gnu::cold]] inline bool take_error(RxRing& ring) {
     const ibv_wc& completion = ring.verbs->completions[ring.verbs->next++];
     if (completion.status == IBV_WC_LOC_LEN_ERR) {
         ring.drop_frame();
@@ -133,16 +116,8 @@ MLXQ_INLINE unsigned take_packets(RxRing& ring, rte_mbuf** packets, unsigned wan
     return false;
 }
 
-void set_addresses(uint8_t* units, rte_mbuf* const* mbufs, size_t count, uint32_t offset) {
-    auto* buffers = reinterpret_cast<ibv_sge*>(units);
-#pragma GCC unroll 8
-    for (size_t index = 0; index < count; ++index) {
-        buffers[index].addr = reinterpret_cast<uintptr_t>(mbufs[index]) + offset;
-    }
-}
-
 // Posts the last `count` descriptors before `ring.head` as one chain.
-void post_chain(RxRing& ring, unsigned count) {
+inline void post_chain(RxRing& ring, unsigned count) {
     VerbsRx& path = *ring.verbs;
     ibv_recv_wr& last = path.requests[(ring.head - 1) & ring.mask];
     ibv_recv_wr* after = std::exchange(last.next, nullptr);
@@ -156,15 +131,13 @@ void post_chain(RxRing& ring, unsigned count) {
     }
 }
 
-[[gnu::noinline]] void post_buffers(RxRing& ring) {
-    if (const unsigned count = refill(ring, set_addresses)) {
+[[gnu::noinline]] inline void post_buffers(RxRing& ring) {
+    if (const unsigned count = refill<Layout::verbs>(ring)) {
         post_chain(ring, count);
     }
 }
 
-}  // namespace
-
-uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
+inline uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     auto& ring = *static_cast<RxRing*>(queue);
     if (!ring.is_usable()) {
         return 0;
@@ -192,14 +165,14 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     return count == 0 ? 0 : deliver(ring, packets, count, bytes);
 }
 
-void post_first(RxRing& ring) {
+inline void post_first(RxRing& ring) {
     if (ring.head != 0) {
         post_chain(ring, ring.head);
     }
 }
 
 // Verbs cannot look without taking, so the completions are kept for the next burst.
-unsigned count_waiting(RxRing& ring) {
+inline unsigned count_waiting(RxRing& ring) {
     VerbsRx& path = *ring.verbs;
     const auto first = path.completions.begin();
     std::copy(first + path.next, first + path.fetched, first);
@@ -211,5 +184,13 @@ unsigned count_waiting(RxRing& ring) {
     });
 }
 
-}  // namespace verbs
-}  // namespace mlxq
+// The provider itself clears a reset queue's completions out.
+inline void discard_completions(Ring& ring) {
+    if (ring.direction == Direction::rx) {
+        VerbsRx& path = *static_cast<RxRing&>(ring).verbs;
+        path.next = path.fetched = 0;
+    }
+}
+
+}  // namespace MLXQ_VARIANT
+}  // namespace mlxq::verbs

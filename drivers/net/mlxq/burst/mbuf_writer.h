@@ -1,4 +1,4 @@
-// The two steps of a direct receive that differ between the variants.
+// From a direct path's completion to an mbuf.
 #pragma once
 
 #ifdef MLXQ_AVX2
@@ -122,27 +122,6 @@ struct Taken {
     uint32_t packets;
     uint32_t bytes;
 };
-
-// The units already hold their length and key.
-MLXQ_INLINE void set_buffer_addresses(uint8_t* units, rte_mbuf* const* mbufs, size_t count,
-                                      uint32_t offset) {
-    size_t index = 0;
-#ifdef MLXQ_AVX2
-    const __m256i swap = _mm256_broadcastsi128_si256(
-        _mm_setr_epi8(7, 6, 5, 4, 3, 2, 1, 0, 15, 14, 13, 12, 11, 10, 9, 8));
-    const __m256i length_and_key = _mm256_set1_epi64x(load<int64_t>(units));
-    for (; index + 4 <= count; index += 4) {
-        __m256i addresses = load<__m256i>(mbufs + index) + _mm256_set1_epi64x(offset);
-        addresses = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(addresses, swap), 0xd8);
-        store(units + index * unit_size, _mm256_unpacklo_epi64(length_and_key, addresses));
-        store(units + (index + 2) * unit_size, _mm256_unpackhi_epi64(length_and_key, addresses));
-    }
-#endif
-    for (; index < count; ++index) {
-        store(units + index * unit_size + 8,
-              __builtin_bswap64(reinterpret_cast<uintptr_t>(mbufs[index]) + offset));
-    }
-}
 
 }  // namespace MLXQ_VARIANT
 }  // namespace mlxq

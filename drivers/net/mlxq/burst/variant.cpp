@@ -5,6 +5,8 @@
 #include "mlx4/cqe.h"
 #include "mlx4/sender.h"
 #include "mlx5/sender.h"
+#include "verbs/receive.h"
+#include "verbs/transmit.h"
 
 namespace mlxq {
 namespace {
@@ -37,6 +39,20 @@ Bursts mlx5_bursts(SendStyle style) {
     }
 }
 
+Bursts verbs_bursts() {
+    return {
+        .mode = "verbs " RTE_STR(MLXQ_VARIANT),
+        .variant = RTE_STR(MLXQ_VARIANT),
+        .receive = verbs::receive,
+        .post_first = verbs::post_first,
+        .count_waiting = verbs::count_waiting,
+        .transmit = verbs::transmit,
+        .reap = verbs::reap,
+        .signal_tail = [](TxRing&) { return false; },  // Verbs has no send without a frame.
+        .discard_completions = verbs::discard_completions,
+    };
+}
+
 }  // namespace
 
 #ifdef MLXQ_AVX2
@@ -44,6 +60,9 @@ Bursts avx2_bursts(const BurstChoice& choice) {
 #else
 Bursts portable_bursts(const BurstChoice& choice) {
 #endif
+    if (choice.path == Path::verbs) {
+        return verbs_bursts();
+    }
     if (choice.family == Family::mlx5) {
         return choice.cqe_size == 64 ? mlx5_bursts<mlx5::Cqe<64>>(choice.send_style)
                                      : mlx5_bursts<mlx5::Cqe<128>>(choice.send_style);

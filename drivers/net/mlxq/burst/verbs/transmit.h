@@ -1,27 +1,17 @@
-#include "tx.h"
+// The verbs send burst.
+#pragma once
 
 #include <span>
 
 #include "burst/frame.h"
 #include "burst/plain_packets.h"
-#include "error.h"
+#include "tx.h"
 
-namespace mlxq {
-namespace {
-
-constexpr unsigned longest_chain = 256;
-
-void restore(VerbsTx& path, size_t index) {
-    ibv_send_wr& request = path.requests[index];
-    request.next = &request + 1;
-    request.sg_list = &path.buffers[index];
-    request.num_sge = 1;
-    request.opcode = IBV_WR_SEND;
-    request.send_flags = 0;
-}
+namespace mlxq::verbs {
+inline namespace MLXQ_VARIANT {
 
 // The card computes the IP and the transport checksum together, or neither.
-unsigned send_flags(uint64_t offloads) {
+inline unsigned send_flags(uint64_t offloads) {
     return (offloads & (RTE_MBUF_F_TX_IP_CKSUM | l4_checksum_flag)) != 0 ? IBV_SEND_IP_CSUM : 0;
 }
 
@@ -65,7 +55,7 @@ public:
                 static_cast<int32_t>(ring_.head + index + 1 - ring_.signalled.packets) > 0) {
                 ring_.signalled.packets = ring_.head + index + 1;
             }
-            restore(path_, index);
+            path_.restore(index);
         }
         path_.altered.clear();
         ring_.hold(packets, posted);
@@ -82,14 +72,11 @@ private:
 
     MLXQ_INLINE unsigned add_plain(rte_mbuf* const* packets, unsigned limit) {
         ibv_send_wr* requests = &path_.requests[length_];
-        ibv_sge* buffers = &path_.buffers[length_];
+        auto* buffers = reinterpret_cast<uint8_t*>(&path_.buffers[length_]);
         const uint64_t first = uint64_t{ring_.head} + length_;
         PlainRun run(ring_, *packets[0]);
-        const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
-            buffers[index] = {buffer.address, buffer.length, buffer.key};
-            requests[index].wr_id = first + index;
-            return true;
-        });
+        const unsigned count = run.point_at<Layout::verbs>(
+            packets, limit, buffers, [=](size_t index) { requests[index].wr_id = first + index; });
         if (const unsigned flags = send_flags(run.flags())) {
             for (unsigned index = 0; index < count; ++index) {
                 alter(length_ + index).send_flags = flags;
@@ -111,7 +98,7 @@ private:
     uint64_t bytes_ = 0;
 };
 
-bool Chain::add_other(const rte_mbuf& packet) {
+inline bool Chain::add_other(const rte_mbuf& packet) {
     Frame frame(ring_, packet);
     if (!frame.is_sendable()) {
         return false;
@@ -128,7 +115,7 @@ bool Chain::add_other(const rte_mbuf& packet) {
     }
     const int buffers = frame.for_each_buffer(
         ring_.keys, path_.max_buffers - used,
-        [&](unsigned index, auto... buffer) { list[used + index] = {buffer...}; });
+        [&](unsigned index, Buffer buffer) { list[used + index] = {buffer.address, buffer.length, buffer.key}; });
     if (buffers < 0) {
         return false;
     }
@@ -147,7 +134,7 @@ bool Chain::add_other(const rte_mbuf& packet) {
     return true;
 }
 
-void Chain::uncount(rte_mbuf* const* packets, unsigned from) {
+inline void Chain::uncount(rte_mbuf* const* packets, unsigned from) {
     for (const rte_mbuf* packet : std::span(packets + from, packets + length_)) {
         const Frame frame(ring_, *packet);
         frames_ -= frame.frames_on_wire();
@@ -155,34 +142,8 @@ void Chain::uncount(rte_mbuf* const* packets, unsigned from) {
     }
 }
 
-}  // namespace
-
-VerbsTx::VerbsTx(const TxRing& ring, ibv_qp* qp, unsigned max_buffers)
-    : poll_cq(qp->context->ops.poll_cq),
-      post_send(qp->context->ops.post_send),
-      cq(qp->send_cq),
-      qp(qp),
-      max_buffers(max_buffers),
-      requests(std::min(ring.size(), longest_chain)),
-      buffers(requests.size()),
-      gather_lists(requests.size() * max_buffers),
-      tso_headers((ring.flag_mask & RTE_MBUF_F_TX_TCP_SEG) != 0 ? requests.size() * max_tso_header
-                                                                : 0) {
-    if (poll_cq == nullptr || post_send == nullptr) {
-        throw Error(ENOTSUP, "the rdma-core provider has no %s; use path=direct, or upgrade it",
-                    poll_cq == nullptr ? "poll_cq" : "post_send");
-    }
-    // Each is altered at most for its offloads and for a signal, and one for being last.
-    altered.reserve(2 * requests.size() + 1);
-    for (size_t index = 0; index < requests.size(); ++index) {
-        restore(*this, index);
-    }
-}
-
-namespace verbs {
-
 // A request's id is its packet's index, and its completion speaks for all before it.
-bool reap(TxRing& ring) {
+inline bool reap(TxRing& ring) {
     constexpr int batch = 16;
     ibv_wc completions[batch];
     int count = 0;
@@ -207,7 +168,7 @@ bool reap(TxRing& ring) {
     return true;
 }
 
-uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
+inline uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     auto& ring = *static_cast<TxRing*>(queue);
     if (!ring.is_usable() || (ring.completed != ring.head && !reap(ring))) {
         return 0;
@@ -234,5 +195,5 @@ uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     return count;
 }
 
-}  // namespace verbs
-}  // namespace mlxq
+}  // namespace MLXQ_VARIANT
+}  // namespace mlxq::verbs
