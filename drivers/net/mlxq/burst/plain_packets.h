@@ -22,7 +22,8 @@ public:
     // Calls `write(index, buffer)` for each packet until one is not of the run, or it returns
     // false. Returns how many it took.
     template <typename Write>
-    MLXQ_INLINE unsigned for_each(rte_mbuf* const* packets, size_t limit, Write write, size_t count = 0) {
+    MLXQ_INLINE unsigned for_each(rte_mbuf* const* packets, size_t limit, Write write,
+                                  size_t count = 0) {
         do {
             count = flags_ == 0 ? take_with_latest_key<false>(packets, count, limit, write)
                                 : take_with_latest_key<true>(packets, count, limit, write);
@@ -98,8 +99,8 @@ private:
                 four(offsetof(rte_mbuf, buf_addr)) + (_mm256_unpacklo_epi64(low, high) & low_word);
             const __m256i lengths = four(offsetof(rte_mbuf, data_len)) & low_word;
 
-            const __m256i negative_if_unfit =
-                (addresses - start) | (end - addresses - lengths) | (lengths - all(min_send_length));
+            const __m256i negative_if_unfit = (addresses - start) | (end - addresses - lengths) |
+                                              (lengths - all(min_send_length));
             if (_mm256_movemask_pd(_mm256_castsi256_pd(negative_if_unfit)) != 0 ||
                 _mm256_testz_si256((low ^ wanted) | (high ^ wanted), checked) == 0) [[unlikely]] {
                 break;

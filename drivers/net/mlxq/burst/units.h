@@ -41,8 +41,9 @@ MLXQ_INLINE void store_unit(uint8_t* unit, Buffer buffer) {
 template <Layout layout>
 MLXQ_INLINE void store_four_units(uint8_t* units, __m256i addresses, __m256i lengths_and_keys) {
     if constexpr (layout == Layout::card) {
-        const __m256i swap = _mm256_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 15, 14, 13, 12, 11, 10, 9, 8,  //
-                                              3, 2, 1, 0, 7, 6, 5, 4, 15, 14, 13, 12, 11, 10, 9, 8);
+        const __m256i swap =
+            _mm256_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 15, 14, 13, 12, 11, 10, 9, 8,  //
+                             3, 2, 1, 0, 7, 6, 5, 4, 15, 14, 13, 12, 11, 10, 9, 8);
         store(units, _mm256_shuffle_epi8(_mm256_unpacklo_epi64(lengths_and_keys, addresses), swap));
         store(units + 2 * unit_size,
               _mm256_shuffle_epi8(_mm256_unpackhi_epi64(lengths_and_keys, addresses), swap));
@@ -61,8 +62,9 @@ MLXQ_INLINE void point_at_buffers(uint8_t* units, rte_mbuf* const* mbufs, size_t
     constexpr bool is_card = layout == Layout::card;
     size_t index = 0;
 #ifdef MLXQ_AVX2
-    const uint64_t length_and_key =
-        is_card ? uint64_t{load_be32(units + 4)} << 32 | load_be32(units) : load<uint64_t>(units + 8);
+    const uint64_t length_and_key = is_card
+                                        ? uint64_t{load_be32(units + 4)} << 32 | load_be32(units)
+                                        : load<uint64_t>(units + 8);
     for (; index + 4 <= count; index += 4) {
         const __m256i four = _mm256_permute4x64_epi64(load<__m256i>(mbufs + index), 0xd8);
         store_four_units<layout>(units + index * unit_size, four + _mm256_set1_epi64x(offset),

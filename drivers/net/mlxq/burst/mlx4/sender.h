@@ -127,12 +127,12 @@ struct Sender {
             units += units_for(sizeof(uint32_t) + length);
         } else if (length != 0) {
             frame.copy_header(start = ring.scratch_of(ring.head));
-            store_unit(wqe + unit_size, {reinterpret_cast<uintptr_t>(start), length,
-                          ring.scratch_key});
+            store_unit(wqe + unit_size,
+                       {reinterpret_cast<uintptr_t>(start), length, ring.scratch_key});
             ++units;
         }
-        const int buffers = frame.for_each_buffer(
-            ring.keys, max_units - units, [&](unsigned index, Buffer buffer) {
+        const int buffers =
+            frame.for_each_buffer(ring.keys, max_units - units, [&](unsigned index, Buffer buffer) {
                 store_unit(wqe + (units + index) * unit_size, buffer);
             });
         if (buffers < 0) {

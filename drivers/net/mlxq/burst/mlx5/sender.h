@@ -68,8 +68,8 @@ MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigne
         if (header != 0) {
             std::memcpy(wqe + header_at, frame, min_send_length);
         }
-        store_unit(wqe + units * unit_size, {buffer.address + header, buffer.length - header,
-                      buffer.key});
+        store_unit(wqe + units * unit_size,
+                   {buffer.address + header, buffer.length - header, buffer.key});
         return true;
     });
     ring.count_sent(count, run.bytes());

@@ -54,8 +54,8 @@ MLXQ_INLINE bool fetch(RxRing& ring, unsigned wanted) {
     return count == limit;
 }
 
-[[gnu::noinline]] inline void add_extras(RxRing& ring, const ibv_wc* completions, rte_mbuf** packets,
-                                  unsigned count) {
+[[gnu::noinline]] inline void add_extras(RxRing& ring, const ibv_wc* completions,
+                                         rte_mbuf** packets, unsigned count) {
     for (unsigned index = 0; index < count; ++index) {
         if ((completions[index].wc_flags & has_extras) != 0) {
             set_mark(*packets[index], completions[index].imm_data);
@@ -131,7 +131,7 @@ inline void post_chain(RxRing& ring, unsigned count) {
     }
 }
 
-[[gnu::noinline]] inline void post_buffers(RxRing& ring) {
+[[gnu::noinline]] inline void repost(RxRing& ring) {
     if (const unsigned count = refill<Layout::verbs>(ring)) {
         post_chain(ring, count);
     }
@@ -160,7 +160,7 @@ inline uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
         count += taken;
     }
     if (ring.vacancies() >= ring.refill_threshold && ring.state == State::running) {
-        post_buffers(ring);
+        repost(ring);
     }
     return count == 0 ? 0 : deliver(ring, packets, count, bytes);
 }

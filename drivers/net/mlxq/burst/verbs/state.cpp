@@ -8,7 +8,8 @@ namespace {
 template <typename Function>
 void require(Function* function, const char* name) {
     if (function == nullptr) {
-        throw Error(ENOTSUP, "the rdma-core provider has no %s; use path=direct, or upgrade it", name);
+        throw Error(ENOTSUP, "the rdma-core provider has no %s; use path=direct, or upgrade it",
+                    name);
     }
 }
 

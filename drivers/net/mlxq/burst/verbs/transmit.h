@@ -114,8 +114,9 @@ inline bool Chain::add_other(const rte_mbuf& packet) {
                         ring_.scratch_key};
     }
     const int buffers = frame.for_each_buffer(
-        ring_.keys, path_.max_buffers - used,
-        [&](unsigned index, Buffer buffer) { list[used + index] = {buffer.address, buffer.length, buffer.key}; });
+        ring_.keys, path_.max_buffers - used, [&](unsigned index, Buffer buffer) {
+            list[used + index] = {buffer.address, buffer.length, buffer.key};
+        });
     if (buffers < 0) {
         return false;
     }
