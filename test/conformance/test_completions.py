@@ -94,6 +94,6 @@ def test_the_burst_mode_names_the_path_and_variant(rig, target, eal):
     port = rig.open(eal=eal).start()
     with open("/proc/cpuinfo") as processor:
         variant = "avx2" if not eal and "avx2" in processor.read().split() else "portable"
-    expected = "verbs" if target.path == "verbs" else f"direct {target.family} {variant}"
+    expected = f"verbs {variant}" if target.path == "verbs" else f"direct {target.family} {variant}"
     assert port.rx_burst_mode_get(0) == expected
     assert port.tx_burst_mode_get(0) == expected

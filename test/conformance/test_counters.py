@@ -116,7 +116,7 @@ def test_telemetry_gives_the_path_variant_doorbells_and_completions(rig, target)
     port.tx_done_cleanup(0, 0)
     answer = telemetry.ask(rig.shell.directory, f"/mlxq/port,{port.id}")
     assert answer["path"] == target.path
-    assert target.path == "verbs" or port.rx_burst_mode_get(0).endswith(answer["variant"])
+    assert port.rx_burst_mode_get(0).endswith(answer["variant"])
     assert answer["tx_doorbells"] == rig.report()["doorbells"] == 10
     assert answer["tx_completions"] == rig.report()["tx_completions"]
     assert answer["rx_completions"] == 80 and 0 < answer["rx_doorbells"] <= 11
