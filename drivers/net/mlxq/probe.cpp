@@ -36,6 +36,7 @@ Devargs read_devargs(const rte_device& device) {
 void create_ports(rte_device& device, const std::vector<Location>& locations,
                   const Devargs& devargs) {
     std::vector<rte_eth_dev*> made;
+    made.reserve(locations.size());  // Nothing may fail between making a port and noting it.
     for (const Location& location : locations) {
         try {
             made.push_back(&create_port(device, port_name(device, made.size()), location, devargs));

@@ -1,6 +1,7 @@
 #include "steering.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace mlxq {
 namespace {
@@ -58,6 +59,7 @@ void Steering::claim(const FlowRule& rule, Claims& claims) {
         Delivery delivery = rule.spread
                                 ? Delivery{targets_->spreading(*rule.spread, fields), rule.tag}
                                 : Delivery{targets_->dropping(), 0, family == Family::mlx5};
+        claims.reserve(std::bit_ceil(claims.size() + 1));  // So that no claim goes unrecorded.
         claims.push_back(
             table_->add(specs_of(match, family, priority + rank), std::move(delivery)));
     }
@@ -166,8 +168,14 @@ void Steering::check_order(const FlowRule& rule, const rte_flow_item* pattern) c
 rte_flow* Steering::create(FlowRule rule) {
     const auto flow = flows_.insert(flows_.end(), {std::move(rule)});
     auto* handle = reinterpret_cast<rte_flow*>(&*flow);
-    handles_.emplace(handle, flow);
-    count_priority(flow->rule, 1);
+    try {
+        handles_.emplace(handle, flow);
+        count_priority(flow->rule, 1);
+    } catch (...) {
+        handles_.erase(handle);
+        flows_.erase(flow);
+        throw;
+    }
     try {
         if (table_) {
             claim(flow->rule, flow->claims);

@@ -10,18 +10,19 @@ namespace {
 // Finds the shared object, or makes it. The cache forgets it when its last user does.
 template <typename Cache, typename Make>
 auto share(Cache& cache, const typename Cache::key_type& key, Make make) {
-    if (const auto found = cache.find(key); found != cache.end()) {
-        return found->second.lock();
+    const auto entry = cache.try_emplace(key).first;
+    if (auto found = entry->second.lock()) {
+        return found;
     }
     auto [object, dependency] = make();
     using Object = typename decltype(object)::element_type;
     std::shared_ptr<Object> shared(object.release(),
-                                   [&cache, key, kept = dependency](Object* last) mutable {
+                                   [&cache, entry, kept = dependency](Object* last) mutable {
                                        Destroy()(last);
                                        kept = {};
-                                       cache.erase(key);
+                                       cache.erase(entry);
                                    });
-    cache.emplace(key, shared);
+    entry->second = shared;
     return shared;
 }
 
