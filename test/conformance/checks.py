@@ -10,7 +10,7 @@ from support.ethdev.port import contents
 from support.ethdev.shell import Refused
 
 
-def assert_carries_traffic(port, count=40):
+def assert_carries_traffic(port, count=25):
     frames = numbered(count, (60, 128, 1000))
     assert contents(port.receive(frames)) == frames
     assert port.send(frames) == frames

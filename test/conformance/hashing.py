@@ -11,6 +11,11 @@ MICROSOFT_KEY = bytes.fromhex(
     "6d5a56da255b0ec24167253d43a38fb0d0ca2bcbae7b30b477cb2da38030f20c6a42b73bbeac01fa")
 
 
+def chosen_ends(pair, source_only, destination_only):
+    half = len(pair) // 2
+    return pair[:half] if source_only else pair[half:] if destination_only else pair
+
+
 @functools.cache
 def hashed_fields(frame, types):
     """The addresses, and the ports if `types` covers the transport. Empty if nothing is hashed."""
@@ -19,16 +24,19 @@ def hashed_fields(frame, types):
             ("IP", 12, 8, Rss.ANY_IPV4, {"TCP": Rss.IPV4_TCP, "UDP": Rss.IPV4_UDP}),
             ("IPv6", 8, 32, Rss.ANY_IPV6, {"TCP": Rss.IPV6_TCP, "UDP": Rss.IPV6_UDP})):
         if name in parsed:
-            addresses = bytes(parsed[name])[offset:offset + size]
+            addresses = chosen_ends(bytes(parsed[name])[offset:offset + size],
+                                    types & Rss.L3_SRC_ONLY, types & Rss.L3_DST_ONLY)
             transport = parsed[name].payload
             if types & by_transport.get(transport.name, 0):
-                return addresses + bytes(transport)[:4]
+                return addresses + chosen_ends(bytes(transport)[:4], types & Rss.L4_SRC_ONLY,
+                                               types & Rss.L4_DST_ONLY)
             return addresses if types & any_ip else b""
     return b""
 
 
 def hashes(port, frames, key, types=Rss.ALL):
-    return port.shell.soft_rss(key, [hashed_fields(frame, types) for frame in frames])
+    fields = [hashed_fields(frame, types) for frame in frames]
+    return port.shell.soft_rss(key, [each + bytes(-len(each) % 4) for each in fields])
 
 
 def landings(port, frames):

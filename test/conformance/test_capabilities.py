@@ -25,7 +25,8 @@ TX_OFFLOADS = {"Chained Tx": TxOffload.MULTI_SEGS, "Fast free": TxOffload.MBUF_F
                "TSO inside VXLAN": TxOffload.VXLAN_TNL_TSO, "VLAN insert": TxOffload.VLAN_INSERT}
 # The page's last section lists them.
 NOT_OFFERED = {"rx_offload_capa": RxOffload.BUFFER_SPLIT, "tx_offload_capa": TxOffload.GRE_TNL_TSO,
-               "flow_type_rss_offloads": ~int(Rss.ALL)}
+               "flow_type_rss_offloads": Rss.ESP}
+ONE_END = "RSS on the source or destination alone"
 TO_US = item("ETH", dst=OWN)
 
 
@@ -56,6 +57,7 @@ def spreads_over_three_queues(port):
 QUESTIONS = {
     "Packet types": lambda port: bool(port.supported_packet_types()),
     "RSS key update": lambda port: works(port.dev_rss_hash_update, {"rss_hf": Rss.ALL}),
+    ONE_END: lambda port: port.info().flow_type_rss_offloads & Rss.ONE_END == Rss.ONE_END,
     "RETA": lambda port: port.info().reta_size > 0,
     "Flow rules without a destination MAC": lambda port: takes(port, item("ETH"), item("IPV4")),
     "Flow rules on IPv6": lambda port: takes(port, TO_US, item("IPV6")),
@@ -88,7 +90,7 @@ def test_every_advertised_offload_is_in_the_table(port, target):
     info = port.info()
     for capa, known in ((info.rx_offload_capa, RX_OFFLOADS), (info.tx_offload_capa, TX_OFFLOADS)):
         assert capa == sum(bits for name, bits in known.items() if features.has(target, name))
-    assert info.flow_type_rss_offloads == Rss.ALL
+    assert info.flow_type_rss_offloads == Rss.ALL | Rss.ONE_END * features.has(target, ONE_END)
     keeps_rules = 1 << 3
     assert info.dev_capa & ~keeps_rules == 0
 
@@ -138,7 +140,7 @@ def test_a_queue_offload_applies_to_its_queue_alone(port):
 @on(driver="mlxq", card=("cx3", "cx5"))
 def test_the_most_queues_work(port, rig):
     info = port.info()
-    rx_size, tx_size = port.adjust_descriptors(1, 1)
+    rx_size, tx_size = 8, 8
     pool = rig.pool("many", size=info.max_rx_queues * rx_size * 2, data_room=HEADROOM + 256)
     port.start(rx_queues=info.max_rx_queues, tx_queues=info.max_tx_queues, rx_size=rx_size,
                tx_size=tx_size, pool=pool, mtu=200)

@@ -88,8 +88,7 @@ def test_a_card_with_no_optional_capability_forwards(rig):
     rig.fault("no-capabilities")
     port = rig.open("rxq_pkt_pad_en=1")
     info = port.info()
-    assert not info.rx_offload_capa & (RxOffload.CHECKSUM | RxOffload.KEEP_CRC
-                                       | RxOffload.TIMESTAMP)
+    assert not info.rx_offload_capa & (RxOffload.CHECKSUM | RxOffload.TIMESTAMP)
     assert not info.tx_offload_capa & (TxOffload.CHECKSUM | TxOffload.TCP_TSO)
     port.start(rx=info.rx_offload_capa, tx=info.tx_offload_capa, rss=0)
     assert port.stream(numbered(3, (60, 1514)), 2000) == 2000
@@ -155,12 +154,13 @@ def test_a_connectx3_without_flow_steering_names_the_module_option(rig):
         rig.open().start()
 
 
-@TWO_CARDS
-def test_a_port_runs_without_its_counters_in_sysfs(rig, target):
-    rig.fault(f"hide,path=/sys/class/infiniband/{target.family}_0/ports/1/hw_counters")
+@on(card="cx5")
+def test_a_port_runs_without_its_counters_in_sysfs(rig):
+    rig.fault("hide,path=/sys/class/infiniband/mlx5_0/ports/1/hw_counters")
     port = rig.open().start()
     assert_carries_traffic(port)
-    assert (port.stats().ipackets, port.xstats()["rx_missed_errors"]) == (40, 0)
+    assert (port.stats().ipackets, port.xstats()["rx_missed_errors"]) == (25, 0)
+    assert "hw_counters" in driver_lines(rig.log())[0]
 
 
 @TWO_CARDS

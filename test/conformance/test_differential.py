@@ -30,7 +30,7 @@ def traffic(chance):
     return frames
 
 
-def run(rig, seed, devargs="", **launch):
+def run(rig, seed, /, devargs="", **launch):
     """The packets received, the frames sent and the counters."""
     chance = random.Random(seed)
     port = rig.open(devargs, **launch)

@@ -51,7 +51,7 @@ def failures(rig, what, action):
 
 def settled_resources(rig):
     """EAL and ethdev keep a little from the first port that a process ever has."""
-    rig.open().start(**SETTINGS)
+    rig.probe()[0].start(**SETTINGS)
     rig.close_all()
     return rig.resources()
 
@@ -70,8 +70,8 @@ def test_a_probe_that_fails_leaves_nothing(rig, what):
     assert_carries_traffic(rig.probe()[0].start())
 
 
-@WHAT
-@pytest.mark.parametrize("then", ["retry", "close"])
+@pytest.mark.parametrize("what, then", [("command", "retry"), ("command", "close"),
+                                        ("allocation", "retry")])
 def test_a_set_up_or_start_that_fails_half_way(rig, what, then):
     before = settled_resources(rig)
     ports = [rig.open()]

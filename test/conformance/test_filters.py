@@ -137,7 +137,7 @@ def test_a_multicast_list_that_is_too_long_or_not_multicast_changes_nothing(port
         assert arriving_addresses(port) == {OWN, BROADCAST, GROUP}
 
 
-@on(driver="mlxq")
+@on(driver="mlxq", family="mlx5")
 def test_a_close_takes_back_what_a_vf_asked_of_its_interface(rig):
     port = open_function(rig, "vf").start()
     port.promiscuous_enable()
@@ -184,7 +184,8 @@ def test_the_whole_table_of_addresses_vlans_and_modes(rig, function):
 def test_the_vlan_filter_works_on_stripped_tags_and_counts_what_it_drops(port):
     port.start(rx=RxOffload.VLAN_FILTER | RxOffload.VLAN_STRIP).dev_vlan_filter(5, 1)
     tags = [6] * 40 + [5, 6, 7, 5] * 8
-    mbufs = port.receive([frame(vlan=tci) for tci in tags], size=8)
+    port.offer([frame(vlan=tci) for tci in tags])
+    mbufs = [mbuf for _ in range(len(tags) // 8) for mbuf in port.rx_burst(8)]
     assert [mbuf.vlan_tci for mbuf in mbufs] == [5] * 16
     assert port.stats().ipackets == 16
     assert port.xstats()["rx_vlan_filtered_packets"] == len(tags) - 16

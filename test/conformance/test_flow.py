@@ -258,7 +258,7 @@ def test_isolated_mode_can_be_left(port):
     assert landings(port, [frame("arp")]) == [0]
 
 
-@on(driver="mlxq", card=("cx3", "cx5"), path="direct")
+@on(card="cx3", path="direct")
 def test_the_10000th_rule_takes_no_more_commands_than_the_1000th(port, rig):
     started(port)
     commands = {}

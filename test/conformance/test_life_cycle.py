@@ -130,14 +130,28 @@ def test_queues_may_name_their_numa_socket(port):
 
 
 @on(driver="mlxq")
-@pytest.mark.parametrize("direction", ["rx", "tx"])
-def test_a_socket_without_memory_is_refused(port, direction):
-    port.prepare()
-    set_up = getattr(port, f"setup_{direction}")
-    with refused(errno.ENOMEM, errno.EINVAL, naming=["socket"]):
-        set_up(socket=3)
-        port.dev_start()
-    set_up()
+def test_a_queue_lies_on_the_socket_that_it_names(port, rig):
+    """A heap of the program's own stands in for a second NUMA node."""
+    rig.reusable = False
+    size = 4 << 20
+    area = rig.shell.map_pages(0, size, True)
+    rig.shell.rte_malloc_heap_create("node")
+    rig.shell.add_to_heap("node", area, size)
+    socket = rig.shell.rte_malloc_heap_get_socket("node")
+    port.configure()
+    port.setup_rx(size=1024, socket=socket)
+    port.setup_tx(size=1024, socket=socket)
+    before = rig.shell.heap_use()["bytes"]
+    port.dev_start()
+    assert_carries_traffic(port)
+    assert rig.shell.heap_use()["bytes"] - before < 1024 * 16, "a ring lies in EAL's own heap"
+
+
+@on(driver="mlxq")
+def test_a_queue_on_a_socket_without_memory_takes_it_elsewhere(port):
+    port.configure()
+    port.setup_rx(socket=3)
+    port.setup_tx(socket=3)
     port.dev_start()
     assert_carries_traffic(port)
 

@@ -92,7 +92,17 @@ def test_a_narrow_choice_is_honoured_or_refused_by_name(port, target, types):
     except Refused as refusal:
         assert target.card == "cx3" and "ConnectX-3" in refusal.log
     else:
-        assert_spreads(port, mixed(90), KEY, FOUR, types)
+        # A fragment belongs to its transport, but has only addresses to hash.
+        whole = [each for kind in KINDS if "fragment" not in kind for each in flows(kind, 10)]
+        assert_spreads(port, whole, KEY, FOUR, types)
+
+
+@needs("RSS on the source or destination alone")
+@pytest.mark.parametrize("ends", [Rss.L3_SRC_ONLY | Rss.L4_DST_ONLY,
+                                  Rss.L3_DST_ONLY | Rss.L4_SRC_ONLY], ids=["source", "destination"])
+def test_one_end_can_be_hashed_alone(port, ends):
+    frames = flows("udp4", 24) + flows("tcp6", 24)
+    assert_spreads(started(port, rss=Rss.ALL | ends), frames, KEY, FOUR, Rss.ALL | ends)
 
 
 def test_without_rss_everything_lands_on_the_first_queue(port):

@@ -46,7 +46,7 @@ def test_a_secondary_runs_bursts_and_the_primary_goes_on_after_it(rig, session):
     with secondary(session, primary) as port:
         for _ in range(10):
             assert_carries_traffic(port)
-        assert port.stats().ipackets == primary.stats().opackets == 400
+        assert port.stats().ipackets == primary.stats().opackets == 250
     assert_carries_traffic(primary)
 
 
@@ -124,7 +124,7 @@ def test_a_secondary_cannot_burst_on_verbs_and_is_told_so(rig, session):
     primary = rig.open(session=session).start()
     with secondary(session, primary) as port:
         assert port.receive(numbered(4)) == [] and port.tx_burst(numbered(4)) == 0
-        assert "path=direct" in port.shell.log()
+        assert "cannot send or receive with path=verbs" in port.shell.log()
     assert contents(primary.drain()) == numbered(4)
 
 
@@ -138,8 +138,9 @@ def test_proc_info_and_dumpcap_work_on_a_running_port(target, session, tmp_path)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    # Debian's testpmd and dumpcap would otherwise number their mempool drivers differently.
     with Testpmd(Sim(target.card, wire="gen"), session.eal_args(lcores=2) + device,
-                 wrap=session.primary) as testpmd:
+                 env={"LD_PRELOAD": "librte_mempool_dpaa.so"}, wrap=session.primary) as testpmd:
         testpmd.command("start")
         testpmd.wait_for("RX-packets", 1000)
         shown = run("dpdk-proc-info", *device, "--", "--show-port")

@@ -85,7 +85,7 @@ class Machine:
         oracle.table = tuple(range(oracle.queues))
         scatter = chance.random() < 0.3
         self.port.prepare(rx_queues=oracle.queues, rss=Rss.ALL, key=oracle.key,
-                          rx_size=chance.choice([256, 300]), tx_size=chance.choice([32, 256]),
+                          rx_size=chance.choice([200, 256]), tx_size=chance.choice([32, 256]),
                           mtu=3000 if scatter else 1500, rx=RxOffload.SCATTER * scatter,
                           tx=TxOffload.MULTI_SEGS)
         if size := self.port.info().reta_size:

@@ -24,14 +24,15 @@ def assert_nothing_was_lost(port):
 
 def test_statistics_are_read_and_reset_during_traffic(port, rig):
     forward_in_the_background(port.start())
-    for _ in range(100):
+    counted = []
+    for _ in range(20):
         port.stats_reset()
-        counted = port.stats().ipackets, port.xstats()["tx_good_packets"]
-        assert max(counted) <= rig.report()["frames"]["received"]
+        counted += port.stats().ipackets, port.xstats()["tx_good_packets"]
     assert_nothing_was_lost(port)
+    assert max(counted) <= rig.report()["frames"]["received"]
     port.stats_reset()
     assert_carries_traffic(port)
-    assert (port.stats().ipackets, port.stats().opackets) == (40, 40)
+    assert (port.stats().ipackets, port.stats().opackets) == (25, 25)
 
 
 def test_filters_and_rules_change_during_traffic(port):

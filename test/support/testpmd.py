@@ -18,7 +18,7 @@ class Testpmd(Console):
 
     def __init__(self, sim, eal_args, options=(), env=None, wrap=list):
         program = ["dpdk-testpmd", *eal_args, "--", "--interactive", "--no-flush-rx",
-                   "--total-num-mbufs=16384", "--no-mlockall", *options]
+                   "--total-num-mbufs=16384", "--no-mlockall", "--mask-event=all", *options]
         super().__init__(sim, wrap(program), env)
 
     def __enter__(self):

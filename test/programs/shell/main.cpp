@@ -35,6 +35,7 @@ void repeat(const std::vector<Json>& requests) {
             for (const Json& request : requests) {
                 replies.insert(answer(request.dump()));
             }
+            usleep(100);  // The model's lock is not fair.
         } while (repeating);
         return replies;
     });
@@ -140,6 +141,13 @@ void from_json(const Json& json, Bytes& bytes) {
 }
 
 }  // namespace shell
+
+// The stock drivers call this as they load, and libibverbs then reads /proc/self/smaps for every
+// ring, which would take most of the suite's time. The shell never forks. DPDK's own programs are
+// tested without this shortcut.
+extern "C" int ibv_fork_init() {
+    return 0;
+}
 
 int main(int argc, char** argv) try {
     // Libraries print to the standard output, so the replies take it away from them.

@@ -94,6 +94,7 @@ class Rss(IntFlag):
     TCP = IPV4_TCP | IPV6_TCP | IPV6_TCP_EX
     UDP = IPV4_UDP | IPV6_UDP | IPV6_UDP_EX
     ALL = IP | TCP | UDP
+    ONE_END = L4_DST_ONLY | L4_SRC_ONLY | L3_DST_ONLY | L3_SRC_ONLY
 
 
 class Ptype(IntEnum):

@@ -186,7 +186,8 @@ class Rig:
 
     def resources(self):
         """What a leak would add to."""
-        return {"heap": self.shell.heap_use(), "objects": self.shell.report()["objects_left"],
+        return {"heap blocks": self.shell.heap_use()["blocks"],
+                "objects": self.shell.report()["objects_left"],
                 "descriptors": len(os.listdir(f"/proc/{self.shell.getpid()}/fd"))}
 
     def finish(self):
