@@ -34,14 +34,14 @@ unsigned clean_up(const Bursts& bursts, TxRing& ring, unsigned limit) {
         return 0;
     }
     limit = limit == 0 ? ring.size() : limit;
-    if (ring.completed - ring.tail < limit && bursts.signal_tail(ring)) {
+    if (ring.completed.packets - ring.tail < limit && bursts.signal_tail(ring)) {
         // An idle card answers within microseconds, which saves the caller a second call.
         const uint64_t deadline = rte_rdtsc() + rte_get_tsc_hz() / 10'000;
-        while (bursts.reap(ring) && ring.completed != ring.head && rte_rdtsc() < deadline) {
+        while (bursts.reap(ring) && ring.completed.packets != ring.head && rte_rdtsc() < deadline) {
             rte_pause();
         }
     }
-    const unsigned count = std::min(limit, ring.completed - ring.tail);
+    const unsigned count = std::min(limit, ring.completed.packets - ring.tail);
     ring.free_packets(count);
     return count;
 }

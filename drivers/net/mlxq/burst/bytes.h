@@ -54,13 +54,30 @@ MLXQ_INLINE void repeat(Step step) {
     }
 }
 
-// In whole vector registers, which memcpy of a small size does not get.
+// In a whole vector register, which memcpy of a small size does not get.
+MLXQ_INLINE void copy_32_bytes(void* to, const void* from) {
+    using Bytes [[gnu::vector_size(32), gnu::aligned(1), gnu::may_alias]] = uint64_t;
+    *static_cast<Bytes*>(to) = *static_cast<const Bytes*>(from);
+}
+
 template <size_t count, typename Object>
 MLXQ_INLINE void copy_pointers(Object** to, Object* const* from) {
-    using Four [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = uint64_t;
-    repeat<count / 4>([&](size_t index) {
-        reinterpret_cast<Four*>(to)[index] = reinterpret_cast<const Four*>(from)[index];
-    });
+    repeat<count / 4>([&](size_t index) { copy_32_bytes(to + 4 * index, from + 4 * index); });
+}
+
+// Copies at least 16 bytes, with no call and none read or written past the end.
+MLXQ_INLINE void copy_short(uint8_t* to, const uint8_t* from, size_t length) {
+    if (length < 32) [[unlikely]] {
+        std::memcpy(to, from, 16);
+        std::memcpy(to + length - 16, from + length - 16, 16);
+        return;
+    }
+    copy_32_bytes(to, from);
+    for (size_t at = 32; at + 32 < length; at += 32) {
+        copy_32_bytes(to + at, from + at);
+        asm("");  // Or the compiler turns the loop back into a call.
+    }
+    copy_32_bytes(to + length - 32, from + length - 32);
 }
 
 static_assert(RTE_BYTE_ORDER == RTE_LITTLE_ENDIAN && sizeof(void*) == 8,

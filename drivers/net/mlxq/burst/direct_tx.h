@@ -11,31 +11,24 @@ template <typename Sender, typename Cqe>
 [[gnu::cold, gnu::noinline]] void take_send_error(TxRing& ring) {
     const uint8_t* cqe = ring.cq.entry<Cqe>(ring.cq.index);
     const uint16_t failed = load_be16(cqe + Cqe::descriptor_at);
-    for (uint32_t at = ring.block_tail;
-         at != ring.block_head && ((at - failed) & ring.block_mask) != 0;) {
-        const SendPosition size = Sender::measure(ring, at);
-        at += size.blocks;
-        ring.completed += size.packets;
+    SendPosition& sent = ring.completed;
+    while (sent.blocks != ring.block_head && ((sent.blocks - failed) & ring.block_mask) != 0) {
+        const SendPosition size = Sender::measure(ring, sent.blocks);
+        sent = {sent.packets + size.packets, sent.blocks + size.blocks};
     }
-    ring.counters(Count::lost).add(ring.head - ring.completed);
+    ring.counters(Count::lost).add(ring.head - sent.packets);
     ring.fail("syndrome", cqe[Cqe::syndrome_at], cqe[Cqe::syndrome_at - 1]);
 }
 
 // Advances `ring.completed`. False if the queue has failed.
 template <typename Sender, typename Cqe>
-MLXQ_INLINE bool reap(TxRing& ring) {
-    const uint32_t first = ring.cq.index;
-    Entry entry = ring.cq.classify<Cqe>(first);
+MLXQ_INLINE bool poll_sends(TxRing& ring) {
+    Entry entry = ring.cq.classify<Cqe>(ring.cq.index);
     while (entry == Entry::done) {
+        ring.completed = ring.promised[ring.cq.index & ring.cq.mask];
+        ring.counters(Count::completions).add(1);
         const bool expects_more = ++ring.cq.index != ring.promises;
         entry = expects_more ? ring.cq.classify<Cqe>(ring.cq.index) : Entry::none;
-    }
-    if (ring.cq.index != first) {
-        const SendPosition done = ring.promised[(ring.cq.index - 1) & ring.cq.mask];
-        Sender::reclaim_blocks(ring, done.blocks);
-        ring.completed = done.packets;
-        ring.cq.release();
-        ring.counters(Count::completions).add(ring.cq.index - first);
     }
     if (entry != Entry::none) [[unlikely]] {
         take_send_error<Sender, Cqe>(ring);
@@ -45,30 +38,38 @@ MLXQ_INLINE bool reap(TxRing& ring) {
 }
 
 template <typename Sender>
+MLXQ_INLINE void reclaim_descriptors(TxRing& ring) {
+    Sender::reclaim_blocks(ring, ring.completed.blocks);
+    ring.cq.release();
+}
+
+template <typename Sender, typename Cqe>
+bool reap(TxRing& ring) {
+    const bool is_sound = poll_sends<Sender, Cqe>(ring);
+    reclaim_descriptors<Sender>(ring);
+    return is_sound;
+}
+
+// Small bursts leave that to a later one, unless they need the room or send nothing.
+MLXQ_INLINE bool is_time_to_free(const TxRing& ring, unsigned offered) {
+    return ring.completed.packets - ring.tail >= ring.free_threshold ||
+           ring.completed.blocks - ring.block_tail >= ring.free_threshold ||
+           offered - 1 >= ring.room();
+}
+
+template <typename Sender>
 MLXQ_INLINE void signal_last(TxRing& ring) {
     Sender::ask_for_completion(ring.last_descriptor);
     ring.signalled = {ring.head, ring.block_head};
     ring.promised[ring.promises++ & ring.cq.mask] = ring.signalled;
 }
 
-MLXQ_INLINE bool is_signal_due(const TxRing& ring) {
-    return ring.unsignalled() >= ring.signal_interval ||
-           ring.block_head - ring.signalled.blocks >= ring.usable_blocks / 2;
-}
-
 template <typename Sender>
-[[gnu::noinline]] Outcome post_other(TxRing& ring, rte_mbuf* packet) {
-    Frame frame(ring, *packet);
-    const Outcome outcome =
-        frame.is_sendable() ? Sender::post_frame(ring, *packet, frame) : Outcome::unsendable;
-    if (outcome == Outcome::posted) {
-        ring.fast_free = ring.fast_free && packet->nb_segs == 1;
-        ring.hold(&packet, 1);
-        ring.count_sent(frame.frames_on_wire(), frame.bytes_on_wire());
-    } else if (outcome == Outcome::unsendable) {
-        ring.drop(packet);
+MLXQ_INLINE void signal_if_due(TxRing& ring) {
+    if (ring.unsignalled() >= ring.signal_interval ||
+        ring.block_head - ring.signalled.blocks >= ring.usable_blocks / 2) {
+        signal_last<Sender>(ring);
     }
-    return outcome;
 }
 
 MLXQ_INLINE bool may_be_plain(const TxRing& ring, const rte_mbuf& packet) {
@@ -76,33 +77,55 @@ MLXQ_INLINE bool may_be_plain(const TxRing& ring, const rte_mbuf& packet) {
            (packet.ol_flags & ring.flag_mask & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN)) == 0;
 }
 
+// Posts or drops the first packet, and those after it that are not plain. Returns how many.
+template <typename Sender>
+[[gnu::noinline]] unsigned post_others(TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
+    unsigned count = 0;
+    do {
+        rte_mbuf* packet = packets[count];
+        Frame frame(ring, *packet);
+        const Outcome outcome =
+            frame.is_sendable() ? Sender::post_frame(ring, *packet, frame) : Outcome::unsendable;
+        if (outcome == Outcome::posted) [[likely]] {
+            ring.fast_free &= packet->nb_segs == 1;
+            ring.hold(&packet, 1);
+            ring.count_sent(frame.frames_on_wire(), frame.bytes_on_wire());
+            signal_if_due<Sender>(ring);
+        } else if (outcome == Outcome::unsendable) {
+            ring.drop(packet);
+        } else {
+            break;
+        }
+    } while (++count < offered && !may_be_plain(ring, *packets[count]));
+    return count;
+}
+
 template <typename Sender, typename Cqe>
 uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     auto& ring = *static_cast<TxRing*>(queue);
-    if (!ring.is_usable() || !reap<Sender, Cqe>(ring)) {
+    if (!ring.is_usable() || !poll_sends<Sender, Cqe>(ring)) {
         return 0;
     }
-    ring.free_completed();
+    if (is_time_to_free(ring, offered)) {
+        reclaim_descriptors<Sender>(ring);
+        ring.free_completed();
+    }
     ring.keys.drop_stale_keys();
 
     const uint32_t first = ring.head;
     const unsigned wanted = std::min<unsigned>(offered, ring.room());
     unsigned count = 0;
     while (count < wanted) {
-        const unsigned plain = may_be_plain(ring, *packets[count])
-                                   ? Sender::post_plain(ring, packets + count, wanted - count)
-                                   : 0;
-        if (plain != 0) [[likely]] {
-            ring.hold(packets + count, plain);
-            count += plain;
-        } else if (post_other<Sender>(ring, packets[count]) != Outcome::ring_full) {
-            ++count;
-        } else {
+        rte_mbuf* const* next = packets + count;
+        unsigned taken =
+            may_be_plain(ring, **next) ? Sender::post_plain(ring, next, wanted - count) : 0;
+        if (taken != 0) [[likely]] {
+            ring.hold(next, taken);
+            signal_if_due<Sender>(ring);
+        } else if ((taken = post_others<Sender>(ring, next, wanted - count)) == 0) {
             break;
         }
-        if (is_signal_due(ring)) {
-            signal_last<Sender>(ring);
-        }
+        count += taken;
     }
 
     if (ring.head != first) {

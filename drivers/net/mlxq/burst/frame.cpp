@@ -28,32 +28,33 @@ int objection_to(const TxRing& ring, const rte_mbuf& packet) {
     return -rte_validate_tx_offload(&packet);
 }
 
-}  // namespace
-
-// Pads with zeros past the packet's end.
-void Frame::copy(uint8_t* to, unsigned length) {
-    while (length != 0 && segment_ != nullptr) {
-        const unsigned count = std::min(length, segment_->data_len - offset_);
-        std::memcpy(to, rte_pktmbuf_mtod_offset(segment_, const void*, offset_), count);
+void copy_on(Cursor& from, uint8_t* to, unsigned length) {
+    while (length != 0 && from.segment != nullptr) {
+        const unsigned count = std::min(length, from.segment->data_len - from.offset);
+        std::memcpy(to, rte_pktmbuf_mtod_offset(from.segment, const void*, from.offset), count);
         to += count;
         length -= count;
-        offset_ += count;
-        if (offset_ == segment_->data_len) {
-            segment_ = segment_->next;
-            offset_ = 0;
+        from.offset += count;
+        if (from.offset == from.segment->data_len) {
+            from = {from.segment->next, 0};
         }
     }
     std::memset(to, 0, length);
 }
 
-void Frame::gather_header(uint8_t* to) {
-    constexpr unsigned addresses = 2 * RTE_ETHER_ADDR_LEN;
-    copy(to, addresses);
-    if (tag_size_ != 0) {
-        store_be16(to + addresses, RTE_ETHER_TYPE_VLAN);
-        store_be16(to + addresses + 2, packet_.vlan_tci);
+}  // namespace
+
+Cursor gather_header(const rte_mbuf& packet, bool tagged, uint8_t* to, unsigned length) {
+    unsigned done = 2 * RTE_ETHER_ADDR_LEN;
+    Cursor from{&packet, 0};
+    copy_on(from, to, done);
+    if (tagged) {
+        store_be16(to + done, RTE_ETHER_TYPE_VLAN);
+        store_be16(to + done + 2, packet.vlan_tci);
+        done += RTE_VLAN_HLEN;
     }
-    copy(to + addresses + tag_size_, header_ - addresses - tag_size_);
+    copy_on(from, to + done, length - done);
+    return from;
 }
 
 uint16_t check_packets(void* queue, rte_mbuf** packets, uint16_t count) {

@@ -17,11 +17,21 @@ inline unsigned tso_header_length(const rte_mbuf& packet) {
            packet.l3_len + packet.l4_len;
 }
 
+// A place in a chain of mbufs.
+struct Cursor {
+    const rte_mbuf* segment;
+    unsigned offset;
+};
+
+// Copies `length` bytes of a frame from any segments, with the mbuf's VLAN tag if `tagged`, and
+// zeros past the end. Returns where the rest begins.
+Cursor gather_header(const rte_mbuf& packet, bool tagged, uint8_t* to, unsigned length);
+
 class Frame {
 public:
     MLXQ_INLINE Frame(const TxRing& ring, const rte_mbuf& packet)
         : packet_(packet),
-          segment_(&packet),
+          rest_{&packet, 0},
           flags_(packet.ol_flags & ring.flag_mask),
           tag_size_((flags_ & RTE_MBUF_F_TX_VLAN) != 0 ? RTE_VLAN_HLEN : 0),
           sendable_(packet.pkt_len >= RTE_ETHER_HDR_LEN) {
@@ -45,12 +55,13 @@ public:
         }
     }
 
-    // With the VLAN tag, if one is to be inserted.
+    // With the VLAN tag, if one is to be inserted. Only for a header that is not empty.
     MLXQ_INLINE void copy_header(uint8_t* to) {
         if (tag_size_ == 0 && header_ <= packet_.data_len) [[likely]] {
-            std::memcpy(to, rte_pktmbuf_mtod(&packet_, const void*), offset_ = header_);
+            copy_short(to, rte_pktmbuf_mtod(&packet_, const uint8_t*), header_);
+            rest_.offset = header_;
         } else {
-            gather_header(to);
+            rest_ = gather_header(packet_, tag_size_ != 0, to, header_);
         }
     }
 
@@ -59,8 +70,8 @@ public:
     template <typename Write>
     MLXQ_INLINE int for_each_buffer(KeyCache& keys, unsigned limit, Write write) {
         unsigned count = 0;
-        unsigned offset = offset_;
-        for (const rte_mbuf* segment = segment_; segment != nullptr; segment = segment->next) {
+        unsigned offset = rest_.offset;
+        for (const rte_mbuf* segment = rest_.segment; segment != nullptr; segment = segment->next) {
             const uintptr_t address = rte_pktmbuf_mtod(segment, uintptr_t) + offset;
             const uint32_t length = segment->data_len - offset;
             offset = 0;
@@ -94,12 +105,8 @@ private:
         }
     }
 
-    void gather_header(uint8_t* to);
-    void copy(uint8_t* to, unsigned length);
-
     const rte_mbuf& packet_;
-    const rte_mbuf* segment_;
-    unsigned offset_ = 0;
+    Cursor rest_;
     uint64_t flags_;
     unsigned tag_size_;
     unsigned header_ = 0;

@@ -8,56 +8,78 @@
 namespace mlxq {
 namespace {
 
-constexpr unsigned max_segments = 32;
+constexpr unsigned mbufs_at_once = 256;
 
 uintptr_t buffer_of(const rte_mbuf* mbuf) {
     return reinterpret_cast<uintptr_t>(mbuf->buf_addr);
 }
 
-bool point_at(RxRing& ring, uint8_t* unit, const rte_mbuf* mbuf, unsigned headroom) {
-    const uintptr_t address = buffer_of(mbuf) + headroom;
-    const uint32_t length = ring.buffer_size - headroom;
-    if (!ring.keys.select(address, length)) {
-        return false;
+unsigned buffers_missing(const RxRing& ring, uint32_t index) {
+    rte_mbuf* const* more = ring.more_mbufs_of(index);
+    const unsigned segments = 1 << ring.log_segments;
+    unsigned missing = 1;
+    while (missing < segments && more[missing - 1] == nullptr) {
+        ++missing;
     }
-    if (ring.verbs != nullptr) {
-        store_unit<Layout::verbs>(unit, {address, length, ring.keys.latest().key});
-    } else {
-        store_unit(unit, {address, length, ring.keys.latest().key});
+    return missing;
+}
+
+// Only the first buffer keeps its headroom. False if one has no key.
+template <Layout layout>
+bool point_at(RxRing& ring, uint8_t* units, rte_mbuf* const* mbufs, unsigned count) {
+    const uint32_t offset = ring.buffer_offset;
+    unsigned headroom = RTE_PKTMBUF_HEADROOM;
+    for (const rte_mbuf* mbuf : std::span(mbufs, count)) {
+        if (offset != 0) {
+            store_address<layout>(units, reinterpret_cast<uintptr_t>(mbuf) + offset + headroom);
+        } else {
+            const Buffer buffer{buffer_of(mbuf) + headroom, ring.buffer_size - headroom};
+            if (!ring.keys.select(buffer.address, buffer.length)) {
+                return false;
+            }
+            store_unit<layout>(units, {buffer.address, buffer.length, ring.keys.latest().key});
+        }
+        units += unit_size;
+        headroom = 0;
     }
     return true;
 }
 
-// A descriptor gets all the buffers that it lacks, or none.
-bool fill_descriptor(RxRing& ring, uint32_t index) {
-    rte_mbuf** more = ring.more_mbufs_of(index);
-    unsigned needed = 1;
-    while (needed < 1U << ring.log_segments && more[needed - 1] == nullptr) {
-        ++needed;
+// Fills the next `count` descriptors, each wholly or not at all. False unless it filled them all.
+bool fill_descriptors(RxRing& ring, unsigned count) {
+    uint8_t missing[mbufs_at_once];
+    unsigned needed = 0;
+    for (unsigned index = 0; index < count; ++index) {
+        needed += missing[index] = buffers_missing(ring, ring.head + index);
     }
-    rte_mbuf* fresh[max_segments];
+    rte_mbuf* fresh[mbufs_at_once];
     if (rte_mempool_get_bulk(ring.pool, reinterpret_cast<void**>(fresh), needed) != 0) {
         return false;
     }
-    uint8_t* unit = ring.units + size_t{(index & ring.mask) << ring.log_segments} * unit_size;
-    for (unsigned segment = 0; segment < needed; ++segment, unit += unit_size) {
-        if (!point_at(ring, unit, fresh[segment], segment == 0 ? RTE_PKTMBUF_HEADROOM : 0)) {
-            rte_mempool_put_bulk(ring.pool, reinterpret_cast<void**>(fresh), needed);
+    rte_mbuf** next = fresh;
+    for (const unsigned buffers : std::span(missing, count)) {
+        const size_t slot = ring.head & ring.mask;
+        uint8_t* units = ring.units + (slot << ring.log_segments) * unit_size;
+        if (!(ring.verbs != nullptr ? point_at<Layout::verbs>(ring, units, next, buffers)
+                                    : point_at<Layout::card>(ring, units, next, buffers))) {
+            rte_mempool_put_bulk(ring.pool, reinterpret_cast<void**>(next), fresh + needed - next);
             return false;
         }
+        ring.mbufs[slot] = next[0];
+        std::copy(next + 1, next + buffers, ring.more_mbufs_of(ring.head++));
+        next += buffers;
     }
-    ring.mbufs[index & ring.mask] = fresh[0];
-    std::copy(fresh + 1, fresh + needed, more);
     return true;
 }
 
 }  // namespace
 
-unsigned RxRing::refill_singly() {
+unsigned RxRing::refill_any() {
     keys.drop_stale_keys();
     const uint32_t first = head;
-    while (vacancies() != 0 && fill_descriptor(*this, head)) {
-        ++head;
+    for (unsigned step = mbufs_at_once >> log_segments; step != 0 && vacancies() != 0;) {
+        step = std::min(step, vacancies());
+        step /= fill_descriptors(*this, step) ? 1 : 2;
     }
     counters(Count::no_mbuf).add(vacancies() != 0 ? 1 : 0);
     return head - first;
@@ -68,9 +90,11 @@ void RxRing::fill_first(bool pool_has_one_key) {
     const auto follows_mbuf = [&](const rte_mbuf* mbuf) {
         return buffer_of(mbuf) == reinterpret_cast<uintptr_t>(mbuf) + offset;
     };
-    const bool is_uniform = refill_singly() == size() && pool_has_one_key && log_segments == 0 &&
-                            std::all_of(mbufs, mbufs + size(), follows_mbuf);
-    buffer_offset = is_uniform ? offset + RTE_PKTMBUF_HEADROOM : 0;
+    buffer_offset = 0;
+    if (refill_any() == size() && pool_has_one_key &&
+        std::all_of(mbufs, mbufs + size(), follows_mbuf)) {
+        buffer_offset = offset;
+    }
 }
 
 void RxRing::drop_frame() {

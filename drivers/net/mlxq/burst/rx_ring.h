@@ -62,7 +62,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
     }
 
     // For any pool, and with what little it has. Advances `head`, and returns by how much.
-    unsigned refill_singly();
+    unsigned refill_any();
 
     // Fills a new ring, and sets `buffer_offset` if the pool, being in one region, allows.
     void fill_first(bool pool_has_one_key);

@@ -45,8 +45,8 @@ void TxRing::drop(rte_mbuf* packet) {
 
 void TxRing::free_all() {
     free_packets(head - tail);
-    head = tail = completed = block_head = block_tail = 0;
-    signalled = {};
+    head = tail = block_head = block_tail = 0;
+    signalled = completed = {};
     promises = cq.index;
 }
 

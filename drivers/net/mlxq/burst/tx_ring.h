@@ -25,7 +25,8 @@ struct SendPosition {
 
 // `mbufs` holds each packet, inlined or not, until a completion says that it has left.
 struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
-    uint32_t completed = 0;  // The mbufs from `tail` up to here can be freed.
+    SendPosition completed;  // The mbufs from `tail` up to here can be freed.
+    uint32_t free_threshold = 0;
     bool fast_free = false;
     bool signal_each_call = false;
     uint32_t signal_interval = 0;  // At most half the ring, which so never fills unsignalled.
@@ -97,7 +98,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
     void free_packets(unsigned count);
 
     MLXQ_INLINE void free_completed() {
-        const unsigned count = completed - tail;
+        const unsigned count = completed.packets - tail;
         if (count == 0) {
             return;
         }
@@ -106,7 +107,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
             return;
         }
         rte_mbuf** packets = mbufs + (tail & mask);
-        tail = completed;
+        tail += count;
         rte_mempool_put_bulk(packets[0]->pool, reinterpret_cast<void**>(packets), count);
     }
 

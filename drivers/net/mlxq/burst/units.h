@@ -18,19 +18,29 @@ struct Buffer {
     uintptr_t address;
     uint32_t length;
     uint32_t key;
+
+    const uint8_t* bytes() const { return reinterpret_cast<const uint8_t*>(address); }
 };
 
 inline namespace MLXQ_VARIANT {
 
+template <Layout layout>
+MLXQ_INLINE void store_address(uint8_t* unit, uintptr_t address) {
+    if constexpr (layout == Layout::card) {
+        store(unit + 8, __builtin_bswap64(address));
+    } else {
+        store(unit + offsetof(ibv_sge, addr), address);
+    }
+}
+
 template <Layout layout = Layout::card>
 MLXQ_INLINE void store_unit(uint8_t* unit, Buffer buffer) {
+    static_assert(sizeof(ibv_sge) == unit_size);
+    store_address<layout>(unit, buffer.address);
     if constexpr (layout == Layout::card) {
         store_be32(unit, buffer.length);
         store_be32(unit + 4, buffer.key);
-        store(unit + 8, __builtin_bswap64(buffer.address));
     } else {
-        static_assert(sizeof(ibv_sge) == unit_size);
-        store(unit + offsetof(ibv_sge, addr), buffer.address);
         store(unit + offsetof(ibv_sge, length), buffer.length);
         store(unit + offsetof(ibv_sge, lkey), buffer.key);
     }
@@ -59,10 +69,9 @@ MLXQ_INLINE void store_four_units(uint8_t* units, __m256i addresses, __m256i len
 template <Layout layout>
 MLXQ_INLINE void point_at_buffers(uint8_t* units, rte_mbuf* const* mbufs, size_t count,
                                   uint32_t offset) {
-    constexpr bool is_card = layout == Layout::card;
     size_t index = 0;
 #ifdef MLXQ_AVX2
-    const uint64_t length_and_key = is_card
+    const uint64_t length_and_key = layout == Layout::card
                                         ? uint64_t{load_be32(units + 4)} << 32 | load_be32(units)
                                         : load<uint64_t>(units + 8);
     for (; index + 4 <= count; index += 4) {
@@ -74,9 +83,8 @@ MLXQ_INLINE void point_at_buffers(uint8_t* units, rte_mbuf* const* mbufs, size_t
 #pragma GCC unroll 4
 #endif
     for (; index < count; ++index) {
-        const uintptr_t address = reinterpret_cast<uintptr_t>(mbufs[index]) + offset;
-        store(units + index * unit_size + (is_card ? 8 : 0),
-              is_card ? __builtin_bswap64(address) : address);
+        store_address<layout>(units + index * unit_size,
+                              reinterpret_cast<uintptr_t>(mbufs[index]) + offset);
     }
 }
 

@@ -20,7 +20,7 @@ Bursts bursts_of(const char* mode) {
         .post_first = hand_over_buffers,
         .count_waiting = count_waiting<Cqe>,
         .transmit = transmit<Sender, Cqe>,
-        .reap = [](TxRing& ring) { return reap<Sender, Cqe>(ring); },
+        .reap = reap<Sender, Cqe>,
         .signal_tail = signal_tail<Sender>,
         .discard_completions = discard_completions<Cqe>,
     };

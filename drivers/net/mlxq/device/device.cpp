@@ -29,17 +29,24 @@ Owned<ibv_context> open(const Location& location, Path path) {
     return Owned<ibv_context>(context);
 }
 
-void* allocate_pages(size_t size, void* socket) {
-    void* pages = allocate_near(*static_cast<int*>(socket), size, sysconf(_SC_PAGESIZE));
+void* allocate_pages(size_t size, void* allocator) {
+    const auto& [socket, shared_ring] = *static_cast<RingAllocator*>(allocator);
+    const size_t page = sysconf(_SC_PAGESIZE);
+    if (size > page && size <= shared_ring.size()) {
+        return shared_ring.data();
+    }
+    void* pages = allocate_near(socket, size, page);
     if (pages == nullptr) {
         errno = ENOMEM;
     }
     return pages;
 }
 
-void free_pages(void* pages, void*) {
+void free_pages(void* pages, void* allocator) {
     const int code = errno;  // The provider may be on its way to report it.
-    rte_free(pages);
+    if (pages != static_cast<RingAllocator*>(allocator)->shared_ring.data()) {
+        rte_free(pages);
+    }
     errno = code;
 }
 
@@ -52,7 +59,7 @@ int make_nonblocking(int descriptor) {
 Device::Device(const Location& location, Devargs devargs)
     : devargs_(std::move(devargs)),
       port_(location.port),
-      socket_(location.socket),
+      allocator_{location.socket},
       context_(open(location, devargs_.path)),
       can_(query_capabilities(context(), *location.model, devargs_.path)) {
     ibv_port_attr attributes{};
@@ -67,8 +74,8 @@ Device::Device(const Location& location, Devargs devargs)
 }
 
 void Device::use_eal_memory() {
-    mlx4dv_ctx_allocators mlx4{allocate_pages, free_pages, &socket_};
-    mlx5dv_ctx_allocators mlx5{allocate_pages, free_pages, &socket_};
+    mlx4dv_ctx_allocators mlx4{allocate_pages, free_pages, &allocator_};
+    mlx5dv_ctx_allocators mlx5{allocate_pages, free_pages, &allocator_};
     check(can_.is_mlx4()
               ? mlx4dv_set_context_attr(context(), MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &mlx4)
               : mlx5dv_set_context_attr(context(), MLX5DV_CTX_ATTR_BUF_ALLOCATORS, &mlx5),

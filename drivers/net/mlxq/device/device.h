@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "capabilities.h"
 #include "devargs.h"
@@ -13,6 +14,11 @@ struct CqRequest {
     ibv_comp_channel* channel = nullptr;
     uint64_t fields = 0;  // What it must record beyond the usual, as IBV_WC_EX_WITH flags.
     bool compress = false;
+};
+
+struct RingAllocator {
+    int socket;
+    std::span<uint8_t> shared_ring;
 };
 
 // One port of a card, opened through verbs. It makes the card's queues, whose rings and doorbell
@@ -35,7 +41,10 @@ public:
     std::optional<rte_ether_addr> mac() const;
 
     // For the queues that are made next.
-    void allocate_on(int socket) { socket_ = socket; }
+    void allocate_on(int socket) { allocator_.socket = socket; }
+
+    // Until this is called with nothing, every ring of more than a page is given `memory`.
+    void share_ring(std::span<uint8_t> memory) { allocator_.shared_ring = memory; }
 
     // A ConnectX-3 spreads only over consecutive queues, which it must be told to expect.
     void expect_receive_queues(unsigned count);
@@ -52,7 +61,7 @@ private:
 
     Devargs devargs_;
     uint8_t port_;
-    int socket_;
+    RingAllocator allocator_;
     Owned<ibv_context> context_;
     Capabilities can_;
     Owned<ibv_pd> domain_;

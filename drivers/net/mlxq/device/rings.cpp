@@ -109,23 +109,35 @@ void map_send_queue(Family family, ibv_qp* qp, TxRing& ring) {
     set_doorbell(ring, found.bf.reg, found.uar_mmap_offset);
 }
 
-void RecordSpacers::after_send_queue() {
-    constexpr unsigned cq_record_size = 8;
-    for (unsigned count = 1;
-         device_.can().is_mlx4() && count < RTE_CACHE_LINE_SIZE / cq_record_size; ++count) {
-        cqs_.push_back(device_.create_cq({.entries = 2}));
-    }
+RecordSpacers::~RecordSpacers() {
+    device_.share_ring(ring_);
+    qps_.clear();
+    cqs_.clear();
+    device_.share_ring({});
 }
 
-void RecordSpacers::after_receive_queue(bool another_follows) {
-    constexpr unsigned rq_record_size = 4;
-    after_send_queue();
-    if (!another_follows || !device_.can().is_mlx4()) {
+void RecordSpacers::add(bool for_receive_queue) {
+    constexpr unsigned cq_records = RTE_CACHE_LINE_SIZE / 8;
+    constexpr unsigned rq_records = RTE_CACHE_LINE_SIZE / 4;
+    if (!device_.can().is_mlx4()) {
         return;
     }
-    for (unsigned count = 1; count < RTE_CACHE_LINE_SIZE / rq_record_size; ++count) {
-        qps_.push_back(device_.create_qp(cqs_.back().get(), {.max_recv_wr = 1, .max_recv_sge = 1}));
+    // These rings take from two to four pages, and so differ from a page of records.
+    const size_t page = sysconf(_SC_PAGESIZE);
+    if (!memory_) {
+        memory_ = make_in_eal<uint8_t>(SOCKET_ID_ANY, 5 * page);
+        ring_ = {static_cast<uint8_t*>(RTE_PTR_ALIGN_CEIL(memory_.get(), page)), 4 * page};
     }
+    const unsigned entries = page / 16;
+    device_.share_ring(ring_);
+    for (unsigned count = 1; count < cq_records; ++count) {
+        cqs_.push_back(device_.create_cq({.entries = entries}));
+    }
+    for (unsigned count = 1; for_receive_queue && count < rq_records; ++count) {
+        qps_.push_back(
+            device_.create_qp(cqs_.back().get(), {.max_recv_wr = entries, .max_recv_sge = 1}));
+    }
+    device_.share_ring({});
 }
 
 }  // namespace mlxq

@@ -3,6 +3,7 @@
 
 #include "burst/bursts.h"
 #include "device.h"
+#include "memory/eal_memory.h"
 
 namespace mlxq {
 
@@ -29,15 +30,19 @@ void map_send_queue(Family family, ibv_qp* qp, TxRing& ring);
 
 // libmlx4 packs the doorbell records of many queues into one cache line. Idle queues, made after
 // each real one and destroyed when all are there, keep the next real one's records off that line.
+// They share one ring, as libibverbs may split a mapping for each, which slows every later one.
 class RecordSpacers {
 public:
     explicit RecordSpacers(Device& device) : device_(device) {}
+    ~RecordSpacers();
 
-    void after_receive_queue(bool another_follows);
-    void after_send_queue();
+    // After a queue that has a completion queue's record, and perhaps a receive queue's.
+    void add(bool for_receive_queue);
 
 private:
     Device& device_;
+    EalPointer<uint8_t> memory_;
+    std::span<uint8_t> ring_;
     std::vector<Owned<ibv_cq>> cqs_;
     std::vector<Owned<ibv_qp>> qps_;
 };

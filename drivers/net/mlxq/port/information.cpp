@@ -58,6 +58,7 @@ void get_tx_queue_info(rte_eth_dev* dev, uint16_t index, rte_eth_txq_info* info)
     const auto& ring = *static_cast<TxRing*>(dev->data->tx_queues[index]);
     info->nb_desc = ring.descriptors;
     info->conf.offloads = ring.offloads;
+    info->conf.tx_free_thresh = ring.free_threshold;
     info->conf.tx_rs_thresh = ring.signal_each_call ? 0 : ring.signal_interval;
     info->conf.tx_deferred_start = ring.deferred_start;
 }
@@ -113,8 +114,8 @@ int tx_descriptor_status(void* queue, uint16_t offset) {
     if (ring.state == State::running) {
         pick_bursts(shared_of(rte_eth_devices[ring.port]).bursts).reap(ring);
     }
-    return offset < ring.size() - (ring.head - ring.completed) ? RTE_ETH_TX_DESC_DONE
-                                                               : RTE_ETH_TX_DESC_FULL;
+    return offset < ring.size() - (ring.head - ring.completed.packets) ? RTE_ETH_TX_DESC_DONE
+                                                                       : RTE_ETH_TX_DESC_FULL;
 }
 
 }  // namespace

@@ -133,7 +133,7 @@ void Port::open_queues() {
     for (unsigned index = 0; index < rx_count; ++index) {
         RxQueue& queue = *rx_queues_[index];
         queue.open();
-        spacers.after_receive_queue(index + 1 < rx_count);
+        spacers.add(index + 1 < rx_count);
         receivers.push_back(queue.wq());
         rx_offloads |= queue.ring().offloads;
         shared_.bursts.cqe_size = queue.entry_size();
@@ -141,7 +141,7 @@ void Port::open_queues() {
     for (unsigned index = 0; index < tx_count; ++index) {
         tx_queues_[index]->open();
         if (index + 1 < tx_count) {
-            spacers.after_send_queue();
+            spacers.add(false);
         }
         shared_.bursts.cqe_size = tx_queues_[index]->entry_size();
     }

@@ -118,6 +118,7 @@ void TxQueue::open_direct() {
     promised_ = make_in_eal<SendPosition>(socket_, ring.cq.mask + 1);
     ring.promised = promised_.get();
     ring.promises = 0;
+    ring.free_threshold = std::min({32U, ring.size() / 4, ring.usable_blocks / 4});
 }
 
 // One more buffer than a packet has segments, for a header that the driver puts together.

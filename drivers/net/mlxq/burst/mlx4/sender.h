@@ -24,6 +24,9 @@ struct Control {
     MLXQ_INLINE explicit Control(uint64_t offloads) {
         constexpr uint32_t inner_ip = 1 << 28;
         constexpr uint32_t inner_l4 = 1 << 27;
+        if (offloads == 0) {
+            return;
+        }
         const bool ip = (offloads & RTE_MBUF_F_TX_IP_CKSUM) != 0;
         const bool l4 = (offloads & l4_checksum_flag) != 0;
         if ((offloads & RTE_MBUF_F_TX_OUTER_IP_CKSUM) != 0) {
@@ -93,7 +96,7 @@ struct Sender {
         const Control control(run.flags());
         const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
             uint8_t* wqe = blocks + index * block_size;
-            control.write(wqe, 2, is_vf ? reinterpret_cast<void*>(buffer.address) : nullptr);
+            control.write(wqe, 2, is_vf ? buffer.bytes() : nullptr);
             store_unit(wqe + unit_size, buffer);
             return true;
         });

@@ -30,23 +30,6 @@ MLXQ_INLINE unsigned post_pointers(TxRing& ring, rte_mbuf* const* packets, unsig
     return count;
 }
 
-// Copies at least 16 bytes, with no call and none read or written past the end.
-MLXQ_INLINE void copy_frame(uint8_t* to, Buffer buffer) {
-    const auto* from = reinterpret_cast<const uint8_t*>(buffer.address);
-    const auto copy_in = [&]<size_t step>() {
-        for (size_t at = 0; at + step < buffer.length; at += step) {
-            std::memcpy(to + at, from + at, step);
-            asm("");  // Or the compiler turns the loop back into a call.
-        }
-        std::memcpy(to + buffer.length - step, from + buffer.length - step, step);
-    };
-    if (buffer.length >= 32) [[likely]] {
-        copy_in.template operator()<32>();
-    } else {
-        copy_in.template operator()<16>();
-    }
-}
-
 // Short packets are copied into the descriptor, and the others are pointed at.
 MLXQ_INLINE unsigned post_inlined(TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
     const unsigned room = std::min(free_units(ring), max_units);
@@ -64,7 +47,7 @@ MLXQ_INLINE unsigned post_inlined(TxRing& ring, rte_mbuf* const* packets, unsign
                     return false;
                 }
                 store_be32(unit, MLX5_INLINE_SEG | buffer.length);
-                copy_frame(unit + sizeof(uint32_t), buffer);
+                copy_short(unit + sizeof(uint32_t), buffer.bytes(), buffer.length);
                 used += units;
                 return true;
             }

@@ -45,7 +45,7 @@ MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigne
     const unsigned limit = std::min(offered, ring.signal_interval - ring.unsignalled());
 
     const unsigned count = run.for_each(packets, limit, [&](size_t, Buffer buffer) {
-        const auto* frame = reinterpret_cast<const uint8_t*>(buffer.address);
+        const uint8_t* frame = buffer.bytes();
         if (buffer.length <= longest) {
             const unsigned units = units_with_header(buffer.length);
             if (units > free_units(ring)) {
@@ -53,7 +53,7 @@ MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigne
             }
             uint8_t* wqe = open_descriptor(ring, units);
             write_ethernet(wqe, checksums, 0, buffer.length);
-            copy_frame(wqe + header_at, buffer);
+            copy_short(wqe + header_at, frame, buffer.length);
             close_descriptor(ring, wqe, MLX5_OPCODE_SEND, units);
             return true;
         }
@@ -93,7 +93,9 @@ struct Descriptors {
         uint8_t* wqe = open_descriptor(ring, most);
         write_ethernet(wqe, checksum_bits(frame.flags()), frame.segment_size(),
                        frame.header_length());
-        frame.copy_header(wqe + header_at);
+        if (frame.header_length() != 0) {
+            frame.copy_header(wqe + header_at);
+        }
         const int buffers =
             frame.for_each_buffer(ring.keys, most - used, [&](unsigned index, Buffer buffer) {
                 store_unit(wqe + (used + index) * unit_size, buffer);

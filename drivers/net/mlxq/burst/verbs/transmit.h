@@ -151,18 +151,18 @@ inline bool reap(TxRing& ring) {
     do {
         count = ring.verbs->poll_cq(ring.verbs->cq, batch, completions);
         if (count < 0) [[unlikely]] {
-            ring.counters(Count::lost).add(ring.head - ring.completed);
+            ring.counters(Count::lost).add(ring.head - ring.completed.packets);
             ring.fail("poll error", -count, 0);
             return false;
         }
         for (const ibv_wc& completion : std::span(completions, count)) {
             if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-                ring.completed = completion.wr_id;
-                ring.counters(Count::lost).add(ring.head - ring.completed);
+                ring.completed.packets = completion.wr_id;
+                ring.counters(Count::lost).add(ring.head - ring.completed.packets);
                 ring.fail("status", completion.status, completion.vendor_err);
                 return false;
             }
-            ring.completed = completion.wr_id + 1;
+            ring.completed.packets = completion.wr_id + 1;
         }
         ring.counters(Count::completions).add(count);
     } while (count == batch);
@@ -171,7 +171,7 @@ inline bool reap(TxRing& ring) {
 
 inline uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     auto& ring = *static_cast<TxRing*>(queue);
-    if (!ring.is_usable() || (ring.completed != ring.head && !reap(ring))) {
+    if (!ring.is_usable() || (ring.completed.packets != ring.head && !reap(ring))) {
         return 0;
     }
     ring.free_completed();
