@@ -68,7 +68,7 @@ bool Machine::Inside::now() {
     return inside;
 }
 
-Machine::Access::Access() : machine_(instance()), lock_(machine_.mutex_, std::try_to_lock) {
+Machine::Lock::Lock() : machine_(instance()), lock_(machine_.mutex_, std::try_to_lock) {
     if (!lock_) {
         ++machine_.waiting_;
         lock_.lock();

@@ -30,17 +30,18 @@ public:
         bool was_inside_;
     };
 
-    // Exclusive use of the machine.
-    class Access {
+    // Exclusive use of the machine, for a thread that is Inside whenever it uses it.
+    class Lock {
     public:
-        Access();
+        Lock();
         Machine* operator->() const { return &machine_; }
 
     private:
-        Inside inside_;
         Machine& machine_;
         std::unique_lock<std::mutex> lock_;
     };
+
+    class Access : Inside, public Lock {};
 
     // Refuses unless the function's uverbs node is there, and may be opened.
     void require_node(unsigned function);

@@ -22,7 +22,7 @@ constexpr greg_t single_step_flag = 1 << 8;
 
 // A write between its fault and the trap that follows it. Its thread holds the machine.
 struct Write {
-    Machine::Access machine;
+    Machine::Lock machine;
     uint8_t* page = nullptr;
     sigset_t mask{};
 };
@@ -48,6 +48,7 @@ bool begin_write(void* address, ucontext_t& thread) {
     if (Machine::Inside::now() || Machine::existing() == nullptr) {
         return false;
     }
+    const Machine::Inside inside;
     auto write = std::make_unique<Write>();
     write->page = static_cast<uint8_t*>(address) -
                   reinterpret_cast<uintptr_t>(address) % Hardware::page_size();
@@ -76,10 +77,11 @@ void on_fault(int number, siginfo_t* info, void* context) {
 }
 
 void on_step(int number, siginfo_t* info, void* context) {
-    const std::unique_ptr<Write> write(std::exchange(pending, nullptr));
-    if (!write) {
+    if (pending == nullptr) {
         return pass_on(previous_step, number, info, context);
     }
+    const Machine::Inside inside;
+    const std::unique_ptr<Write> write(std::exchange(pending, nullptr));
     const int error = errno;
     auto& thread = *static_cast<ucontext_t*>(context);
     thread.uc_mcontext.gregs[REG_EFL] &= ~single_step_flag;
