@@ -2,7 +2,7 @@
 
 import pytest
 
-from conformance import features
+from conformance import features, shapes
 from conformance.known_differences import difference
 from support import hugepages
 from support.ethdev.rig import Rig, Shells
@@ -37,7 +37,9 @@ def pytest_itemcollected(item):
 def pytest_runtest_call(item):
     """Follows the test's body, so that a leak fails the test rather than its teardown."""
     if "rig" in item.funcargs:
-        item.funcargs["rig"].finish()
+        rig = item.funcargs["rig"]
+        rig.finish()
+        assert rig.shapes["mlxq"] - shapes.known() == set(), "see doc/testing.md on these shapes"
 
 
 @pytest.fixture(scope="session")

@@ -67,6 +67,7 @@ def test_paths_and_variants_agree(rig, target, seed):
         assert [mbuf.meaning() for mbuf in other] == [mbuf.meaning() for mbuf in received], launch
         assert other_rest == rest, launch
     rig.switch(path="verbs")
-    other, *other_rest = run(rig, seed)
-    assert list(map(known_to_verbs, other)) == list(map(known_to_verbs, received))
-    assert other_rest == rest
+    for eal in ((), PORTABLE):
+        other, *other_rest = run(rig, seed, eal=eal)
+        assert list(map(known_to_verbs, other)) == list(map(known_to_verbs, received)), eal
+        assert other_rest == rest, eal
