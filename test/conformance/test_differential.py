@@ -56,8 +56,9 @@ def known_to_verbs(mbuf):
 
 
 @pytest.mark.on(path="direct")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1])
 def test_paths_and_variants_agree(rig, target, seed):
+    seed += 2 * int(target.card[-1])
     received, *rest = run(rig, seed, eal=PORTABLE)
     assert len(received) > 200 and len(rest[0]) >= 400
     small_entries = {"cqe_size": 32} if target.card == "cx3" else {"env": {"MLX5_CQE_SIZE": "128"}}

@@ -84,9 +84,9 @@ def test_lone_packets_go_past_the_16_bit_wrap(port):
     assert port.start().stream(numbered(2), PAST_16_BITS, (32,), (1,)) == PAST_16_BITS
 
 
-@on(card=("cx3", "cx5"), path="direct")
+@on(card="cx5", path="direct")
 def test_forwarding_goes_past_the_24_bit_wrap(target):
-    """A completion queue's index has 24 bits. Only the free-running card is quick enough."""
+    """A completion queue's index has 24 bits, and both families keep it with the same code."""
     with Testpmd(Sim(target.card, wire="gen", compress=32), target.eal_args()) as testpmd:
         testpmd.command("set fwd rxonly")
         testpmd.command("start")

@@ -20,7 +20,7 @@ INLINING = test_inlining.INLINING
 def every_hash(port):
     port.start(rx_queues=2)
     for types in (Rss.ANY_IPV4, Rss.IP, Rss.IP | Rss.TCP, Rss.IP | Rss.UDP, Rss.ALL,
-                  Rss.ANY_IPV6 | Rss.IPV6_TCP):
+                  Rss.ANY_IPV4 | Rss.IPV4_UDP, Rss.ANY_IPV6 | Rss.IPV6_TCP):
         port.flow_destroy(port.create(rule([item("ETH", dst=OWN)], rss([0, 1], types=types))))
 
 

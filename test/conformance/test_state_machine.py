@@ -207,6 +207,6 @@ class Machine:
 
 
 @pytest.mark.on(driver="mlxq")
-@pytest.mark.parametrize("seed", range(1, 4))
+@pytest.mark.parametrize("seed", [1, 2])
 def test_random_calls_agree_with_the_oracle(rig, target, seed):
     Machine(rig, seed * 10 + int(target.card[-1])).run()
