@@ -36,7 +36,8 @@ library_options = {
 # GCC otherwise packs neighbouring stores into vectors, at a loss.
 burst_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize')
 
-driver_parts = [
+driver_errors = files('error.cpp')
+control_parts = [
     static_library('mlxq-control',
         'device/capabilities.cpp',
         'device/devargs.cpp',
@@ -46,7 +47,7 @@ driver_parts = [
         'device/netdev.cpp',
         'device/rings.cpp',
         'device/vport.cpp',
-        'error.cpp',
+        driver_errors,
         'memory/extents.cpp',
         'memory/registry.cpp',
         'port/card_counters.cpp',
@@ -73,6 +74,9 @@ driver_parts = [
         override_options: ['unity=on', 'unity_size=8', 'optimization=1'],
         kwargs: library_options,
     ),
+]
+
+burst_parts = [
     static_library('mlxq-bursts',
         'burst/bursts.cpp',
         'burst/frame.cpp',
@@ -92,12 +96,13 @@ driver_parts = [
 
 # Last, so that of an inline function in both variants the linker keeps the portable copy.
 if host_machine.cpu_family() == 'x86_64'
-    driver_parts += static_library('mlxq-avx2', 'burst/variant.cpp',
+    burst_parts += static_library('mlxq-avx2', 'burst/variant.cpp',
         cpp_args: burst_args + ['-DMLXQ_AVX2', '-mavx2', '-mmovbe', '-mtune=generic'],
         kwargs: library_options,
     )
 endif
 
+driver_parts = control_parts + burst_parts
 plugin = shared_library('rte_net_mlxq', 'probe.cpp',
     dependencies: driver_dependency,
     gnu_symbol_visibility: 'inlineshidden',

@@ -1,0 +1,64 @@
+// Stands in for the port, and tests the key cache against it.
+#include <rte_eal.h>
+
+#include "rings.h"
+
+namespace mlxq {
+
+Region host::find_region(uint16_t, uintptr_t address, uint32_t length) {
+    ++test::regions_asked_for;
+    const rte_mempool_memhdr* chunk = STAILQ_FIRST(&test::pool->mem_list);
+    const auto start = reinterpret_cast<uintptr_t>(chunk->addr);
+    const Region region{start, start + chunk->len, test::pool_key};
+    return region.covers(address, length) ? region : Region();
+}
+
+void host::reset_queue(uint16_t, Direction, uint16_t) {}
+
+namespace test {
+
+TEST(KeyCache, ChecksBothEndsOfABuffer) {
+    KeyCache keys;
+    keys.attach(0, &key_epoch);
+    ASSERT_TRUE(keys.select(reinterpret_cast<uintptr_t>(STAILQ_FIRST(&pool->mem_list)->addr), 1));
+    const Region region = keys.latest();
+    EXPECT_TRUE(keys.select(region.end - 64, 64));
+    EXPECT_FALSE(keys.select(region.end - 64, 65));
+    EXPECT_FALSE(keys.select(region.start - 1, 64));
+}
+
+TEST(KeyCache, AsksAgainOnlyAfterTheEpochMoves) {
+    KeyCache keys;
+    keys.attach(0, &key_epoch);
+    const auto address = reinterpret_cast<uintptr_t>(STAILQ_FIRST(&pool->mem_list)->addr);
+    const auto asks = [&] {
+        const unsigned before = regions_asked_for;
+        keys.drop_stale_keys();
+        return keys.select(address, 64) && regions_asked_for != before;
+    };
+    EXPECT_TRUE(asks());
+    EXPECT_FALSE(asks());
+    ++key_epoch;
+    EXPECT_TRUE(asks());
+}
+
+}  // namespace test
+}  // namespace mlxq
+
+int main(int count, char** arguments) {
+    testing::InitGoogleTest(&count, arguments);
+    std::string words[] = {"test",     "--no-huge",      "-m64",         "--no-shconf",
+                           "--no-pci", "--no-telemetry", "--log-level=4"};
+    std::vector<char*> options;
+    for (std::string& word : words) {
+        options.push_back(word.data());
+    }
+    if (rte_eal_init(options.size(), options.data()) < 0) {
+        return 1;
+    }
+    mlxq::test::pool =
+        rte_pktmbuf_pool_create("test", 1023, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
+    const int status = mlxq::test::pool != nullptr ? RUN_ALL_TESTS() : 1;
+    rte_eal_cleanup();
+    return status;
+}

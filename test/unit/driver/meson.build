@@ -1,0 +1,13 @@
+test('driver',
+    executable('driver_test',
+        'direct_test.cpp',
+        'main.cpp',
+        'verbs_test.cpp',
+        driver_errors,
+        dependencies: [driver_dependency, dependency('gtest')],
+        link_with: burst_parts,
+        override_options: ['optimization=0'],
+    ),
+    protocol: 'gtest',
+    timeout: 120,
+)
