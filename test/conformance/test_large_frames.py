@@ -119,6 +119,14 @@ def test_chains_of_any_shape_are_gathered(port):
 
 
 @needs("Chained Tx")
+def test_the_card_finds_no_stale_descriptor_where_a_long_one_ended(port):
+    """One at a time for several laps, so that the card looks at what follows each."""
+    port.start(tx=TxOffload.MULTI_SEGS, tx_size=64)
+    for index, data in enumerate(numbered(400, (500,))):
+        assert port.send([packet(*split(data, *(40,) * (index % 7)))]) == [data]
+
+
+@needs("Chained Tx")
 def test_a_short_first_segment_is_gathered(port):
     port.start(tx=TxOffload.MULTI_SEGS)
     shapes = [(length,) for length in range(1, 20)] + [(1, 1, 1, 1), (6, 6, 2, 3)]

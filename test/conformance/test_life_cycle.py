@@ -41,6 +41,13 @@ def test_a_stop_frees_what_is_in_flight(port):
         assert_carries_traffic(port)
 
 
+def test_a_stop_frees_packets_in_flight_across_the_rings_end(port):
+    port.start(tx_size=64)
+    assert port.stream(numbered(3), 60) == 60
+    assert port.tx_burst(numbered(10)) == 10
+    port.dev_stop()
+
+
 def test_a_stopped_port_takes_no_frames(port, rig):
     port.start().dev_stop()
     port.offer(numbered(5))

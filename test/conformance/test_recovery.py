@@ -64,6 +64,21 @@ def test_an_rx_error_is_logged_once_and_counted(rig, other_size, compress):
     assert port.stats().ierrors >= 1
 
 
+@on(path="direct")
+@ENTRY_SIZES
+def test_an_error_completion_gives_its_syndrome_and_its_place(rig, other_size):
+    port = open_port(rig, other_size, "txq_mpw_en=0").start()
+    rig.fault("tx-error,after=7")
+    rig.fault("rx-error")
+    assert port.tx_burst(numbered(20)) == 20
+    assert port.sent() == numbered(7)
+    assert port.tx_burst(numbered(1)) == 0
+    assert port.receive(numbered(1)) == []
+    assert port.stats().oerrors == 13
+    protection_errors = [line for line in errors_logged(rig) if "syndrome 0x4 " in line]
+    assert len(protection_errors) == 2
+
+
 def test_an_error_on_one_queue_spares_the_others_and_the_spread(port, rig):
     frames = flows("udp4", 64)
     before = landings(port.start(rx_queues=4, rx_size=128, rss=Rss.ALL), frames)
