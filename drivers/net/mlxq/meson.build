@@ -40,6 +40,7 @@ driver_errors = files('error.cpp')
 control_parts = [
     static_library('mlxq-control',
         'device/capabilities.cpp',
+        'device/command_line.cpp',
         'device/devargs.cpp',
         'device/device.cpp',
         'device/discovery.cpp',

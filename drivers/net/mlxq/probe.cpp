@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <rte_devargs.h>
 
+#include "device/command_line.h"
 #include "port/port.h"
 #include "port/processes.h"
 
@@ -77,6 +78,10 @@ std::vector<Location> chosen_ports(const rte_pci_device& function, const Devargs
         }
         std::erase_if(ports,
                       [&](const Location& each) { return !devargs.ports.contains(each.port - 1); });
+    }
+    // Without -a, EAL probes every function. Two ports on one would each get every frame.
+    if (function.device.devargs == nullptr) {
+        std::erase_if(ports, [](const Location& each) { return is_named_by_vdev(each.interface); });
     }
     return ports;
 }
@@ -208,6 +213,7 @@ RTE_INIT(register_drivers) {
     setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
     register_pci_driver();
     rte_vdev_register(&vdev_driver);
+    report_missing_devices();
 }
 
 }  // namespace

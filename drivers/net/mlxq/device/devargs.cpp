@@ -146,6 +146,12 @@ std::string key_for_stock_driver(const std::string& text) {
     return {};
 }
 
+std::optional<std::string> interface_in(const std::string& text) {
+    const std::vector<Pair> pairs = split(text);
+    const auto pair = std::ranges::find(pairs, "iface", &Pair::key);
+    return pair != pairs.end() ? std::optional(pair->value) : std::nullopt;
+}
+
 Devargs parse_devargs(const std::string& text) {
     Devargs devargs;
     std::map<std::string, std::string> seen;

@@ -34,6 +34,9 @@ struct Devargs {
 // The key that asks for what only DPDK's own driver has, or nothing.
 std::string key_for_stock_driver(const std::string& text);
 
+// The value of iface, whatever else is wrong.
+std::optional<std::string> interface_in(const std::string& text);
+
 Devargs parse_devargs(const std::string& text);
 
 }  // namespace mlxq

@@ -76,13 +76,13 @@ std::string interface_of(const Location& location) {
     return {};
 }
 
+}  // namespace
+
 const Model* model_of(const sysfs::Path& function) {
     return sysfs::read<unsigned>(function / "vendor") == mellanox
                ? find_model(sysfs::read<unsigned>(function / "device").value_or(0))
                : nullptr;
 }
-
-}  // namespace
 
 std::vector<Location> locate_function(const std::string& address, const Model& model) {
     Location location = find_device([&](const sysfs::Path& function) {
@@ -105,7 +105,10 @@ std::vector<Location> locate_function(const std::string& address, const Model& m
 }
 
 Location locate_interface(const std::string& name) {
-    if (name.empty() || name.size() >= IF_NAMESIZE || name.find('/') != name.npos ||
+    if (name.empty()) {
+        throw Error(EINVAL, "name the port's interface, as in --vdev net_mlxq0,iface=NAME");
+    }
+    if (name.size() >= IF_NAMESIZE || name.find('/') != name.npos ||
         if_nametoindex(name.c_str()) == 0) {
         throw Error(ENODEV, "there is no interface '%.40s'; give iface=NAME, as ip link shows it",
                     name.c_str());

@@ -6,6 +6,7 @@
 
 #include "handles.h"
 #include "models.h"
+#include "sysfs.h"
 
 namespace mlxq {
 
@@ -17,6 +18,9 @@ struct Location {
     std::string interface;  // Empty if sysfs shows none.
     int socket = SOCKET_ID_ANY;
 };
+
+// Of the PCI function with this directory in sysfs, if it is a ConnectX.
+const Model* model_of(const sysfs::Path& function);
 
 // One for each port of the function.
 std::vector<Location> locate_function(const std::string& address, const Model& model);

@@ -1,0 +1,73 @@
+#include "command_line.h"
+
+#include <bus_driver.h>
+#include <rte_devargs.h>
+
+#include <set>
+
+#include "devargs.h"
+#include "discovery.h"
+#include "sysfs.h"
+
+namespace mlxq {
+namespace {
+
+std::string cards_present() {
+    std::set<std::string> addresses;
+    for (const sysfs::Path& function : sysfs::list(rte_pci_get_sysfs_path())) {
+        if (model_of(function) != nullptr) {
+            addresses.insert(function.filename());
+        }
+    }
+    std::string list;
+    for (const std::string& address : addresses) {
+        list += (list.empty() ? "the ConnectX devices are " : ", ") + address;
+    }
+    return list.empty() ? "there is no ConnectX here, but mlxq sim provides one" : list;
+}
+
+int check_addresses() {
+    const rte_devargs* given = nullptr;
+    RTE_EAL_DEVARGS_FOREACH("pci", given) {
+        rte_pci_addr parsed{};
+        char address[PCI_PRI_STR_SIZE];
+        if (given->policy != RTE_DEV_ALLOWED || rte_pci_addr_parse(given->name, &parsed) != 0) {
+            continue;
+        }
+        rte_pci_device_name(&parsed, address, sizeof address);
+        guarded(address, [&] {
+            if (!sysfs::has(sysfs::Path(rte_pci_get_sysfs_path()) / address)) {
+                throw Error(ENODEV, "there is no such device; %s", cards_present().c_str());
+            }
+        });
+    }
+    return 0;
+}
+
+}  // namespace
+
+bool is_named_by_vdev(const std::string& interface) {
+    const rte_devargs* given = nullptr;
+    RTE_EAL_DEVARGS_FOREACH("vdev", given) {
+        if (std::string_view(given->name).starts_with("net_mlxq") && given->args != nullptr &&
+            interface_in(given->args) == interface) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A bus without devices, because only a bus is called once EAL has read its arguments.
+void report_missing_devices() {
+    static rte_bus bus{
+        .name = "mlxq",
+        .scan = check_addresses,
+        .probe = [] { return 0; },
+        .find_device = [](const rte_device*, rte_dev_cmp_t, const void*) -> rte_device* {
+            return nullptr;
+        },
+    };
+    rte_bus_register(&bus);
+}
+
+}  // namespace mlxq
