@@ -204,3 +204,10 @@ def test_the_most_mac_addresses_work(port):
     frames = [bytes.fromhex(address.replace(":", "")) + template[6:] for address in addresses]
     assert contents(port.receive(frames)) == frames[1:]
     assert_carries_traffic(port)
+
+
+@on(card="cx3")
+def test_only_a_connectx3_pro_offers_vxlan_offloads(rig):
+    offloads = rig.open(pci_id="1003").info().tx_offload_capa
+    assert not offloads & (TxOffload.OUTER_IPV4_CKSUM | TxOffload.VXLAN_TNL_TSO)
+    assert offloads & TxOffload.CHECKSUM

@@ -3,14 +3,13 @@
 import pytest
 
 from conformance.checks import assert_carries_traffic
+from conformance.variants import VARIANTS
 from support.ethdev.constants import Rss, RxOffload
 from support.ethdev.frames import flows, frame, numbered
 from support.ethdev.port import contents
 
 on = pytest.mark.on
 
-PORTABLE = ("--force-max-simd-bitwidth=64",)
-VARIANTS = pytest.mark.parametrize("eal", [(), PORTABLE], ids=["widest", "portable"])
 SAMPLES = numbered(5, (60, 64, 200, 61, 1514))
 BURSTS = (32, 1, 7, 64, 3, 8, 9, 200)
 

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from conformance.variants import PORTABLE
 from support.ethdev.constants import Rss, Rx, RxOffload, TxOffload
 from support.ethdev.frames import BROADCAST, KINDS, OWN, STRANGER, frame
 from support.ethdev.port import packet, split
 
-PORTABLE = ("--force-max-simd-bitwidth=64",)
 COUNTERS = ("ipackets", "opackets", "ibytes", "obytes", "ierrors", "oerrors", "q_ipackets",
             "q_ibytes", "q_opackets", "q_obytes")
 # Not a power of two from one to the next, so that every kind meets every size.

@@ -50,8 +50,8 @@ def failures(rig, what, action):
 
 
 def settled_resources(rig):
-    """EAL and ethdev keep a little from the first port that a process ever has."""
-    rig.probe()[0].start(**SETTINGS)
+    """DPDK keeps a little from the first port and packet that a process ever has."""
+    assert_carries_traffic(rig.probe()[0].start(**SETTINGS))
     rig.close_all()
     return rig.resources()
 

@@ -32,7 +32,7 @@ def test_jumbo_frames_fit_large_mbufs_without_scatter(port, rig):
 
 def test_a_jumbo_mtu_without_scatter_is_refused_with_both_sizes(port):
     port.configure(mtu=9000)
-    with refused(errno.EINVAL, naming=["90", DATA_ROOM]):
+    with refused(errno.EINVAL, naming=[9000, DATA_ROOM]):
         port.setup_rx()
     assert_carries_traffic(port.start(**JUMBO))
 
@@ -80,20 +80,27 @@ def test_the_mtu_of_a_running_port_can_grow_into_its_buffers(port):
 @on(driver="mlxq")
 def test_an_mtu_that_outgrows_the_buffers_is_refused(port, rig):
     port.start()
-    with refused(errno.EINVAL, naming=["90", DATA_ROOM]):
+    with refused(errno.EINVAL, naming=[9000, DATA_ROOM]):
         port.dev_set_mtu(9000)
     assert (port.dev_get_mtu(), rig.interface().mtu) == (1500, 1500)
     assert_carries_traffic(port)
 
 
 @on(driver="mlxq")
-@pytest.mark.parametrize("running", [False, True], ids=["stopped", "running"])
-def test_a_larger_mtu_with_scatter_works_or_is_refused(port, running):
-    """Either will do, but the port must not say yes and then lose the frames."""
+def test_queues_that_a_new_mtu_has_outgrown_fail_the_start(port):
+    port.prepare().dev_set_mtu(9000)
+    with refused(errno.EINVAL, naming=[9000, DATA_ROOM]):
+        port.dev_start()
+    port.dev_set_mtu(1500)
+    port.dev_start()
+    assert_carries_traffic(port)
+
+
+@on(driver="mlxq")
+def test_an_mtu_that_needs_more_segments_takes_a_restart(port):
     port.start(rx=RxOffload.SCATTER)
-    if running:
-        with refused(errno.EINVAL, errno.EBUSY):
-            port.dev_set_mtu(9000)
+    with refused(errno.EBUSY, naming=["stop the port"]):
+        port.dev_set_mtu(9000)
     port.dev_stop()
     port.dev_set_mtu(9000)
     port.dev_start()

@@ -181,3 +181,32 @@ def test_cleanup_leaves_what_the_card_has_yet_to_read(port, rig):
     assert port.sent() == frames
     assert port.take_back_sent_mbufs() >= 10
     assert rig.shell.in_use("main") == 0
+
+
+@needs("`tx_done_cleanup`")
+def test_cleanup_frees_no_more_than_it_is_asked_to(rig):
+    port = rig.open("tx_signal=0").start(rx_queues=0)
+    assert port.send(numbered(20)) == numbered(20)
+    assert [port.tx_done_cleanup(0, limit) for limit in (7, 1, 100, 100)] == [7, 1, 12, 0]
+    assert rig.shell.in_use("main") == 0
+
+
+@on(driver="mlxq")
+def test_a_busy_sender_holds_few_mbufs(port, rig):
+    port.start(rx_queues=0, tx_size=1024)
+    for _ in range(30):
+        port.send(numbered(10))
+        assert rig.shell.in_use("main") < 128
+
+
+@pytest.mark.parametrize("compress", [0, 16])
+def test_arming_a_queue_with_frames_waiting_wakes_it_at_once(rig, compress):
+    port = rig.open(compress=compress).start(interrupts=["rxq"])
+    port.watch_rx_interrupt(0, True)
+    port.offer(numbered(12))
+    assert len(port.rx_burst(4)) == 4
+    port.dev_rx_intr_enable(0)
+    rig.shell.step()
+    assert rig.shell.wait_for_rx_interrupts(2000) == [0]
+    port.dev_rx_intr_disable(0)
+    port.watch_rx_interrupt(0, False)

@@ -3,6 +3,7 @@
 import pytest
 from scapy.layers.inet import IPOption_NOP
 
+from conformance.variants import VARIANTS
 from support.ethdev.constants import Ptype, Rx, RxOffload
 from support.ethdev.frames import (KINDS, build, ether, frame, ip, mixed, numbered, tagged, tcp,
                                    udp, vxlan)
@@ -19,8 +20,6 @@ PACKET_TYPES = {"udp4": IPV4 | Ptype.L4_UDP, "tcp4": IPV4 | Ptype.L4_TCP,
                 "arp": Ptype.L2_ETHER}
 INNER_LAYERS = 0xff00000
 STRIPPED = Rx.VLAN | Rx.VLAN_STRIPPED
-VARIANTS = pytest.mark.parametrize("eal", [(), ("--force-max-simd-bitwidth=64",)],
-                                   ids=["widest", "portable"])
 
 
 def checksum_flags(port, frames):

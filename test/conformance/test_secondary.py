@@ -154,3 +154,14 @@ def test_proc_info_and_dumpcap_work_on_a_running_port(target, session, tmp_path)
         assert len(captured) >= 20 and all("IP" in each for each in captured)
         testpmd.wait_for("TX-packets", testpmd.stats()["TX-packets"] + 1000)
         assert testpmd.quit()["objects_left"] == {}
+
+
+@on(path="direct", card="cx5")
+def test_a_secondary_loses_the_port_that_the_primary_closes(rig, session):
+    primary = rig.open(session=session).start()
+    with secondary(session, primary) as port:
+        assert_carries_traffic(port)
+        primary.dev_stop()
+        primary.dev_close()
+        assert port.shell.ports() == []
+        assert port.rx_burst() == []
