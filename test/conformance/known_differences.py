@@ -42,6 +42,7 @@ DIFFERENCES = {
         "a_stopped_rx_queue_drops|an_rx_queue_stopped":
             "gives verbs a DevX queue state, and delivers old frames after the restart",
         "one_end_can_be_hashed": "advertises it, but hashes both ends with dv_flow_en=0",
+        r"arming_a_queue.*-16\]": "sleeps on the rest of a compressed group that it has opened",
         "deferred_queues": "starts deferred queues",
         "a_tunnels_packet_type": "looks into tunnels only under a flow rule for them",
         "vlan_insert_needs_no_headroom": "writes a tag of 0 when the first segment is short",
