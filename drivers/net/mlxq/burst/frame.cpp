@@ -13,9 +13,10 @@ bool is_offloaded(const TxRing& ring, uint64_t flags) {
     if ((requests & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_UDP_CKSUM) {
         requests = (requests & ~RTE_MBUF_F_TX_L4_MASK) | l4_checksum_flag;
     }
-    const bool inside_tunnel = (requests & ~RTE_MBUF_F_TX_VLAN) != 0;
-    return ((requests | (inside_tunnel ? flags & RTE_MBUF_F_TX_TUNNEL_MASK : 0)) &
-            ~ring.flag_mask) == 0;
+    const uint64_t tunnel =
+        (requests & ~RTE_MBUF_F_TX_VLAN) != 0 ? flags & RTE_MBUF_F_TX_TUNNEL_MASK : 0;
+    return ((requests | tunnel) & ~ring.flag_mask) == 0 &&
+           (tunnel == 0 || tunnel == RTE_MBUF_F_TX_TUNNEL_VXLAN);
 }
 
 int objection_to(const TxRing& ring, const rte_mbuf& packet) {

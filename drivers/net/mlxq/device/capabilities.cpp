@@ -77,7 +77,9 @@ void set_limits(const ibv_device_attr_ex& card, Capabilities& can) {
     // Each leaves room in the longest descriptor for the longest TSO header. A verbs request may
     // take eight blocks, of a ring that the card limits by blocks.
     can.max_tx_segments = !can.is_direct() ? 14 : can.is_mlx4() ? 18 : 40;
-    can.max_tx_descriptors = std::min(descriptors, can.is_direct() ? 32768U : 4096U);
+    can.max_tx_descriptors = can.is_direct()
+                                 ? std::min(descriptors, 32768U)
+                                 : std::min(descriptors / (can.is_mlx4() ? 1 : 8), 4096U);
 }
 
 }  // namespace

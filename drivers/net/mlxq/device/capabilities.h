@@ -11,6 +11,7 @@ struct Capabilities {
     Family family;
     Path path;
     bool is_vf;
+    bool has_vfs;
     bool needs_inlined_header;
 
     uint64_t rx_offloads;

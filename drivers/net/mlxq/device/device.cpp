@@ -9,10 +9,11 @@
 namespace mlxq {
 namespace {
 
+constexpr const char* uncached_doorbells = "MLX5_SHUT_UP_BF";
+
 // A write-combining doorbell, which only BlueFlame needs, would cost the direct path a second
 // fence.
 Owned<ibv_context> open(const Location& location, Path path) {
-    constexpr const char* uncached_doorbells = "MLX5_SHUT_UP_BF";
     const bool override = path == Path::direct && getenv(uncached_doorbells) == nullptr;
     if (override) {
         setenv(uncached_doorbells, "1", 1);
@@ -69,6 +70,9 @@ Device::Device(const Location& location, Devargs devargs)
                     "port %u is set to InfiniBand; set LINK_TYPE_P%u=ETH with mlxconfig", port_,
                     port_);
     }
+    const char* setting = getenv(uncached_doorbells);
+    uncached_ = setting != nullptr ? strcmp(setting, "0") != 0 : can_.is_direct();
+    can_.has_vfs = location.has_vfs;
     use_eal_memory();
     domain_ = own(ibv_alloc_pd(context()), "allocate a protection domain");
 }

@@ -34,6 +34,7 @@ public:
     ibv_context* context() const { return context_.get(); }
     ibv_pd* domain() const { return domain_.get(); }
     uint8_t port() const { return port_; }
+    bool asked_for_uncached_doorbells() const { return uncached_; }
 
     std::optional<bool> is_active() const;
 
@@ -61,6 +62,7 @@ private:
 
     Devargs devargs_;
     uint8_t port_;
+    bool uncached_ = false;
     RingAllocator allocator_;
     Owned<ibv_context> context_;
     Capabilities can_;

@@ -26,6 +26,7 @@ Location find_device(Condition wanted) {
             if (found.device == nullptr && wanted(function_of(*device))) {
                 found.device = device;
                 found.socket = sysfs::read<int>(function_of(*device) / "numa_node").value_or(-1);
+                found.has_vfs = sysfs::read<int>(function_of(*device) / "sriov_numvfs") > 0;
             }
         }
     }

@@ -17,6 +17,7 @@ struct Location {
     uint8_t port = 1;
     std::string interface;  // Empty if sysfs shows none.
     int socket = SOCKET_ID_ANY;
+    bool has_vfs = false;
 };
 
 // Of the PCI function with this directory in sysfs, if it is a ConnectX.

@@ -20,10 +20,13 @@ void set_doorbell(TxRing& ring, void* doorbell, off_t page) {
     ring.doorbell_offset = reinterpret_cast<uintptr_t>(doorbell) % sysconf(_SC_PAGESIZE);
 }
 
-// libmlx5 encodes how a page is mapped in its offset.
-bool is_uncached(off_t mlx5_page) {
+// An offset says how a page is mapped, unless the kernel allocated the page on request.
+bool is_uncached(const Device& device, off_t mlx5_page) {
     constexpr off_t map_uncached = 3;
-    return (mlx5_page / sysconf(_SC_PAGESIZE) >> 8 & 0xff) == map_uncached;
+    constexpr off_t first_allocated = 9;
+    const off_t kind = mlx5_page / sysconf(_SC_PAGESIZE) >> 8 & 0xff;
+    return kind == map_uncached ||
+           (kind >= first_allocated && device.asked_for_uncached_doorbells());
 }
 
 void require_stride(unsigned found, unsigned expected) {
@@ -52,6 +55,10 @@ MappedCq map_cq(Family family, ibv_cq* cq) {
         mlx4dv_cq found{.comp_mask = MLX4DV_CQ_MASK_UAR};
         mlx4dv_obj object{.cq = {cq, &found}};
         check(mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ), find_ring);
+        if (found.cqe_size > 64) {
+            throw Error(ENOTSUP, "the card has %d-byte completions on this host; use path=verbs",
+                        found.cqe_size);
+        }
         return {
             {bytes(found.buf.buf), found.set_ci_db, found.cqe_cnt - 1, rte_log2_u32(found.cqe_cnt)},
             static_cast<unsigned>(found.cqe_size),
@@ -84,9 +91,9 @@ void map_receive_queue(Family family, ibv_wq* wq, RxRing& ring) {
     ring.record = found.dbrec + MLX5_RCV_DBR;
 }
 
-void map_send_queue(Family family, ibv_qp* qp, TxRing& ring) {
+void map_send_queue(const Device& device, ibv_qp* qp, TxRing& ring) {
     ring.queue_number = qp->qp_num;
-    if (family == Family::mlx4) {
+    if (device.can().is_mlx4()) {
         mlx4dv_qp found{.comp_mask = MLX4DV_QP_MASK_UAR_MMAP_OFFSET};
         mlx4dv_obj object{.qp = {qp, &found}};
         check(mlx4dv_init_obj(&object, MLX4DV_OBJ_QP), find_ring);
@@ -105,23 +112,33 @@ void map_send_queue(Family family, ibv_qp* qp, TxRing& ring) {
     ring.block_mask = found.sq.wqe_cnt - 1;
     ring.usable_blocks = found.sq.wqe_cnt;
     ring.record = found.dbrec + MLX5_SND_DBR;
-    ring.flush_doorbell = !is_uncached(found.uar_mmap_offset);
+    ring.flush_doorbell = !is_uncached(device, found.uar_mmap_offset);
     set_doorbell(ring, found.bf.reg, found.uar_mmap_offset);
 }
 
-RecordSpacers::~RecordSpacers() {
+void RecordSpacers::destroy() {
     device_.share_ring(ring_);
     qps_.clear();
     cqs_.clear();
     device_.share_ring({});
 }
 
+// They only help speed, so a VF's quota or the locked-memory limit just ends them.
 void RecordSpacers::add(bool for_receive_queue) {
+    try {
+        if (device_.can().is_mlx4() && !refused_) {
+            create(for_receive_queue);
+        }
+    } catch (const std::exception& error) {
+        log(RTE_LOG_INFO, "queues will share cache lines: %s", error.what());
+        refused_ = true;
+        destroy();
+    }
+}
+
+void RecordSpacers::create(bool for_receive_queue) {
     constexpr unsigned cq_records = RTE_CACHE_LINE_SIZE / 8;
     constexpr unsigned rq_records = RTE_CACHE_LINE_SIZE / 4;
-    if (!device_.can().is_mlx4()) {
-        return;
-    }
     // These rings take from two to four pages, and so differ from a page of records.
     const size_t page = sysconf(_SC_PAGESIZE);
     if (!memory_) {

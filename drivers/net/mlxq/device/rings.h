@@ -26,7 +26,7 @@ struct MappedCq {
 
 MappedCq map_cq(Family family, ibv_cq* cq);
 void map_receive_queue(Family family, ibv_wq* wq, RxRing& ring);
-void map_send_queue(Family family, ibv_qp* qp, TxRing& ring);
+void map_send_queue(const Device& device, ibv_qp* qp, TxRing& ring);
 
 // libmlx4 packs the doorbell records of many queues into one cache line. Idle queues, made after
 // each real one and destroyed when all are there, keep the next real one's records off that line.
@@ -34,13 +34,17 @@ void map_send_queue(Family family, ibv_qp* qp, TxRing& ring);
 class RecordSpacers {
 public:
     explicit RecordSpacers(Device& device) : device_(device) {}
-    ~RecordSpacers();
+    ~RecordSpacers() { destroy(); }
 
     // After a queue that has a completion queue's record, and perhaps a receive queue's.
     void add(bool for_receive_queue);
 
 private:
+    void create(bool for_receive_queue);
+    void destroy();
+
     Device& device_;
+    bool refused_ = false;
     EalPointer<uint8_t> memory_;
     std::span<uint8_t> ring_;
     std::vector<Owned<ibv_cq>> cqs_;

@@ -38,9 +38,9 @@ std::optional<Extent> in_mempools(Extent buffer) {
     return search.found;
 }
 
-std::optional<Extent> in_heaps(Extent buffer) {
+std::optional<Extent> in_heaps(Extent buffer, bool reports_frees) {
     const rte_memseg_list* list = rte_mem_virt2memseg_list(reinterpret_cast<void*>(buffer.start));
-    if (list == nullptr || list->heap == 0) {
+    if (list == nullptr || list->heap == 0 || (list->external != 0 && !reports_frees)) {
         return {};  // Nobody would say when other memory is freed.
     }
     const Extent whole = extent_at(list->base_va, list->len);
@@ -89,9 +89,9 @@ std::vector<Extent> extents_of(rte_mempool& pool) {
     return extents;
 }
 
-std::optional<Extent> extent_around(Extent buffer) {
+std::optional<Extent> extent_around(Extent buffer, bool reports_frees) {
     const std::optional<Extent> extent = in_mempools(buffer);
-    return extent ? extent : in_heaps(buffer);
+    return extent ? extent : in_heaps(buffer, reports_frees);
 }
 
 }  // namespace mlxq

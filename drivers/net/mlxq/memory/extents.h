@@ -22,7 +22,8 @@ struct Extent {
 // Where the pool's buffers lie, with adjacent pieces joined.
 std::vector<Extent> extents_of(rte_mempool& pool);
 
-// That of the buffer's mempool, or else of its pages in EAL's heaps.
-std::optional<Extent> extent_around(Extent buffer);
+// That of the buffer's mempool, or else of its pages in EAL's heaps. An external heap counts only
+// if EAL `reports_frees`.
+std::optional<Extent> extent_around(Extent buffer, bool reports_frees);
 
 }  // namespace mlxq

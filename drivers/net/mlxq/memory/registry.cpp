@@ -18,8 +18,8 @@ Registry::Registry(ibv_pd* domain, std::atomic<uint32_t>& epoch) : domain_(domai
         throw Error(rte_errno, "cannot follow mempools: %s", rte_strerror(rte_errno));
     }
     // With --legacy-mem or --no-huge this is refused, and EAL's own memory is never unmapped.
-    if (rte_mem_event_callback_register(callback_name, on_memory_event, this) != 0 &&
-        rte_errno != ENOTSUP) {
+    hears_of_frees_ = rte_mem_event_callback_register(callback_name, on_memory_event, this) == 0;
+    if (!hears_of_frees_ && rte_errno != ENOTSUP) {
         const int code = rte_errno;
         rte_mempool_event_callback_unregister(on_pool_event, this);
         throw Error(code, "cannot follow EAL's memory: %s", rte_strerror(code));
@@ -65,11 +65,12 @@ Region Registry::find(Extent buffer) {
             return region_of(*entry);
         }
     }
-    if (const std::optional<Extent> extent = extent_around(buffer)) {
+    if (const std::optional<Extent> extent = extent_around(buffer, hears_of_frees_)) {
         return add(*extent);
     }
     throw Error(EFAULT,
-                "the buffer at %#zx is in no mempool or heap; give its memory to rte_dev_dma_map",
+                "the buffer at %#zx is in no mempool, nor in a heap that mlxq can follow; give its "
+                "memory to rte_dev_dma_map",
                 buffer.start);
 }
 

@@ -36,6 +36,7 @@ private:
 
     ibv_pd* domain_;
     std::atomic<uint32_t>& epoch_;
+    bool hears_of_frees_ = false;
 
     // EAL calls back with its own locks held, so nothing under this one may call EAL.
     std::mutex mutex_;

@@ -33,7 +33,7 @@ FlowRule parse(const rte_eth_dev& dev, const rte_flow_attr* attributes,
     const Steering& steering = Port::of(dev).steering();
     FlowRule rule = parse_rule(*attributes, pattern, actions, shared_of(dev).can,
                                dev.data->nb_rx_queues, steering.filters().rss.key);
-    steering.check_order(rule, pattern);
+    steering.check(rule, pattern);
     return rule;
 }
 

@@ -1,4 +1,7 @@
 // Ports in the primary process, which also serves its secondaries' bursts.
+#include <rte_alarm.h>
+
+#include <climits>
 #include <mutex>
 #include <utility>
 
@@ -25,8 +28,14 @@ const eth_dev_ops& primary_operations() {
 std::mutex ports_mutex;
 std::array<Port*, RTE_MAX_ETHPORTS> ports;
 
-int serve(const rte_mp_msg* request, const void* peer) {
-    Message message = Message::in(*request);
+struct Request {
+    Message message;
+    char peer[PATH_MAX];
+};
+
+void serve(void* argument) {
+    const std::unique_ptr<Request> request(static_cast<Request*>(argument));
+    Message& message = request->message;
     const Region buffer = std::exchange(message.region, {});
     const std::scoped_lock lock(ports_mutex);
     int descriptor = -1;
@@ -40,7 +49,20 @@ int serve(const rte_mp_msg* request, const void* peer) {
         }
     }
     rte_mp_msg answer = message.wrap(descriptor);
-    return rte_mp_reply(&answer, static_cast<const char*>(peer));
+    rte_mp_reply(&answer, request->peer);
+}
+
+// Serving takes EAL's locks, whose holders may be waiting for the thread that receives.
+int serve_later(const rte_mp_msg* envelope, const void* peer) {
+    std::unique_ptr<Request> request(new (std::nothrow) Request{Message::in(*envelope)});
+    if (!request) {
+        return -ENOMEM;
+    }
+    snprintf(request->peer, sizeof request->peer, "%s", static_cast<const char*>(peer));
+    Request* passed = request.release();
+    const int result = rte_eal_alarm_set(1, serve, passed);
+    request.reset(result != 0 ? passed : nullptr);
+    return result;
 }
 
 }  // namespace
@@ -76,7 +98,7 @@ void tell_secondaries(const rte_eth_dev& dev, News news) {
 
 rte_eth_dev& create_port(rte_device& device, const std::string& name, const Location& location,
                          const Devargs& devargs) {
-    listen(serve);
+    listen(serve_later);
     rte_eth_dev* dev = rte_eth_dev_allocate(name.c_str());
     if (dev == nullptr) {
         throw Error(ENOSPC, "ethdev has no room for a port named %s, or has one", name.c_str());

@@ -110,7 +110,7 @@ void TxQueue::open_direct() {
     const unsigned blocks = std::clamp(ring.size() * (long_descriptors ? 2 : 1), min_blocks,
                                        std::max(can.max_tx_descriptors, min_blocks));
     qp_ = device_.create_qp(cq_.get(), {.max_send_wr = blocks, .max_send_sge = 1});
-    map_send_queue(can.family, qp_.get(), ring);
+    map_send_queue(device_, qp_.get(), ring);
 
     const MappedCq mapped = map_cq(can.family, cq_.get());
     ring.cq = mapped.ring;
@@ -172,7 +172,14 @@ void TxQueue::run(const Bursts& bursts) {
 void TxQueue::halt(const Bursts& bursts) {
     if (qp_->state != IBV_QPS_RESET) {
         ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
-        check(ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE), "stop a send queue");
+        if (ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE) != 0) {
+            // Firmware may insist on being told the queue's state, which a query teaches the
+            // kernel.
+            ibv_qp_attr state{};
+            ibv_qp_init_attr ignored{};
+            ibv_query_qp(qp_.get(), &state, IBV_QP_STATE, &ignored);
+            check(ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE), "stop a send queue");
+        }
         bursts.discard_completions(*ring_);
         ring_->free_all();
     }

@@ -25,7 +25,13 @@ void RuleTable::install(const Specs& specs, Entry& entry) const {
         .port = port_,
     };
     all.bytes.copy(reinterpret_cast<char*>(request.data() + 1), all.bytes.size());
-    entry.flow = own(ibv_create_flow(delivery.target.get(), request.data()), "add a steering rule");
+    ibv_flow* flow = nullptr;
+    for (unsigned tries = is_patient_ ? 50 : 1;
+         (flow = ibv_create_flow(delivery.target.get(), request.data())) == nullptr &&
+         errno == EINVAL && --tries != 0;) {
+        usleep(10'000);
+    }
+    entry.flow = own(flow, "add a steering rule");
 }
 
 RuleTable::Claim RuleTable::add(Specs specs, Delivery delivery) {

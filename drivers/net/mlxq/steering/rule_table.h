@@ -30,7 +30,9 @@ public:
         std::list<Delivery>::iterator delivery;
     };
 
-    explicit RuleTable(uint8_t port) : port_(port) {}
+    // The kernel registers a ConnectX-3 VF's address some time after it is asked to, and until then
+    // the PF refuses rules for it. With `is_patient`, such a refusal is not final at once.
+    RuleTable(uint8_t port, bool is_patient) : port_(port), is_patient_(is_patient) {}
 
     Claim add(Specs specs, Delivery delivery);
 
@@ -42,6 +44,7 @@ private:
     void release(Claim claim);
 
     uint8_t port_;
+    bool is_patient_;
     Entries entries_;
 };
 

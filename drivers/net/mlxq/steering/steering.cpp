@@ -69,14 +69,10 @@ void Steering::admit_to_vport() {
     if (!device_.can().is_vf || device_.devargs().vf_nl_en == 0) {
         return;
     }
-    if (filters_.isolated) {
-        vport_.admit({}, false, false);
-        return;
-    }
     std::set<Mac> addresses = addresses_of(filters_);
     addresses.erase(own_address_);
     addresses.erase(broadcast);
-    const bool has_modes = !device_.can().is_mlx4();
+    const bool has_modes = !filters_.isolated;
     vport_.admit(addresses, has_modes && filters_.promiscuous, has_modes && filters_.all_multicast);
 }
 
@@ -102,6 +98,10 @@ void Steering::apply_filters() {
 }
 
 void Steering::set_filters(Filters filters) {
+    if (is_mlx4_vf() && (filters.promiscuous || filters.all_multicast)) {
+        throw Error(ENOTSUP,
+                    "a ConnectX-3 VF has no promiscuous or all-multicast mode; add each address");
+    }
     std::swap(filters, filters_);
     try {
         apply_filters();
@@ -117,7 +117,7 @@ void Steering::attach(std::vector<ibv_wq*> queues, bool parse_tunnels) {
 }
 
 void Steering::install() {
-    table_.emplace(device_.port());
+    table_.emplace(device_.port(), is_mlx4_vf());
     for (Flow& flow : flows_) {
         claim(flow.rule, flow.claims);
     }
@@ -134,8 +134,13 @@ void Steering::remove_rules() {
 
 // Whatever its priority.
 bool Steering::goes_last(const Match& match) const {
-    return device_.can().is_mlx4() ? match.destination_mask() != broadcast
-                                   : match.is_multicast_only();
+    const Capabilities& can = device_.can();
+    if (!can.is_mlx4()) {
+        return match.is_multicast_only();
+    }
+    return match.destination_mask() != broadcast ||
+           ((can.is_vf || can.has_vfs) && match.is_multicast_only() &&
+            match.outer.network == Network::any);
 }
 
 void Steering::count_priority(const FlowRule& rule, int change) {
@@ -145,6 +150,19 @@ void Steering::count_priority(const FlowRule& rule, int change) {
             counts.erase(rule.priority);
         }
     }
+}
+
+// The PF lets a VF have rules only for multicast, and for addresses that the VF has registered.
+void Steering::check(const FlowRule& rule, const rte_flow_item* pattern) const {
+    const Mac destination = load<Mac>(rule.match.outer.ethernet.value.dst_mac);
+    if (is_mlx4_vf() && (rule.match.destination_mask() != broadcast ||
+                         !(rule.match.is_multicast_only() || destination == own_address_ ||
+                           addresses_of(filters_).contains(destination)))) {
+        throw FlowRefusal{
+            ENOTSUP, RTE_FLOW_ERROR_TYPE_ITEM, pattern,
+            "a ConnectX-3 VF needs a multicast destination MAC, or one of the port's"};
+    }
+    check_order(rule, pattern);
 }
 
 void Steering::check_order(const FlowRule& rule, const rte_flow_item* pattern) const {
@@ -158,10 +176,12 @@ void Steering::check_order(const FlowRule& rule, const rte_flow_item* pattern) c
     }
     if (!honoured) {
         throw FlowRefusal{ENOTSUP, RTE_FLOW_ERROR_TYPE_ITEM, pattern,
-                          is_mlx4 ? "a ConnectX-3 tries rules without a destination MAC last, so "
-                                    "they need isolated mode and the lowest priority in use"
-                                  : "the card tries rules for a multicast MAC last, so they need "
-                                    "isolated mode and the lowest priority in use"};
+                          is_mlx4
+                              ? "a ConnectX-3 tries last a rule with no destination MAC or, with "
+                                "SR-IOV, with just a multicast one; it needs isolated mode and the "
+                                "lowest priority in use"
+                              : "the card tries rules for a multicast MAC last, so they need "
+                                "isolated mode and the lowest priority in use"};
     }
 }
 

@@ -35,8 +35,8 @@ public:
     void remove_rules();
     void detach() { targets_.reset(); }
 
-    // Throws a FlowRefusal if the card would not give the rule its priority.
-    void check_order(const FlowRule& rule, const rte_flow_item* pattern) const;
+    // Throws a FlowRefusal if the card would refuse the rule here, or not give it its priority.
+    void check(const FlowRule& rule, const rte_flow_item* pattern) const;
 
     rte_flow* create(FlowRule rule);
     bool destroy(rte_flow* handle);
@@ -55,6 +55,8 @@ private:
     void apply_filters();
     void admit_to_vport();
     void count_priority(const FlowRule& rule, int change);
+    void check_order(const FlowRule& rule, const rte_flow_item* pattern) const;
+    bool is_mlx4_vf() const { return device_.can().is_mlx4() && device_.can().is_vf; }
     bool goes_last(const Match& match) const;
 
     Device& device_;
