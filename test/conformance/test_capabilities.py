@@ -7,7 +7,7 @@ import pytest
 from conformance import features
 from conformance.checks import assert_carries_traffic, refused
 from conformance.hashing import landings
-from support.ethdev.constants import HEADROOM, Rss, Rx, RxOffload, TxOffload
+from support.ethdev.constants import HEADROOM, Rss, Rx, RxOffload, Tx, TxOffload
 from support.ethdev.flow import FlowRefused, item, mark, queue, rule
 from support.ethdev.frames import OWN, flows, frame, mixed, numbered
 from support.ethdev.port import contents, packet, split
@@ -134,7 +134,10 @@ def test_a_queue_offload_applies_to_its_queue_alone(port):
         assert bool(mbuf.flags & Rx.VLAN_STRIPPED) == bool(asked & RxOffload.VLAN_STRIP)
         assert (mbuf.timestamp is not None) == bool(asked & RxOffload.TIMESTAMP)
         assert mbuf.flags & Rx.GOOD == Rx.GOOD or not asked & RxOffload.CHECKSUM
-    assert port.send(mixed(9), 0) == port.send(mixed(9), 1) == mixed(9)
+    assert port.send(mixed(9), 0) == mixed(9)
+    with_tag = packet(frame(), flags=Tx.VLAN, vlan_tci=5)
+    assert port.send([with_tag], 1) == [frame(vlan=5)]
+    assert port.tx_prepared([with_tag], 0) == (0, errno.ENOTSUP)
 
 
 @on(driver="mlxq", card=("cx3", "cx5"))

@@ -94,6 +94,14 @@ def test_every_frame_offered_is_received_missed_or_an_error(port, rig):
     assert stats.ipackets + stats.imissed + stats.ierrors == 300
 
 
+@on(driver="mlxq")
+def test_frames_that_wait_at_a_stop_count_as_missed(port):
+    port.start().offer(numbered(10))
+    port.rx_burst(3)
+    port.dev_stop()
+    assert port.stats().imissed == port.xstats()["rx_discarded_packets"] == 7
+
+
 @needs("Port counters in xstats")
 def test_the_ports_counters_have_the_stock_names(port, target):
     pass_casts(port.start())

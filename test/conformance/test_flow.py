@@ -4,7 +4,7 @@ import pytest
 
 from conformance.hashing import assert_spreads, landings
 from support.ethdev.constants import Rss, Rx
-from support.ethdev.flow import DROP, FLAG, VOID, item, mark, queue, rss, rule
+from support.ethdev.flow import DROP, FLAG, VOID, FlowRefused, item, mark, queue, rss, rule
 from support.ethdev.frames import (BROADCAST, GROUP, KINDS, OWN, PEER, STRANGER, build, ether,
                                    flows, frame, ip, mixed, noise, tcp, udp, vxlan)
 
@@ -70,7 +70,7 @@ def test_match_on_ports(port, kind, layer, other):
     def make(layer, sport, dport, version=4):
         return build(ether() / ip(version) / layer(sport=sport, dport=dport))
 
-    assert_selects(port, [VOID, TO_US, IPV4, VOID, item(kind, sport=0x1234, dport=53)],
+    assert_selects(port, [VOID, TO_US, IPV4, VOID, FlowRefused, item(kind, sport=0x1234, dport=53)],
                    [make(layer, 0x1234, 53)],
                    [make(layer, 0x3412, 53), make(layer, 53, 0x1234), make(other, 0x1234, 53),
                     make(layer, 0x1234, 53, 6)])
@@ -248,6 +248,27 @@ def test_in_isolated_mode_the_kernel_keeps_all_other_traffic(port, rig):
     port.create(rule([item("ETH", dst=GROUP)], queue(2)))
     assert landings(port, frames) == [1, None, None, 2]
     assert rig.drops() == {"kernel": 6}
+
+
+@on(driver="mlxq")
+def test_a_rule_that_the_card_tries_last_needs_the_lowest_priority(port, target):
+    port.flow_isolate(True)
+    started(port).create(udp_rule(53, queue(1), priority=1))
+    last = [item("ETH")] if target.family == "mlx4" else [item("ETH", dst=GROUP)]
+    port.create(rule(last, queue(2), priority=2))
+    assert landings(port, [udp_to(53), frame(dst=GROUP)]) == [1, 2]
+    with pytest.raises(FlowRefused, match="lowest priority"):
+        port.create(rule([item("ETH", dst=OWN)] if target.family == "mlx4" else [item("ETH")],
+                         queue(3), priority=3))
+
+
+@on(driver="mlxq")
+def test_the_last_priority_still_comes_before_the_filters(port, target):
+    priorities = {"mlx4": 4095, "mlx5": 4}[target.family]
+    started(port).create(rule([TO_US], queue(1), priority=priorities - 1))
+    assert landings(port, [frame(), frame("arp")]) == [1, 1]
+    with pytest.raises(FlowRefused):
+        port.create(rule([TO_US], queue(2), priority=priorities))
 
 
 def test_isolated_mode_can_be_left(port):

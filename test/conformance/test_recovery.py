@@ -36,7 +36,7 @@ def test_a_protection_error_on_the_first_send_is_logged_once_and_counted(rig, ot
     assert port.sent() == []
     assert_recovers(port)
     assert len(errors_logged(rig)) == port.xstats()["tx_queue_resets"] == 1
-    assert port.stats().oerrors >= 40
+    assert port.stats().oerrors == port.xstats()["tx_lost_packets"] >= 40
 
 
 @pytest.mark.parametrize("devargs", ["", "txqs_min_inline=0"], ids=["default", "inlined"])

@@ -61,6 +61,7 @@ def test_a_bare_header_is_sent_and_anything_less_is_an_error(port):
     assert port.tx_burst(frames) == len(frames)
     assert port.sent() == whole
     assert (port.stats().opackets, port.stats().oerrors) == (5, 3)
+    assert port.xstats()["tx_unsendable_packets"] == 3
 
 
 def test_a_received_mbuf_keeps_nothing_of_its_last_use(port):
