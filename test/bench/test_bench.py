@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.build import BUILD, MLXQ, ROOT, TIMEOUT
+from support.build import MLXQ, ROOT, TIMEOUT, skip_if_sanitized
 
 BASE = "cx5/direct/base"
 
@@ -23,9 +23,7 @@ def bench(*arguments):
 
 @pytest.fixture(scope="module")
 def measure():
-    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_bytes())
-    if any(option["name"] == "b_sanitize" and option["value"] != "none" for option in options):
-        pytest.skip(f"valgrind cannot run the sanitized programs of {BUILD}")
+    skip_if_sanitized()
     return bench
 
 
@@ -140,8 +138,9 @@ def test_a_cell_that_cannot_run_fails_with_the_driver_s_reason(measure):
 def figures(report, doc):
     shutil.copy(ROOT / "doc/performance.md", doc)
     (doc / "results.json").write_text(json.dumps(report))
-    return subprocess.run([sys.executable, ROOT / "app/bench/figures.py", doc / "results.json", doc],
-                          capture_output=True, text=True, timeout=TIMEOUT)
+    return subprocess.run(
+        [sys.executable, ROOT / "app/bench/figures.py", doc / "results.json", doc],
+        capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def test_figures_go_into_the_manual_and_its_chart(report, cells, tmp_path):

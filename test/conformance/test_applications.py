@@ -9,7 +9,7 @@ from scapy.layers.l2 import ARP, Ether
 from scapy.utils import RawPcapReader, RawPcapWriter
 
 from support import telemetry
-from support.build import BUILD
+from support.build import BUILD, skip_if_sanitized
 from support.console import Console, wait_until
 from support.ethdev.frames import (BROADCAST, OWN, PEER, build, ether, flows, ip, mixed, padded,
                                    tcp, udp)
@@ -148,6 +148,8 @@ def test_flow_perf_inserts_and_deletes_rules(target):
 
 @on(card="cx5", path="direct")
 def test_a_rule_among_10000_takes_about_the_instructions_of_one_among_1000(target, tmp_path):
+    skip_if_sanitized()
+
     def instructions_each(rules):
         result = flow_perf(target, rules, "valgrind", "--tool=callgrind",
                            "--toggle-collect=rte_flow_create",

@@ -1,9 +1,12 @@
 """Where the checkout and its build lie."""
 
 import functools
+import json
 import os
 import subprocess
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MLXQ_BUILD", ROOT / "build")).resolve()
@@ -20,3 +23,10 @@ def plugin():
         return other
     printed = subprocess.check_output([MLXQ, "plugin"], text=True, timeout=TIMEOUT)
     return printed.removesuffix("\n")
+
+
+def skip_if_sanitized():
+    """For tests that use valgrind."""
+    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_bytes())
+    if any(option["name"] == "b_sanitize" and option["value"] != "none" for option in options):
+        pytest.skip("valgrind cannot run a sanitized program")
