@@ -5,13 +5,14 @@
 namespace mlxq::bench {
 namespace {
 
-// Instructions as a ratio to the stock driver's.
+// Instructions as a ratio to the stock driver's: a little over the measured figure, and never over
+// the target. Lower one when its cell gets cheaper.
 const std::map<std::string, double> recorded_limits{
-    {"cx3/direct/base", 0.40},      {"cx3/verbs/base", 1.30},
-    {"cx5/direct/base", 0.45},      {"cx5/direct/groups-8", 0.45},
-    {"cx5/direct/groups-24", 0.45}, {"cx5/direct/groups-32", 0.50},
-    {"cx5/direct/portable", 0.70},  {"cx5/direct/no-fast-free", 1.00},
-    {"cx5/direct/burst-1", 1.00},   {"cx5/verbs/base", 4.00},
+    {"cx3/direct/base", 0.37},      {"cx3/verbs/base", 1.22},
+    {"cx5/direct/base", 0.45},      {"cx5/direct/groups-8", 0.42},
+    {"cx5/direct/groups-24", 0.45}, {"cx5/direct/groups-32", 0.48},
+    {"cx5/direct/portable", 0.68},  {"cx5/direct/no-fast-free", 0.47},
+    {"cx5/direct/burst-1", 0.85},   {"cx5/verbs/base", 3.40},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""The demo's replay through testpmd, and its judge. The benchmark that follows has its own tests."""
+"""The demo's replay through testpmd, and its judge. Its benchmark has tests of its own."""
 
 import struct
 import subprocess
