@@ -15,7 +15,8 @@ int run(int argc, char** argv) {
     app.require_subcommand(0, 1);
     app.footer(
         "Example:\n"
-        "  mlxq sim -- dpdk-testpmd -d \"$(mlxq plugin)\" --no-huge -m 512 -a 3b:00.0 -- -i");
+        "  mlxq sim -- dpdk-testpmd -d \"$(mlxq plugin)\" --no-huge -m 512 -a 3b:00.0 -- \\\n"
+        "    -i --total-num-mbufs 8192");
 
     std::map<const CLI::App*, mlxq::Action> actions;
     const auto add = [&](const char* name, mlxq::Action (*describe)(CLI::App&)) {

@@ -1,5 +1,8 @@
 """What every test directory shares."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("support", "conformance")
@@ -11,3 +14,10 @@ def pytest_sessionstart():
     if not MLXQ.exists():
         raise pytest.UsageError(
             f"{BUILD} holds no mlxq: run ninja there, or name another build in MLXQ_BUILD")
+
+
+@pytest.fixture
+def short_path():
+    """As tmp_path, but short enough to hold DPDK's sockets."""
+    with tempfile.TemporaryDirectory() as directory:
+        yield Path(directory)

@@ -57,7 +57,7 @@ uint64_t spool_capture(const std::string& path, const File& spool) {
         }
         if (result != 1) {
             throw std::runtime_error(
-                fmt::format("{}: frame {}: {}; editcap can copy the frames before it", path,
+                fmt::format("{}: frame {}: {}; editcap -F pcap can copy what is readable", path,
                             count + 1, pcap_geterr(capture.get())));
         }
         if (header->caplen < header->len) {

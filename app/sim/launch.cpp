@@ -34,7 +34,12 @@ bool can_preload_from(const std::string& path) {
 class RunDirectory {
 public:
     RunDirectory() {
-        const std::string base = fs::canonical(fs::temp_directory_path());
+        std::error_code error;
+        const fs::path temporary = fs::temp_directory_path(error);
+        if (error) {
+            throw std::system_error(error, "cannot use TMPDIR; set it to a directory, or unset it");
+        }
+        const std::string base = fs::canonical(temporary);
         path_ = (can_preload_from(base) ? base : "/tmp") + "/mlxq-sim.XXXXXX";
         if (mkdtemp(path_.data()) == nullptr) {
             throw_errno("cannot make " + path_);

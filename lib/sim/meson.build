@@ -69,6 +69,6 @@ sim_library = shared_library('mlxq-sim',
     'kernel/interpose_paths.cpp',
     dependencies: sim_core,
     gnu_symbol_visibility: 'hidden',
-    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    link_args: ['-Xlinker', '--version-script=' + meson.current_source_dir() / 'exports.map'],
     link_depends: 'exports.map',
 )

@@ -115,19 +115,19 @@ def test_testpmds_icmpecho_mode_answers(target, tmp_path):
 
 
 @TWO_CARDS
-def test_l2fwd_forwards(target, tmp_path):
+def test_l2fwd_forwards(target, short_path):
     frames = mixed(90)
-    assert through_example("l2fwd", target, tmp_path, frames) == list(map(readdressed, frames))
+    assert through_example("l2fwd", target, short_path, frames) == list(map(readdressed, frames))
 
 
 @TWO_CARDS
 @on(path=("direct", "stock"))
-def test_l3fwd_routes(target, tmp_path):
+def test_l3fwd_routes(target, short_path):
     def make(ttl):
         ipv4 = [build(ether() / ip(4, flow, ttl=ttl) / udp()) for flow in range(20)]
         return ipv4 + flows("tcp6", 20)
 
-    sent = through_example("l3fwd", target, tmp_path, make(ttl=64), "--config=(0,0,0)")
+    sent = through_example("l3fwd", target, short_path, make(ttl=64), "--config=(0,0,0)")
     assert sent == list(map(readdressed, make(ttl=63)))
 
 

@@ -25,6 +25,8 @@ def nanoseconds_on_a_processor(rig):
 def assert_idle(rig):
     """A thread that spins gets some of a processor however busy the machine is."""
     before = nanoseconds_on_a_processor(rig)
+    if before == 0:
+        pytest.skip("this kernel keeps no schedstat")
     time.sleep(0.1)
     assert nanoseconds_on_a_processor(rig) - before < 10_000_000
 

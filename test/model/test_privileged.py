@@ -9,16 +9,17 @@ from pathlib import Path
 import pytest
 
 from model.harness import Model, read_capture
+from support import hugepages
 from support.build import MLXQ, TIMEOUT
 from support.console import Console
 from support.target import Target
 from support.testpmd import Testpmd
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-needs_hugepages = pytest.mark.skipif(
-    " hugetlbfs " not in Path("/proc/mounts").read_text()
-    or "HugePages_Total:       0\n" in Path("/proc/meminfo").read_text(),
-    reason="needs hugepages: use buildtools/with-hugepages")
+needs_hugepages = pytest.mark.skipif(bool(hugepages.why_not()), reason=str(hugepages.why_not()))
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0,
+    reason="needs the right to make a network namespace")
 
 
 def launcher_of(testpmd):
@@ -50,13 +51,13 @@ class SameRun:
 @needs_hugepages
 @pytest.mark.xdist_group("hugepages")
 @pytest.mark.parametrize("card", ["cx3", "cx5"])
-def test_stock_secondary_processes_forward_count_and_capture(card, tmp_path):
+def test_stock_secondary_processes_forward_count_and_capture(card, short_path):
     prefix = f"--file-prefix=model{os.getpid()}"
     eal = [prefix, "-a", Target(card, "stock").device()]
     cpus = ",".join(map(str, os.sched_getaffinity(0)))
     queues = ["--rxq=2", "--txq=2", "--num-procs=2", "--total-num-mbufs=4096"]
     # Debian's testpmd and dumpcap would otherwise number their mempool drivers differently.
-    launcher = ["env", "LD_PRELOAD=librte_mempool_dpaa.so", f"RUNTIME_DIRECTORY={tmp_path}",
+    launcher = ["env", "LD_PRELOAD=librte_mempool_dpaa.so", f"RUNTIME_DIRECTORY={short_path}",
                 "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0", MLXQ]
     with Testpmd(Model(launcher, "--wire", "gen", card=card), [*eal, f"--lcores=(0-1)@({cpus})"],
                  [*queues, "--proc-id=0"]) as primary:
@@ -70,7 +71,7 @@ def test_stock_secondary_processes_forward_count_and_capture(card, tmp_path):
             shown = run.output("dpdk-proc-info", *eal, "--", "--stats")
             assert f"TX-packets: {forwarded} " in shown
 
-        with Console(run, ["dpdk-dumpcap", prefix, "-P", "-w", tmp_path / "seen"]) as dumpcap:
+        with Console(run, ["dpdk-dumpcap", prefix, "-P", "-w", short_path / "seen"]) as dumpcap:
             dumpcap.expect("Packets captured")
             primary.command("start")
             dumpcap.expect("[1-9]")
@@ -78,7 +79,7 @@ def test_stock_secondary_processes_forward_count_and_capture(card, tmp_path):
             primary.command("stop")
             dumpcap.interrupt()
             dumpcap.finish()
-        assert {len(data) for data in read_capture(tmp_path / "seen")} == {60}
+        assert {len(data) for data in read_capture(short_path / "seen")} == {60}
         assert primary.quit()["frames"]["sent"] > forwarded
 
 
@@ -113,7 +114,7 @@ assert data == bytes(range(251)) * 4000
 """
 
 
-@needs_root
+@needs_namespaces
 @pytest.mark.skipif(not Path("/dev/net/tun").exists(), reason="needs /dev/net/tun")
 def test_tcp_passes_between_two_hosts_through_testpmd():
     model = Model(["unshare", "--net", MLXQ], "--wire", "tap:wire", "--ports", 2)
