@@ -9,7 +9,7 @@ from scapy.layers.l2 import ARP, Ether
 from scapy.utils import RawPcapReader, RawPcapWriter
 
 from support import telemetry
-from support.build import BUILD, skip_if_sanitized
+from support.build import BUILD, TIMEOUT, skip_if_sanitized
 from support.console import Console, wait_until
 from support.ethdev.frames import (BROADCAST, OWN, PEER, build, ether, flows, ip, mixed, padded,
                                    tcp, udp)
@@ -135,7 +135,8 @@ def flow_perf(target, rules, *wrapper):
     result = Sim(target.card).run([
         *wrapper, "dpdk-test-flow-perf", *target.eal_args(megabytes=512), "--",
         "--ingress", "--ether", "--ipv4", "--queue", "--deletion-rate", "--rxq=2", "--txq=2",
-        "--total-mbuf-count=4096", f"--rules-count={rules}", f"--rules-batch={rules}"])
+        "--total-mbuf-count=4096", f"--rules-count={rules}", f"--rules-batch={rules}"],
+        timeout=5 * TIMEOUT)  # For valgrind.
     assert result.status == 0, result.stdout + result.stderr
     assert re.search(f"deleting {rules} rules", result.stdout), result.stdout
     return result

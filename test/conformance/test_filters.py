@@ -1,6 +1,7 @@
 """MAC addresses, multicast, promiscuous mode and VLAN filters, alone and together."""
 
 import contextlib
+import errno
 import itertools
 import random
 
@@ -111,13 +112,23 @@ def test_a_vfs_default_address_can_be_changed(rig):
 
 
 @on(card="cx3", driver="mlxq")
-@pytest.mark.parametrize("name", ["second address", "all-multicast", "promiscuous"])
-def test_what_a_vfs_host_may_refuse_works_or_changes_nothing(rig, name):
+def test_a_second_address_on_a_connectx3s_vf_works_or_changes_nothing(rig):
     port = open_function(rig, "vf").start()
     switched_on = set()
     with contextlib.suppress(Refused):
-        toggle(port, switched_on, name)
+        toggle(port, switched_on, "second address")
     assert arriving_addresses(port) == admitted(switched_on)
+
+
+@on(card="cx3", driver="mlxq")
+@pytest.mark.parametrize("name", ["all-multicast", "promiscuous"])
+def test_a_connectx3s_vf_refuses_the_modes_that_it_lacks_and_still_starts(rig, name):
+    port = open_function(rig, "vf").prepare()
+    for _ in ("stopped", "running"):
+        with refused(errno.ENOTSUP):
+            toggle(port, set(), name)
+        port.dev_start()
+    assert arriving_addresses(port) == admitted(set())
 
 
 def test_a_multicast_list_replaces_the_last(port):

@@ -70,7 +70,7 @@ def test_match_on_ports(port, kind, layer, other):
     def make(layer, sport, dport, version=4):
         return build(ether() / ip(version) / layer(sport=sport, dport=dport))
 
-    assert_selects(port, [VOID, TO_US, IPV4, VOID, FlowRefused, item(kind, sport=0x1234, dport=53)],
+    assert_selects(port, [VOID, TO_US, IPV4, VOID, item(kind, sport=0x1234, dport=53)],
                    [make(layer, 0x1234, 53)],
                    [make(layer, 0x3412, 53), make(layer, 53, 0x1234), make(other, 0x1234, 53),
                     make(layer, 0x1234, 53, 6)])

@@ -94,6 +94,15 @@ def test_fields_that_a_connectx3_would_ignore(port):
                    at_action(0, rss([0, 2])))
 
 
+@on(family="mlx4")
+def test_rules_that_the_host_of_a_connectx3s_vf_would_refuse_or_put_last(rig):
+    assert_refused(rig.open(pci_id="1004"),
+                   at_item(0, item("ETH", dst=PEER)),
+                   at_item(0, item("ETH"), IPV4),
+                   at_item(0, item("ETH", dst=GROUP)),
+                   at_item(0, item("ETH", dst=BROADCAST)))
+
+
 @on(family="mlx5")
 def test_a_multicast_rule_whose_priority_would_not_hold(port):
     assert_refused(port, (rule([item("ETH", dst=BROADCAST)], DROP), {"item": 0}),

@@ -118,6 +118,21 @@ def test_a_pool_in_an_external_heap(port, rig):
         pages(rig, size, area)
 
 
+@on(driver="mlxq")
+def test_a_buffer_of_an_external_heap_must_be_mapped_for_dma_without_hugepages(port, rig):
+    """EAL then tells nobody when the heap's memory goes, so its key could become stale."""
+    rig.reusable = False
+    area = pages(rig, MEGABYTE)
+    rig.shell.rte_malloc_heap_create("outside")
+    rig.shell.add_to_heap("outside", area, MEGABYTE)
+    buffer = rig.shell.allocate(PAGE, rig.shell.rte_malloc_heap_get_socket("outside"))
+    attached = packet({"data": FRAMES[1], "external": buffer})
+    assert port.start().send([attached]) == []
+    assert port.stats().oerrors == 1
+    rig.shell.dma_map(pci_address(), area, MEGABYTE, True)
+    assert port.send([attached]) == [FRAMES[1]]
+
+
 def test_a_pool_of_pinned_external_buffers(port, rig):
     size = 1024 * (HEADROOM + DATA_ROOM)
     area = rig.shell.allocate(size, -1)

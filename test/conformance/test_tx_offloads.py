@@ -201,6 +201,17 @@ def test_tx_prepare_stops_at_an_offload_that_the_port_lacks(port):
     assert port.sent() == [frame()]
 
 
+@needs("Tx checksums inside VXLAN")
+@on(driver="mlxq")
+def test_tx_prepare_stops_at_an_offload_inside_another_tunnel(port):
+    port.start(tx=TxOffload.CHECKSUM | TxOffload.OUTER_IPV4_CKSUM)
+    in_vxlan, expected = next(checksum_cases(outer=4))
+    for tunnel in (Tx.TUNNEL_GRE, Tx.TUNNEL_IPIP):
+        other = {**in_vxlan, "flags": in_vxlan["flags"] ^ Tx.TUNNEL_VXLAN | tunnel}
+        assert port.tx_prepared([in_vxlan, other]) == (1, errno.ENOTSUP)
+        assert port.sent() == [expected]
+
+
 @needs("VLAN insert")
 @INLINING
 def test_vlan_insert_adds_the_tag(rig, devargs):

@@ -56,6 +56,8 @@ class Rx(IntFlag):
 
 class Tx(IntFlag):
     TUNNEL_VXLAN = 1 << 45
+    TUNNEL_GRE = 2 << 45
+    TUNNEL_IPIP = 3 << 45
     TCP_SEG = 1 << 50
     TCP_CKSUM = 1 << 52
     UDP_CKSUM = 3 << 52
