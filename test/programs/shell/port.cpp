@@ -145,7 +145,7 @@ std::vector<uint32_t> soft_rss(const Bytes& key, const std::vector<Bytes>& tuple
     std::vector<uint32_t> hashes;
     for (const Bytes& tuple : tuples) {
         std::vector<uint32_t> words(tuple.size() / 4);
-        std::memcpy(words.data(), tuple.data(), 4 * words.size());
+        std::copy_n(tuple.begin(), 4 * words.size(), reinterpret_cast<uint8_t*>(words.data()));
         for (uint32_t& word : words) {
             word = rte_be_to_cpu_32(word);
         }
