@@ -9,7 +9,7 @@ import pytest
 from scapy.utils import rdpcap
 
 from conformance.checks import assert_carries_traffic, assert_recovers, refused
-from support.build import TIMEOUT, plugin
+from support.build import TIMEOUT, plugin, skip_if_sanitized
 from support.ethdev.constants import Rss
 from support.ethdev.flow import DROP, FlowRefused, item, rule
 from support.ethdev.frames import OWN, STRANGER, flows, frame, numbered
@@ -130,6 +130,7 @@ def test_a_secondary_cannot_burst_on_verbs_and_is_told_so(rig, session):
 
 @on(path="direct", card=("cx3", "cx5"))
 def test_proc_info_and_dumpcap_work_on_a_running_port(target, session, tmp_path):
+    skip_if_sanitized("its own LD_PRELOAD would come before the sanitizer's")
     device = [*target.driver_args(), "-a", target.device()]
 
     def run(*command, **env):

@@ -25,8 +25,7 @@ def plugin():
     return printed.removesuffix("\n")
 
 
-def skip_if_sanitized():
-    """For tests that use valgrind."""
+def skip_if_sanitized(reason="valgrind cannot run a sanitized program"):
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_bytes())
     if any(option["name"] == "b_sanitize" and option["value"] != "none" for option in options):
-        pytest.skip("valgrind cannot run a sanitized program")
+        pytest.skip(reason)
