@@ -1,4 +1,4 @@
-// Stands in for the port, and tests the key cache against it.
+// Stands in for the port, and tests what every ring has.
 #include <rte_eal.h>
 
 #include "rings.h"
@@ -16,6 +16,19 @@ Region host::find_region(uint16_t, uintptr_t address, uint32_t length) {
 void host::reset_queue(uint16_t, Direction, uint16_t) {}
 
 namespace test {
+
+// The reset falls between a burst's load of a counter and its store.
+TEST(Counters, AResetDuringABurstIsNotUndone) {
+    Ring ring;
+    Shared<uint64_t>& packets = ring.counters(Count::packets);
+    packets.add(1000);
+    const uint64_t loaded = packets.get();
+    ring.reset_statistics();
+    packets.set(loaded + 32);
+    Totals totals{};
+    ring.add_counts(totals);
+    EXPECT_EQ(totals(Count::packets), 32);
+}
 
 TEST(KeyCache, ChecksBothEndsOfABuffer) {
     KeyCache keys;

@@ -8,6 +8,18 @@
 
 namespace mlxq {
 
+void Ring::add_counts(Totals& totals) const {
+    for (size_t count = 0; count < totals.size(); ++count) {
+        totals[count] += counters[count].get() - baseline[count];
+    }
+}
+
+void Ring::reset_statistics() {
+    for (size_t count = 0; count < baseline.size(); ++count) {
+        baseline[count] = counters[count].get();
+    }
+}
+
 void Ring::fail(const char* what, unsigned code, unsigned vendor_code) {
     counters(Count::resets).add(1);
     // A queue that keeps failing must not flood the log.

@@ -84,6 +84,10 @@ struct Ring {
     unsigned size() const { return mask + 1; }
     unsigned until_end(uint32_t index) const { return size() - (index & mask); }
 
+    // Adds what the queue has counted since its statistics were reset.
+    void add_counts(Totals& totals) const;
+    void reset_statistics();
+
     // False if the burst must not touch the ring.
     bool is_usable() {
         return __builtin_expect(state.load(std::memory_order_acquire) == State::running, 1) ||

@@ -17,9 +17,6 @@ void add_flows(eth_dev_ops& operations);
 // Gives ethdev the port's bursts or, with none, ones that do nothing.
 void set_bursts(rte_eth_dev& dev, const Bursts* bursts);
 
-// Adds what the queue has counted since the last reset.
-void add_counts(const Ring& ring, Totals& totals);
-
 // An entry point that calls `function(dev, arguments...)`, and reports what it throws.
 template <auto function, typename... Arguments>
 int entry(rte_eth_dev* dev, Arguments... arguments) {

@@ -2,7 +2,6 @@
 #include <mutex>
 #include <utility>
 
-#include "operations.h"
 #include "port.h"
 
 namespace mlxq {
@@ -51,7 +50,7 @@ void Port::release(Direction direction, uint16_t index) {
         const auto queue = std::move(queues[index]);
         if (queue) {
             const std::scoped_lock lock(shared_.mutex);
-            add_counts(queue->ring(), shared_.of_released_queues[static_cast<size_t>(direction)]);
+            queue->ring().add_counts(shared_.of_released_queues[static_cast<size_t>(direction)]);
             if (rings != nullptr) {
                 rings[index] = nullptr;
             }

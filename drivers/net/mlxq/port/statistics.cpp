@@ -18,7 +18,7 @@ void for_each_ring(const rte_eth_dev& dev, Direction direction, Visit visit) {
 
 Totals totals_of(const rte_eth_dev& dev, Direction direction) {
     Totals totals = shared_of(dev).of_released_queues[static_cast<size_t>(direction)];
-    for_each_ring(dev, direction, [&](const Ring& ring) { add_counts(ring, totals); });
+    for_each_ring(dev, direction, [&](const Ring& ring) { ring.add_counts(totals); });
     return totals;
 }
 
@@ -28,7 +28,7 @@ void get_per_queue(const rte_eth_dev& dev, Direction direction, rte_eth_stats& s
             return;
         }
         Totals counts{};
-        add_counts(ring, counts);
+        ring.add_counts(counts);
         const bool rx = direction == Direction::rx;
         (rx ? stats.q_ipackets : stats.q_opackets)[ring.queue] = counts(Count::packets);
         (rx ? stats.q_ibytes : stats.q_obytes)[ring.queue] = counts(Count::bytes);
@@ -59,11 +59,7 @@ void reset(rte_eth_dev& dev) {
     shared.card_counters.reset();
     shared.of_released_queues = {};
     for (const Direction direction : {Direction::rx, Direction::tx}) {
-        for_each_ring(dev, direction, [](Ring& ring) {
-            for (size_t count = 0; count < ring.baseline.size(); ++count) {
-                ring.baseline[count] = ring.counters[count].get();
-            }
-        });
+        for_each_ring(dev, direction, [](Ring& ring) { ring.reset_statistics(); });
     }
 }
 
@@ -136,12 +132,6 @@ RTE_INIT(register_telemetry) {
 }
 
 }  // namespace
-
-void add_counts(const Ring& ring, Totals& totals) {
-    for (size_t count = 0; count < totals.size(); ++count) {
-        totals[count] += ring.counters[count].get() - ring.baseline[count];
-    }
-}
 
 void add_statistics(eth_dev_ops& operations) {
     operations.stats_get = entry<get_basic>;
