@@ -1,5 +1,6 @@
 """What one test uses: a shell on a card, its ports and its pools, and the checks at its end."""
 
+import contextlib
 import collections
 import dataclasses
 import os
@@ -188,7 +189,15 @@ class Rig:
         """What a leak would add to."""
         return {"heap blocks": self.shell.heap_use()["blocks"],
                 "objects": self.shell.report()["objects_left"],
-                "descriptors": len(os.listdir(f"/proc/{self.shell.getpid()}/fd"))}
+                "descriptors": self._descriptors()}
+
+    def _descriptors(self):
+        """Leaves out EAL's epoll descriptor, which its interrupt thread closes and opens again."""
+        count = 0
+        for entry in os.scandir(f"/proc/{self.shell.getpid()}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                count += "eventpoll" not in os.readlink(entry)
+        return count
 
     def finish(self):
         """The checks that end every test."""
