@@ -17,7 +17,7 @@ inline std::atomic<uint32_t> key_epoch = 0;
 inline unsigned regions_asked_for = 0;
 
 inline void set_up(Ring& ring, std::vector<rte_mbuf*>& mbufs, uint32_t first_index) {
-    mbufs.resize(ring_size + rx_lookahead);
+    mbufs.resize(ring_size);
     ring.mbufs = mbufs.data();
     ring.mask = ring_size - 1;
     ring.head = ring.tail = first_index;

@@ -15,6 +15,8 @@ inline namespace MLXQ_VARIANT {
 template <typename Cqe, bool hashes>
 [[gnu::noinline]] Taken take_packets(RxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
                                      unsigned wanted) {
+    // Only completions are prefetched. Mbufs are just written, and prefetching them cost cycles.
+    constexpr size_t lookahead = 8;
     const uint8_t status = cqe[Cqe::size - 1];
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
     const uint32_t kind_mask = ring.kind_mask;
@@ -27,14 +29,13 @@ template <typename Cqe, bool hashes>
     size_t count = 0;
     const auto take = [&](size_t ahead) {
         const uint8_t* entry = cqe + ahead * Cqe::stride;
-        rte_prefetch0(mbufs[count + ahead + rx_lookahead]);
         writer.write(mbufs[count + ahead], Cqe::kind(entry, kind_mask), entry + Cqe::length_at,
                      entry + Cqe::hash_at);
     };
     while (count + 4 <= limit && is_ready(0) && is_ready(1) && is_ready(2) && is_ready(3)) {
         order_owner_before_completion();
         repeat<4>([&](size_t ahead) {
-            rte_prefetch0(cqe + (ahead + rx_lookahead) * Cqe::stride);
+            rte_prefetch0(cqe + (ahead + lookahead) * Cqe::stride);
             take(ahead);
         });
         copy_pointers<4>(packets + count, mbufs + count);

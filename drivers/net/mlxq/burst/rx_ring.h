@@ -21,9 +21,6 @@ constexpr uint8_t filter_vlan = 1 << 6;
 constexpr uint32_t flag_tag = 0xffffff;
 constexpr uint32_t mark_limit = 0xfffff0;
 
-// A burst prefetches this many mbufs ahead, so `mbufs` has as many spare entries.
-constexpr unsigned rx_lookahead = 8;
-
 // What every received mbuf starts with, as it lies in the mbuf.
 struct FreshFields {
     uint64_t rearm_data;

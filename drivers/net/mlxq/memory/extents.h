@@ -14,6 +14,7 @@ struct Extent {
     uintptr_t start;
     uintptr_t end;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison with 0.
     auto operator<=>(const Extent&) const = default;
     bool covers(const Extent& other) const { return start <= other.start && other.end <= end; }
     bool overlaps(const Extent& other) const { return start < other.end && other.start < end; }

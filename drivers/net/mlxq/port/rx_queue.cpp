@@ -88,11 +88,11 @@ void RxQueue::lay_out() {
     RxRing& ring = *ring_;
     const unsigned segments = segments_for(dev_.data->mtu);
     const unsigned frames = std::max(ring.descriptors / segments, min_frames);
-    mbufs_ = make_in_eal<rte_mbuf*>(socket_, frames * segments + rx_lookahead);
+    mbufs_ = make_in_eal<rte_mbuf*>(socket_, frames * segments);
     ring.mask = frames - 1;
     ring.log_segments = rte_log2_u32(segments);
     ring.mbufs = mbufs_.get();
-    ring.more_mbufs = ring.mbufs + frames + rx_lookahead;
+    ring.more_mbufs = ring.mbufs + frames;
     ring.refill_threshold = std::clamp(frames / 4, 1U, 64 / segments);
 }
 

@@ -47,7 +47,7 @@ Spread parse_rss(const rte_flow_action& action, const Capabilities& can, const R
         refuse(action, "RSS needs at least one queue", EINVAL);
     }
     try {
-        const Spread spread{
+        Spread spread{
             .queues = {rss.queue, rss.queue + std::min(rss.queue_num, can.max_rx_queues + 1)},
             .types = rss.types != 0 ? rss.types : RTE_ETH_RSS_IP,
             .key = rss.key_len != 0 ? rss_key_from(rss.key, rss.key_len) : port_key,

@@ -54,6 +54,7 @@ struct Specs {
     uint8_t count = 0;
     std::string bytes;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison with 0.
     auto operator<=>(const Specs&) const = default;
 
     template <typename Spec>

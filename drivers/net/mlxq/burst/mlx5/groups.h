@@ -49,7 +49,6 @@ template <typename Cqe, bool hashes>
     const uint8_t* minis =
         cq.entry<Cqe>(cq.index + std::max(position & ~(minis_per_entry - 1), 1U));
     const auto take = [&](size_t index, size_t mini) {
-        rte_prefetch0(mbufs[index + rx_lookahead]);
         writer.write_mini(mbufs[index], minis + mini * mini_size);
     };
     for (const uint32_t end = position + count; position != end;) {
