@@ -30,6 +30,14 @@ MLXQ_INLINE unsigned post_pointers(TxRing& ring, rte_mbuf* const* packets, unsig
     return count;
 }
 
+// For bursts that copy from frames, which the card wrote and no cache may hold.
+MLXQ_INLINE void prefetch_later_frame(rte_mbuf* const* packets, size_t index, size_t limit) {
+    constexpr size_t ahead = 4;
+    if (index + ahead < limit) {
+        rte_prefetch0(rte_pktmbuf_mtod(packets[index + ahead], void*));
+    }
+}
+
 // Short packets are copied into the descriptor, and the others are pointed at.
 MLXQ_INLINE unsigned post_inlined(TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
     const unsigned room = std::min(free_units(ring), max_units);
@@ -38,26 +46,27 @@ MLXQ_INLINE unsigned post_inlined(TxRing& ring, rte_mbuf* const* packets, unsign
     unsigned used = head_units;
 
     PlainRun run(ring, *packets[0]);
-    const unsigned count =
-        run.for_each(packets, packets_per_descriptor(ring, offered), [&](size_t, Buffer buffer) {
-            uint8_t* unit = wqe + used * unit_size;
-            if (buffer.length <= longest) {
-                const unsigned units = units_for(sizeof(uint32_t) + buffer.length);
-                if (used + units > room) {
-                    return false;
-                }
-                store_be32(unit, MLX5_INLINE_SEG | buffer.length);
-                copy_short(unit + sizeof(uint32_t), buffer.bytes(), buffer.length);
-                used += units;
-                return true;
-            }
-            if (used >= room) {
+    const unsigned limit = packets_per_descriptor(ring, offered);
+    const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
+        uint8_t* unit = wqe + used * unit_size;
+        if (buffer.length <= longest) {
+            const unsigned units = units_for(sizeof(uint32_t) + buffer.length);
+            if (used + units > room) {
                 return false;
             }
-            store_unit(unit, buffer);
-            ++used;
+            prefetch_later_frame(packets, index, offered);
+            store_be32(unit, MLX5_INLINE_SEG | buffer.length);
+            copy_short(unit + sizeof(uint32_t), buffer.bytes(), buffer.length);
+            used += units;
             return true;
-        });
+        }
+        if (used >= room) {
+            return false;
+        }
+        store_unit(unit, buffer);
+        ++used;
+        return true;
+    });
     if (count != 0) {
         write_ethernet(wqe, checksum_bits(run.flags()), 0, 0);
         close_descriptor(ring, wqe, opcode_multi_packet, used);

@@ -36,44 +36,72 @@ MLXQ_INLINE bool may_have_long_link_header(const uint8_t* frame) {
     return type == RTE_ETHER_TYPE_VLAN >> 8 || type == RTE_ETHER_TYPE_QINQ >> 8;
 }
 
-// A descriptor for each packet, with the whole frame inlined, 18 bytes of it, or none.
-MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
-    const unsigned header = ring.inline_min;
+// A descriptor for each short packet, which holds all of it.
+MLXQ_INLINE unsigned post_copies(TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
     const unsigned longest = ring.inline_send;
     PlainRun run(ring, *packets[0]);
     const uint8_t checksums = checksum_bits(run.flags());
-    const unsigned limit = std::min(offered, ring.signal_interval - ring.unsignalled());
-
-    const unsigned count = run.for_each(packets, limit, [&](size_t, Buffer buffer) {
-        const uint8_t* frame = buffer.bytes();
-        if (buffer.length <= longest) {
-            const unsigned units = units_with_header(buffer.length);
-            if (units > free_units(ring)) {
-                return false;
-            }
-            uint8_t* wqe = open_descriptor(ring, units);
-            write_ethernet(wqe, checksums, 0, buffer.length);
-            copy_short(wqe + header_at, frame, buffer.length);
-            close_descriptor(ring, wqe, MLX5_OPCODE_SEND, units);
-            return true;
-        }
-        if (ring.free_blocks() == 0 ||
-            (header != 0 && (header != min_send_length || may_have_long_link_header(frame)))) {
+    const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
+        const unsigned units = units_with_header(buffer.length);
+        if (buffer.length > longest || units > free_units(ring)) {
             return false;
         }
-        uint8_t* wqe = ring.last_descriptor = ring.block(ring.block_head);
-        const unsigned units = units_with_header(header);
-        write_control(wqe, ring.block_head++, MLX5_OPCODE_SEND, ring.queue_number, units + 1);
-        write_ethernet(wqe, checksums, 0, header);
-        if (header != 0) {
-            std::memcpy(wqe + header_at, frame, min_send_length);
-        }
-        store_unit(wqe + units * unit_size,
-                   {buffer.address + header, buffer.length - header, buffer.key});
+        prefetch_later_frame(packets, index, limit);
+        uint8_t* wqe = open_descriptor(ring, units);
+        write_ethernet(wqe, checksums, 0, buffer.length);
+        copy_short(wqe + header_at, buffer.bytes(), buffer.length);
+        close_descriptor(ring, wqe, MLX5_OPCODE_SEND, units);
         return true;
     });
     ring.count_sent(count, run.bytes());
     return count;
+}
+
+// A block for each longer packet, which holds `header` bytes and points at the rest.
+template <unsigned header>
+MLXQ_INLINE unsigned post_blocks(TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
+    constexpr unsigned units = units_with_header(header);
+    const unsigned too_short = ring.inline_send;
+    const uint32_t first = ring.block_head;
+    const uint32_t queue_number = ring.queue_number;
+    uint8_t* blocks = ring.block(first);
+    limit = std::min({limit, ring.free_blocks(), ring.blocks_until_end()});
+    PlainRun run(ring, *packets[0]);
+    const uint8_t checksums = checksum_bits(run.flags());
+    const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
+        if constexpr (header != 0) {
+            prefetch_later_frame(packets, index, limit);
+        }
+        if (buffer.length <= too_short ||
+            (header != 0 && may_have_long_link_header(buffer.bytes()))) {
+            return false;
+        }
+        uint8_t* wqe = blocks + index * block_size;
+        write_control(wqe, first + index, MLX5_OPCODE_SEND, queue_number, units + 1);
+        write_ethernet(wqe, checksums, 0, header);
+        std::memcpy(wqe + header_at, buffer.bytes(), header);
+        store_unit(wqe + units * unit_size,
+                   {buffer.address + header, buffer.length - header, buffer.key});
+        return true;
+    });
+    if (count != 0) {
+        ring.last_descriptor = blocks + size_t{count - 1} * block_size;
+        ring.block_head += count;
+        ring.count_sent(count, run.bytes());
+    }
+    return count;
+}
+
+MLXQ_INLINE unsigned post_singly(TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
+    const unsigned limit = std::min(offered, ring.signal_interval - ring.unsignalled());
+    if (packets[0]->data_len <= ring.inline_send) {
+        return post_copies(ring, packets, limit);
+    }
+    if (ring.inline_min == 0) {
+        return post_blocks<0>(ring, packets, limit);
+    }
+    return ring.inline_min == min_send_length ? post_blocks<min_send_length>(ring, packets, limit)
+                                              : 0;
 }
 
 struct Descriptors {
