@@ -6,8 +6,9 @@ import tempfile
 from pathlib import Path
 
 import mixed_traffic
+from capture import read_frames
 from replay import Outcome, Replay
-from verify import DemoError, Tally, compare, read_frames
+from verify import DemoError, Tally, compare
 
 
 def describe(tally: Tally, outcome: Outcome) -> str:
@@ -44,8 +45,9 @@ def main(mlxq: Path, capture: Path | None = None) -> int:
     try:
         with tempfile.TemporaryDirectory(prefix="mlxq-demo-") as scratch:
             forward(mlxq.absolute(), capture, Path(scratch))
-        print("\nMeasuring 64-byte frames in bursts of 32, beside DPDK's net/mlx5", flush=True)
-        return subprocess.run([mlxq, "bench", "cx5/direct/base"]).returncode
+        print("\nMeasuring 64-byte frames in bursts of 32, beside DPDK's net/mlx5 "
+              "(mlxq bench adds cycles)", flush=True)
+        return subprocess.run([mlxq, "bench", "cx5/direct/base", "--no-cycles"]).returncode
     except DemoError as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from verify import DemoError, read_frames
+from capture import read_frames
+from verify import DemoError
 
 # The most that a ConnectX-5's interface takes.
 MTU = 9978

@@ -1,11 +1,7 @@
 """Compares what came out of the port with what went in."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-
-from scapy.utils import RawPcapReader
 
 ETHERNET_HEADER = 14
 SHORTEST_ON_WIRE = 60
@@ -22,12 +18,6 @@ class Tally:
     padded: int = 0
     jumbo: int = 0
     undelivered: int = 0
-
-
-def read_frames(capture: Path) -> Iterator[bytes]:
-    with closing(RawPcapReader(str(capture))) as reader:
-        for frame, _ in reader:
-            yield frame
 
 
 def compare(offered: Iterable[bytes], sent: Iterable[bytes], mtu: int, dropped: int) -> Tally:
