@@ -17,6 +17,14 @@ ibverbs = dependency('libibverbs')
 threads = dependency('threads')
 dl = dependency('dl')
 
+# What the mlxq command loads or runs is installed in one folder, where app/paths.cpp finds it by
+# its file name. Such a target takes `kwargs: install_privately`.
+private_directory = get_option('prefix') / get_option('libdir') / 'mlxq'
+dpdk_libraries = dpdk.get_variable('libdir')
+dpdk_rpath = dpdk_libraries.startswith('/usr/lib') ? '' : dpdk_libraries
+install_privately = {'install': true, 'install_dir': private_directory, 'install_rpath': dpdk_rpath}
+pkgconfig = import('pkgconfig')
+
 subdir('drivers/net/mlxq')
 
 # The plugin needs none of these.
@@ -26,7 +34,8 @@ pcap = dependency('libpcap')
 
 subdir('lib/sim')
 subdir('app')
-mlxq = executable('mlxq', app_sources, dependencies: app_dependencies)
+mlxq = executable('mlxq', app_sources, dependencies: app_dependencies, install: true)
+subdir('doc')
 if get_option('tests')
     subdir('test')
 endif

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "commands.h"
+#include "manual_page.h"
 
 namespace {
 
@@ -27,6 +28,8 @@ int run(int argc, char** argv) {
     add("sim", mlxq::sim_command);
     add("plugin", mlxq::plugin_command);
 
+    const CLI::Option* manual = app.add_flag("--manual-page")->group("");
+
     try {
         app.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -34,6 +37,9 @@ int run(int argc, char** argv) {
     } catch (const CLI::ParseError& error) {
         std::fprintf(stderr, "mlxq: %s (see --help)\n", error.what());
         return mlxq::exit_usage;
+    }
+    if (manual->count() != 0) {
+        return std::fputs(mlxq::manual_page(app).c_str(), stdout) < 0 ? mlxq::exit_failure : 0;
     }
     if (app.get_subcommands().empty()) {
         std::fputs(app.help().c_str(), stderr);

@@ -3,12 +3,17 @@ app_sources = files(
     'main.cpp',
     'paths.cpp',
     'plugin_command.cpp',
+    'plugin_fit.cpp',
     'sim/capture.cpp',
     'sim/child.cpp',
     'sim/command.cpp',
     'sim/launch.cpp',
     'sim/options.cpp',
 )
+configure_file(output: 'layout.h', configuration: {
+    'MLXQ_BIN_DIRECTORY': 'R"mlxq(@0@)mlxq"'.format(get_option('prefix') / get_option('bindir')),
+    'MLXQ_PRIVATE_DIRECTORY': 'R"mlxq(@0@)mlxq"'.format(private_directory),
+})
 app_dependencies = [
     fmt,
     pcap,

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <vector>
 
+#include "layout.h"
+
 namespace mlxq {
 namespace {
 
@@ -65,16 +67,41 @@ void refresh_copy(const fs::path& source, const fs::path& copy) {
     fs::rename(draft, copy);
 }
 
+// The plugin loads the driver from its own folder, so that goes along, and first.
+void copy_plugin(const fs::path& plugin, const fs::path& directory) {
+    for (const char* suffix : {"-shared.so", "-static.so", ".so"}) {
+        const std::string name = plugin.stem().string() + suffix;
+        refresh_copy(plugin.parent_path() / name, directory / name);
+    }
+}
+
+// Relative to the command, so that an installation can be staged or moved. Where a link in the
+// command's path leads that astray, as it was configured.
+fs::path private_directory() {
+    const fs::path configured = MLXQ_PRIVATE_DIRECTORY;
+    const fs::path moved =
+        own_path().parent_path() / configured.lexically_relative(MLXQ_BIN_DIRECTORY);
+    return fs::exists(moved) ? moved.lexically_normal() : configured;
+}
+
 }  // namespace
 
 fs::path own_path() {
     return fs::read_symlink("/proc/self/exe");
 }
 
+bool is_installed() {
+    return !fs::exists(own_path().parent_path() / "drivers/net/mlxq");
+}
+
 fs::path built_file(const fs::path& relative) {
-    fs::path path = own_path().parent_path() / relative;
+    const bool installed = is_installed();
+    fs::path path =
+        installed ? private_directory() / relative.filename() : own_path().parent_path() / relative;
     if (!fs::exists(path)) {
-        throw std::runtime_error(fmt::format("{} is missing; build it with ninja", path.string()));
+        throw std::runtime_error(
+            fmt::format("{} is missing; {}", path.string(),
+                        installed ? "install mlxq again" : "build it with ninja"));
     }
     return path;
 }
@@ -89,7 +116,7 @@ fs::path plugin_path() {
         fs::path copy = cache / checkout / built.filename();
         try {
             if (eal_trusts(copy)) {
-                refresh_copy(built, copy);
+                copy_plugin(built, copy.parent_path());
                 return copy;
             }
         } catch (const fs::filesystem_error&) {

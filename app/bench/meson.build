@@ -49,6 +49,7 @@ if cpp.has_header('valgrind/callgrind.h')
         'worker/traffic.cpp',
         dependencies: stepped_port,
         link_with: bench_protocol,
+        kwargs: install_privately,
     )
 else
     warning('mlxq bench will not work: install valgrind and set the build up again')

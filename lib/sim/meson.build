@@ -71,4 +71,12 @@ sim_library = shared_library('mlxq-sim',
     gnu_symbol_visibility: 'hidden',
     link_args: ['-Xlinker', '--version-script=' + meson.current_source_dir() / 'exports.map'],
     link_depends: 'exports.map',
+    kwargs: install_privately,
+)
+
+install_headers('include/mlxq_sim.h')
+pkgconfig.generate(
+    name: 'mlxq-sim',
+    description: 'Lets a test be the wire of the software ConnectX, under mlxq sim --stepped',
+    libraries: '-ldl',
 )

@@ -11,7 +11,7 @@ if driver_headers != ''
     driver_args += '-isystem' + (meson.project_source_root() / driver_headers)
 endif
 
-dpdk_libraries = dpdk.get_variable('libdir')
+driver_libraries = [ibverbs, dependency('libmlx4'), dependency('libmlx5'), dependency('libmnl')]
 driver_dependency = declare_dependency(
     include_directories: '.',
     compile_args: driver_args,
@@ -19,10 +19,7 @@ driver_dependency = declare_dependency(
         dpdk,
         cpp.find_library('rte_bus_pci', dirs: dpdk_libraries),
         cpp.find_library('rte_bus_vdev', dirs: dpdk_libraries),
-        ibverbs,
-        dependency('libmlx4'),
-        dependency('libmlx5'),
-        dependency('libmnl'),
+        driver_libraries,
         threads,
     ],
 )
@@ -103,10 +100,57 @@ if host_machine.cpu_family() == 'x86_64'
     )
 endif
 
-driver_parts = control_parts + burst_parts
-plugin = shared_library('rte_net_mlxq', 'probe.cpp',
-    dependencies: driver_dependency,
-    gnu_symbol_visibility: 'inlineshidden',
-    link_with: driver_parts,
-    install: true,
+driver_parts = [static_library('mlxq-probe', 'probe.cpp', kwargs: library_options)]
+driver_parts += control_parts + burst_parts
+
+# One object, so that no later link can choose differently between the variants' inline functions.
+driver_object = custom_target(
+    input: driver_parts,
+    output: 'mlxq.o',
+    command: [cpp.cmd_array(), '-r', '-nostdlib', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'],
+)
+driver_archive = static_library('rte_net_mlxq', driver_object, link_language: 'cpp', install: true)
+
+# The plugin is a loader, which picks one of these for the program that it finds itself in.
+loaded_drivers = [
+    shared_library('rte_net_mlxq-shared',
+        dependencies: driver_dependency,
+        link_whole: driver_parts,
+        kwargs: install_privately,
+    ),
+    # DPDK's symbols stay undefined: a program that links DPDK statically exports them.
+    shared_module('rte_net_mlxq-static', driver_object,
+        dependencies: [driver_libraries, threads],
+        link_language: 'cpp',
+        kwargs: install_privately,
+    ),
+]
+loader_options = install_privately + {
+    'dependencies': [dl, dpdk.partial_dependency(compile_args: true)],
+    'gnu_symbol_visibility': 'hidden',
+    'link_depends': loaded_drivers,
+}
+plugin = shared_library('rte_net_mlxq', 'loader/loader.cpp', 'loader/plugin.cpp',
+    kwargs: loader_options,
+)
+shared_library('rte_net_mlxq_autoload', 'loader/autoload.cpp',
+    objects: plugin.extract_objects('loader/loader.cpp'),
+    kwargs: loader_options,
+)
+
+release = dpdk.version().split('.')
+pkgconfig.generate(
+    name: 'mlxq',
+    description: 'DPDK driver for Mellanox ConnectX cards. With --static it is linked in.',
+    requires: [
+        'libdpdk >= @0@.@1@'.format(release[0], release[1]),
+        'libdpdk < @0@.@1@'.format(release[0], release[1].to_int() + 1),
+    ],
+    requires_private: driver_libraries,
+    libraries_private: [
+        '-L${libdir}',
+        '-Wl,--whole-archive,-l:librte_net_mlxq.a,--no-whole-archive',
+        '-lstdc++',
+    ],
+    variables: 'plugin=${libdir}/mlxq/librte_net_mlxq.so',
 )

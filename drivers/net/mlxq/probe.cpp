@@ -194,17 +194,25 @@ rte_vdev_driver vdev_driver{
     .dma_unmap = change_mapping<false, rte_vdev_device>,
 };
 
-// The bus offers a device to its drivers in the order of their loading. A program that links
-// net/mlx5, as testpmd does, loads it before any plugin, so mlxq then goes to the front.
-void register_pci_driver() {
+}  // namespace
+
+// The bus offers a device to its drivers in the order of their loading. loader/autoload.cpp calls
+// this too, as EAL's plugin directory is loaded in no particular order.
+extern "C" void mlxq_precede_other_drivers() {
     TAILQ_HEAD(Drivers, rte_pci_driver);
-    rte_pci_register(&pci_driver);
-    if (dlsym(RTLD_DEFAULT, "rte_pmd_mlx5_get_dyn_flag_names") == nullptr) {
-        return;
-    }
     while (rte_pci_driver* earlier = TAILQ_PREV(&pci_driver, Drivers, next)) {
         rte_pci_unregister(&pci_driver);
         TAILQ_INSERT_BEFORE(earlier, &pci_driver, next);
+    }
+}
+
+namespace {
+
+// A program that links net/mlx5, as testpmd does, loads it before any plugin.
+void register_pci_driver() {
+    rte_pci_register(&pci_driver);
+    if (dlsym(RTLD_DEFAULT, "rte_pmd_mlx5_get_dyn_flag_names") != nullptr) {
+        mlxq_precede_other_drivers();
     }
 }
 

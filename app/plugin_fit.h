@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+namespace mlxq {
+
+struct PluginFit {
+    enum class Verdict { fits, refused, unknown };
+
+    Verdict verdict;
+    // "dpdk-testpmd runs DPDK 22.11, which the plugin fits", or "CAUSE; REMEDY".
+    std::string message;
+};
+
+// Has the plugin load the driver into `program`, which is looked for on PATH and ends before its
+// main(). `unknown` means that the program is missing or uses no DPDK. Throws if the plugin is.
+PluginFit try_plugin(const std::string& program = "dpdk-testpmd");
+
+}  // namespace mlxq

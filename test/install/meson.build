@@ -1,0 +1,1 @@
+shared_library('other-release', 'other_release.cpp')
