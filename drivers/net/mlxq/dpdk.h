@@ -8,6 +8,8 @@
 #include <rte_telemetry.h>
 #include <rte_version.h>
 
+#include <type_traits>
+
 namespace mlxq {
 
 [[gnu::format(printf, 2, 3), gnu::cold]] void log(uint32_t level, const char* format, ...);
@@ -30,5 +32,23 @@ const uint32_t* supported_ptypes(rte_eth_dev* dev) {
 #endif
     return list_of(*dev).data();
 }
+
+// The counters of each queue are in rte_eth_stats before 25.11, and apart and optional since.
+#if RTE_VERSION >= RTE_VERSION_NUM(25, 11, 0, 0)
+using QueueStats = eth_queue_stats;
+
+template <int (*get)(rte_eth_dev*, rte_eth_stats*, QueueStats*)>
+constexpr eth_stats_get_t stats_getter = get;
+#else
+using QueueStats = rte_eth_stats;
+
+template <int (*get)(rte_eth_dev*, rte_eth_stats*, QueueStats*)>
+int stats_getter(rte_eth_dev* dev, rte_eth_stats* stats) {
+    return get(dev, stats, stats);
+}
+#endif
+
+// Unsigned before 25.11.
+using DescriptorCount = std::invoke_result_t<eth_rx_queue_count_t, void*>;
 
 }  // namespace mlxq

@@ -2,7 +2,15 @@
 driver_headers = get_option('dpdk_driver_headers')
 if driver_headers == '' and not cpp.has_header('ethdev_driver.h', dependencies: dpdk)
     driver_headers = meson.project_build_root() / 'dpdk-driver-headers'
-    run_command(meson.project_source_root() / 'buildtools/dpdk-headers', driver_headers, check: true)
+    message('Fetching the driver headers of DPDK', dpdk.version())
+    fetch = run_command(meson.project_source_root() / 'buildtools/dpdk-headers',
+        driver_headers,
+        dpdk.version(),
+        check: false,
+    )
+    if fetch.returncode() != 0
+        error(fetch.stderr().strip())
+    endif
 endif
 
 # Fields that an initialiser leaves out are meant to be zero.

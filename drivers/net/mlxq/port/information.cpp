@@ -89,7 +89,7 @@ unsigned frames_waiting(RxRing& ring) {
 }
 
 // Descriptors count buffers, and a frame takes all those of its slot.
-uint32_t count_rx_descriptors(void* queue) {
+DescriptorCount count_rx_descriptors(void* queue) {
     auto& ring = *static_cast<RxRing*>(queue);
     return frames_waiting(ring) << ring.log_segments;
 }
@@ -118,6 +118,12 @@ int tx_descriptor_status(void* queue, uint16_t offset) {
                                                                        : RTE_ETH_TX_DESC_FULL;
 }
 
+// Since 25.11, ethdev calls its fast operations without looking for null.
+template <typename Result, typename... Arguments>
+Result unsupported(Arguments...) {
+    return -ENOTSUP;
+}
+
 }  // namespace
 
 void set_bursts(rte_eth_dev& dev, const Bursts* bursts) {
@@ -125,9 +131,9 @@ void set_bursts(rte_eth_dev& dev, const Bursts* bursts) {
     dev.rx_pkt_burst = has ? bursts->receive : rte_eth_pkt_burst_dummy;
     dev.tx_pkt_burst = has ? bursts->transmit : rte_eth_pkt_burst_dummy;
     dev.tx_pkt_prepare = check_packets;
-    dev.rx_queue_count = has ? count_rx_descriptors : nullptr;
-    dev.rx_descriptor_status = has ? rx_descriptor_status : nullptr;
-    dev.tx_descriptor_status = has ? tx_descriptor_status : nullptr;
+    dev.rx_queue_count = has ? count_rx_descriptors : unsupported<DescriptorCount, void*>;
+    dev.rx_descriptor_status = has ? rx_descriptor_status : unsupported<int, void*, uint16_t>;
+    dev.tx_descriptor_status = has ? tx_descriptor_status : unsupported<int, void*, uint16_t>;
 }
 
 void add_information(eth_dev_ops& operations) {

@@ -22,7 +22,7 @@ Totals totals_of(const rte_eth_dev& dev, Direction direction) {
     return totals;
 }
 
-void get_per_queue(const rte_eth_dev& dev, Direction direction, rte_eth_stats& stats) {
+void get_per_queue(const rte_eth_dev& dev, Direction direction, QueueStats& stats) {
     for_each_ring(dev, direction, [&](const Ring& ring) {
         if (ring.queue >= RTE_ETHDEV_QUEUE_STAT_CNTRS) {
             return;
@@ -36,7 +36,7 @@ void get_per_queue(const rte_eth_dev& dev, Direction direction, rte_eth_stats& s
     });
 }
 
-void get_basic(rte_eth_dev& dev, rte_eth_stats* stats) {
+void get_basic(rte_eth_dev& dev, rte_eth_stats* stats, QueueStats* of_queues) {
     const std::scoped_lock lock(shared_of(dev).mutex);
     const CardCounters::Reading card = shared_of(dev).card_counters.read();
     const Totals rx = totals_of(dev, Direction::rx);
@@ -49,8 +49,10 @@ void get_basic(rte_eth_dev& dev, rte_eth_stats* stats) {
     stats->opackets = tx(Count::packets);
     stats->obytes = tx(Count::bytes);
     stats->oerrors = tx(Count::errors) + tx(Count::lost);
-    get_per_queue(dev, Direction::rx, *stats);
-    get_per_queue(dev, Direction::tx, *stats);
+    if (of_queues != nullptr) {
+        get_per_queue(dev, Direction::rx, *of_queues);
+        get_per_queue(dev, Direction::tx, *of_queues);
+    }
 }
 
 void reset(rte_eth_dev& dev) {
@@ -134,7 +136,7 @@ RTE_INIT(register_telemetry) {
 }  // namespace
 
 void add_statistics(eth_dev_ops& operations) {
-    operations.stats_get = entry<get_basic>;
+    operations.stats_get = stats_getter<entry<get_basic>>;
     operations.stats_reset = entry<reset>;
     operations.xstats_reset = entry<reset>;
     operations.xstats_get = get_extended;
