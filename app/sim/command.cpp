@@ -46,8 +46,15 @@ Action sim_command(CLI::App& command) {
         ->check(CLI::Range(1U, sim::max_ports));
     command
         .add_option("--wire", options->wire,
-                    "Where frames go: loop (default), pair, gen, pcap:IN,OUT or tap:NAME")
+                    "Where frames go: loop (default), pair, gen, switch, pcap:IN,OUT or tap:NAME")
         ->type_name("WIRE");
+    number("--per-host", options->per_host,
+           "Processes that share a host, and its ports, on the switch (default 1)")
+        ->check(CLI::Range(1U, sim::max_switch_processes));
+    command.add_option("--loss", options->loss, "Frames that the switch loses (default 0)")
+        ->type_name("PERCENT");
+    command.add_option("--reorder", options->reorder, "Frames that the switch delays (default 0)")
+        ->type_name("PERCENT");
     command.add_flag("--stepped", options->stepped,
                      "Work only when the program says so, through mlxq_sim.h");
     number("--compress", options->compress,

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <net/if.h>
 
+#include <charconv>
 #include <filesystem>
 
 #include "commands.h"
@@ -98,14 +99,37 @@ WireKind choose_wire(const Options& options, Plan& plan) {
         plan.taps = name_taps(wire.substr(tap_prefix.size()), options.ports);
         return WireKind::tap;
     }
-    for (const auto& [name, kind] :
-         {std::pair{"loop", WireKind::loop}, {"pair", WireKind::pair}, {"gen", WireKind::gen}}) {
+    for (const auto& [name, kind] : {std::pair{"loop", WireKind::loop},
+                                     {"pair", WireKind::pair},
+                                     {"gen", WireKind::gen},
+                                     {"switch", WireKind::switched}}) {
         if (wire == name) {
             return kind;
         }
     }
-    throw UsageError(
-        fmt::format("--wire {}: no such wire; use loop, pair, gen, pcap:IN,OUT or tap:NAME", wire));
+    throw UsageError(fmt::format(
+        "--wire {}: no such wire; use loop, pair, gen, switch, pcap:IN,OUT or tap:NAME", wire));
+}
+
+double probability(const char* option, const std::string& text) {
+    const char* const last = text.data() + text.size() - (text.ends_with('%') ? 1 : 0);
+    double percent = 0;
+    const auto [end, error] = std::from_chars(text.data(), last, percent);
+    if (error != std::errc() || end != last || !(percent >= 0 && percent <= 100)) {
+        throw UsageError(
+            fmt::format("{} {}: give a percentage from 0 to 100, such as 1 or 0.5%", option, text));
+    }
+    return percent / 100;
+}
+
+void configure_switch(const Options& options, Config& config) {
+    if (config.wire != WireKind::switched &&
+        (options.per_host || options.loss || options.reorder)) {
+        throw UsageError("--per-host, --loss and --reorder are the switch's; add --wire switch");
+    }
+    config.per_host = options.per_host.value_or(1);
+    config.loss = probability("--loss", options.loss.value_or("0"));
+    config.reorder = probability("--reorder", options.reorder.value_or("0"));
 }
 
 }  // namespace
@@ -127,6 +151,7 @@ Plan make_plan(const Options& options) {
     config.checks_doorbells = options.check_doorbells;
     config.seeded = options.seed.has_value();
     config.seed = options.seed.value_or(0);
+    configure_switch(options, config);
     if (config.wire == WireKind::pair && config.ports % 2 != 0) {
         throw UsageError(fmt::format(
             "--wire pair joins ports in twos, so --ports must be even, not {}", config.ports));

@@ -15,6 +15,9 @@ struct Options {
     std::optional<unsigned> ports;
     std::optional<std::string> wire;
     std::optional<uint64_t> seed;
+    std::optional<unsigned> per_host;
+    std::optional<std::string> loss;
+    std::optional<std::string> reorder;
     unsigned compress = 0;
     unsigned cqe_size = 64;
     unsigned mtu = 1500;

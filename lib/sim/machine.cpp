@@ -39,6 +39,8 @@ std::unique_ptr<Wire> make_wire(WireKind kind, const std::string& directory) {
         return make_replay(directory);
     case WireKind::tap:
         return make_taps();
+    case WireKind::switched:
+        return make_switch(directory);
     default:
         return std::make_unique<Cable>(kind);
     }
@@ -47,6 +49,7 @@ std::unique_ptr<Wire> make_wire(WireKind kind, const std::string& directory) {
 // The card's thread is not copied, and the parent's queues are not the child's.
 void forget_in_child() {
     the_machine = nullptr;
+    own_host = nullptr;
 }
 
 }  // namespace
@@ -126,6 +129,7 @@ void Machine::require_node(unsigned function) {
 
 int Machine::open_device(unsigned function) {
     require_node(function);
+    join_wire();
     const size_t each = run().card().ports_per_function();
     const auto from_first = std::span(ports_).subspan(function * each);
     auto context = std::make_unique<Context>(
@@ -269,16 +273,20 @@ void Machine::run_freely() {
     const unsigned most = std::max(batch, config_.compress);
     for (auto nap = shortest_nap;;) {
         bool busy = false;
+        bool exiting = false;
         auto delay = 0us;
         {
             const std::lock_guard lock(mutex_);
-            busy = !exiting_ && work(chance_.up_to(most), chance_.up_to(most)) != 0;
+            exiting = exiting_;
+            busy = !exiting && work(chance_.up_to(most), chance_.up_to(most)) != 0;
             delay = chance_.one_in(8) ? chance_.up_to(200) * 1us : 0us;
         }
         nap = busy ? shortest_nap : std::min(nap + nap / 4, longest_nap);
         // A busy card would take the lock straight back from a thread that is waiting for it.
-        if (!busy || waiting_ != 0 || delay != 0us) {
+        if (exiting || waiting_ != 0 || delay != 0us) {
             std::this_thread::sleep_for(nap + delay);
+        } else if (!busy) {
+            wire_->wait(nap);
         }
     }
 }

@@ -52,6 +52,8 @@ public:
     void unmapped(Range range);
     void at_exit();
 
+    // On the switch, gives the process its host and that host's addresses.
+    void join_wire() { wire_->join(); }
     Netlink& netlink() { return netlink_; }
     // Null unless the program is the wire.
     Cable* program_wire() const;

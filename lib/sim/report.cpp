@@ -18,6 +18,18 @@ constexpr std::array object_names{"context", "pd", "mr",    "channel", "cq",
                                   "qp",      "wq", "table", "flow"};
 static_assert(object_names.size() == static_cast<size_t>(Object::count));
 
+constexpr std::array switch_names{"hosts",    "processes", "forwarded", "flooded",
+                                  "own_port", "lost",      "reordered", "overflowed"};
+static_assert(switch_names.size() == static_cast<size_t>(Switched::count));
+
+Json switch_counts(const RunState& state) {
+    Json counts;
+    for (size_t kind = 0; kind < switch_names.size(); ++kind) {
+        counts[switch_names[kind]] = state.switched[static_cast<Switched>(kind)].value();
+    }
+    return counts;
+}
+
 Json traffic(std::span<const PortCounters> ports) {
     const auto sum = [&](auto value_of) {
         uint64_t total = 0;
@@ -101,6 +113,9 @@ std::string report_json(const RunState& state) {
     if (state.config.wire == WireKind::pcap) {
         report["replay"]["frames"] = state.replay_frames;
         report["replay"]["left"] = state.replay_frames - state.replayed.value();
+    }
+    if (state.config.wire == WireKind::switched) {
+        report["switch"] = switch_counts(state);
     }
     report["faults"] = faults_struck(state);
     report["shapes"] = shapes(state);

@@ -24,6 +24,12 @@ void* map_state(const std::string& directory, int flags) {
 
 }  // namespace
 
+void Interface::set_default_addresses(uint8_t host, unsigned port) {
+    const auto last = static_cast<uint8_t>(port + 1);
+    mac = {2, 0, 0, 0, host, last};
+    ipv4 = {198, 18, host, last};  // RFC 2544 sets these aside for tests.
+}
+
 bool Interface::has_address(const Mac& address) const {
     return address == mac || std::ranges::count(extra_addresses(), address) != 0;
 }
@@ -36,7 +42,7 @@ bool Interface::accepts(const Mac& destination) const {
 RunState::RunState(const Config& config) : config(config) {
     sched_getaffinity(0, sizeof cpus, &cpus);
     for (unsigned port = 0; port < config.ports; ++port) {
-        interfaces[port].mac = {2, 0, 0, 0, 0, static_cast<uint8_t>(port + 1)};
+        interfaces[port].set_default_addresses(0, port);
         interfaces[port].mtu = config.mtu;
         interfaces[port].flags = IFF_UP | IFF_BROADCAST | IFF_MULTICAST;
     }

@@ -19,8 +19,11 @@ constexpr const char* directory_variable = "MLXQ_SIM_DIRECTORY";
 constexpr const char* state_file = "/state";
 constexpr const char* inbound_file = "/inbound";
 constexpr const char* outbound_file = "/outbound";
+constexpr const char* switch_file = "/switch";
 
-enum class WireKind : uint8_t { program, loop, pair, gen, pcap, tap };
+constexpr unsigned max_switch_processes = 256;
+
+enum class WireKind : uint8_t { program, loop, pair, gen, pcap, tap, switched };
 
 struct Config {
     uint16_t pci_id = 0x1017;
@@ -33,6 +36,9 @@ struct Config {
     bool checks_doorbells = false;
     bool seeded = false;
     uint64_t seed = 0;
+    unsigned per_host = 1;  // These three are the switch's.
+    double loss = 0;        // Probabilities, for each frame.
+    double reorder = 0;
 };
 
 class Counter {
@@ -81,6 +87,17 @@ enum class Drop : uint8_t {
 enum class Object : uint8_t { context, pd, mr, channel, cq, qp, wq, table, flow, count };
 enum class Direction : uint8_t { rx, tx, count };
 enum class Cast : uint8_t { unicast, multicast, broadcast, count };
+enum class Switched : uint8_t {
+    hosts,
+    processes,
+    forwarded,
+    flooded,
+    own_port,
+    lost,
+    reordered,
+    overflowed,
+    count
+};
 
 struct Traffic {
     Counters<Cast> frames;
@@ -97,6 +114,7 @@ struct PortCounters {
 
 struct Interface {
     Mac mac{};
+    std::array<uint8_t, 4> ipv4{};
     std::atomic<unsigned> mtu;
     std::atomic<unsigned> flags;
     std::atomic<bool> plugged{true};
@@ -106,9 +124,27 @@ struct Interface {
     std::array<Mac, 1024> addresses{};  // Further unicast and multicast addresses.
 
     std::span<const Mac> extra_addresses() const { return {addresses.data(), address_count}; }
+    void set_default_addresses(uint8_t host, unsigned port);
     bool has_address(const Mac& address) const;
     // Whether the interface's addresses and modes let a frame for this destination in.
     bool accepts(const Mac& destination) const;
+};
+
+using HostInterfaces = std::array<Interface, max_ports>;
+
+// Set once this process has joined the switch.
+inline HostInterfaces* own_host = nullptr;
+
+// The run's interfaces, unless this process is on a host of its own.
+class Interfaces {
+public:
+    Interface& operator[](size_t port) { return (own_host != nullptr ? *own_host : shared_)[port]; }
+    const Interface& operator[](size_t port) const {
+        return (own_host != nullptr ? *own_host : shared_)[port];
+    }
+
+private:
+    HostInterfaces shared_;
 };
 
 struct Violation {
@@ -129,7 +165,7 @@ struct RunState {
 
     Config config;
     cpu_set_t cpus{};  // Where the card's thread may run: EAL pins the thread that starts it.
-    std::array<Interface, max_ports> interfaces;
+    Interfaces interfaces;
     std::array<PortCounters, max_ports> ports;
     std::array<int, max_ports> taps{};  // Descriptors, which COMMAND inherits.
     Faults faults;
@@ -142,6 +178,7 @@ struct RunState {
     Counter compressed_groups;
     Counter error_completions;
     Counters<Object> objects;
+    Counters<Switched> switched;
     uint64_t replay_frames = 0;
     Counter replayed;
     Counter replay_offset;

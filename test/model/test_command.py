@@ -28,7 +28,11 @@ def test_it_ends_as_a_shell_would_and_still_reports(model, program, status):
 @pytest.mark.parametrize("options, message", [
     ("--ports 9", "1 to 8"),
     ("--seed -1", "not a whole number"),
-    ("--wire cable", "use loop, pair, gen, pcap:IN,OUT or tap:NAME"),
+    ("--wire cable", "use loop, pair, gen, switch, pcap:IN,OUT or tap:NAME"),
+    ("--loss 1", "add --wire switch"),
+    ("--wire switch --loss 1,5", "a percentage from 0 to 100"),
+    ("--wire switch --reorder 101", "a percentage from 0 to 100"),
+    ("--wire switch --per-host 0", "1 to 256"),
     ("--wire pair --ports 3", "must be even"),
     ("--wire tap:a/b", "1 to 15 bytes"),
     ("--wire tap:a,b --ports 3", "one interface for each port"),

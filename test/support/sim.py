@@ -36,6 +36,9 @@ class Sim:
     cqe_size: int | None = None
     mtu: int | None = None
     check_doorbells: bool = False
+    per_host: int | None = None
+    loss: float | None = None
+    reorder: float | None = None
 
     def command(self, program, report=None):
         """The argument list that runs the argument list `program` on this card."""

@@ -27,11 +27,7 @@ void count(Traffic& traffic, Bytes frame) {
 }  // namespace
 
 Port::Port(unsigned index, Wire& wire)
-    : index_(index),
-      wire_(wire),
-      card_(run().card()),
-      interface_(run().interfaces[index]),
-      counters_(run().ports[index]) {}
+    : index_(index), wire_(wire), card_(run().card()), counters_(run().ports[index]) {}
 
 // A whole receive ring at once could overflow the send ring of a program that forwards.
 unsigned Port::replay_window() {
@@ -39,7 +35,7 @@ unsigned Port::replay_window() {
 }
 
 bool Port::too_long(Bytes frame) const {
-    return frame.size() > interface_.mtu + card_.mtu_overhead();
+    return frame.size() > interface().mtu + card_.mtu_overhead();
 }
 
 void Port::transmit(Bytes frame) {
@@ -129,7 +125,7 @@ std::optional<Drop> Port::filter(Bytes frame) const {
         return Drop::over_mtu;
     }
     // A ConnectX-3 has no such switch: its PF vets each of a VF's rules instead.
-    if (card_.is_vf && !card_.is_mlx4() && !interface_.accepts(load<Mac>(frame.data()))) {
+    if (card_.is_vf && !card_.is_mlx4() && !interface().accepts(load<Mac>(frame.data()))) {
         return Drop::vport_filter;
     }
     return std::nullopt;
@@ -139,7 +135,7 @@ std::optional<Drop> Port::steer(Bytes frame) {
     headers_ = parse_headers(frame, card_.parses_vxlan());
     const Fields fields = extract_fields(frame, headers_);
     const Steering::Entry* entry =
-        steering_.match(fields, interface_.accepts(fields.outer.destination));
+        steering_.match(fields, interface().accepts(fields.outer.destination));
     if (entry == nullptr) {
         return Drop::kernel;
     }

@@ -13,7 +13,7 @@ public:
 
     unsigned index() const { return index_; }
     Steering& steering() { return steering_; }
-    const Interface& interface() const { return interface_; }
+    const Interface& interface() const { return run().interfaces[index_]; }
 
     void transmit(Bytes frame);
 
@@ -40,7 +40,6 @@ private:
     unsigned index_;
     Wire& wire_;
     const CardType& card_;
-    const Interface& interface_;
     PortCounters& counters_;
     Steering steering_;
     Headers headers_;  // These two are of the frame in hand.

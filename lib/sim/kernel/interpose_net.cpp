@@ -43,6 +43,9 @@ ssize_t interface_ioctl(unsigned long request, ifreq& argument) {
         if (!port) {
             return for_the_host;
         }
+        if (request == SIOCGIFHWADDR || request == SIOCGIFADDR || request == SIOCGIFNETMASK) {
+            machine->join_wire();
+        }
         machine->catch_up();
         netdev_ioctl(*port, request, argument);
         machine->announce_changes();

@@ -28,10 +28,13 @@ public:
     const char* get() const { return redirected_.empty() ? original_ : redirected_.c_str(); }
 
     // For a file that is about to be read.
-    const char* refreshed() const {
+    const char* refreshed() {
         if (is_live_file(redirected_)) {
-            system_call([](Machine::Access&) {
-                refresh_live_files(Machine::directory(), run());
+            system_call([this](Machine::Access& machine) {
+                if (redirected_.ends_with("/address")) {
+                    machine->join_wire();
+                }
+                tree_lock_.emplace(refresh_live_files(Machine::directory(), run()));
                 return 0;
             });
         }
@@ -41,6 +44,7 @@ public:
 private:
     const char* original_;
     std::string redirected_;
+    std::optional<File> tree_lock_;
 };
 
 // The PCI function whose uverbs node this is.

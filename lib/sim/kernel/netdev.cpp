@@ -2,6 +2,7 @@
 
 #include <linux/sockios.h>
 #include <net/if_arp.h>
+#include <netinet/in.h>
 
 #include "kernel/command.h"
 #include "kernel/sysfs.h"
@@ -25,6 +26,12 @@ void append_address(unsigned port, const Mac& address) {
 bool changes_interface(unsigned long request) {
     return request == SIOCSIFHWADDR || request == SIOCSIFMTU || request == SIOCSIFFLAGS ||
            request == SIOCADDMULTI || request == SIOCDELMULTI;
+}
+
+void give_ipv4(const Interface& interface, unsigned long request, sockaddr& answer) {
+    constexpr uint32_t netmask = 0xffff0000;
+    const uint32_t address = request == SIOCGIFADDR ? load_be32(&interface.ipv4) : netmask;
+    store(&answer, sockaddr_in{AF_INET, 0, {htobe32(address)}, {}});
 }
 
 }  // namespace
@@ -96,6 +103,9 @@ void netdev_ioctl(unsigned port, unsigned long request, ifreq& argument) {
     case SIOCSIFHWADDR:
         require(hardware.sa_family == ARPHRD_ETHER);
         return set_mac(port, load<Mac>(hardware.sa_data));
+    case SIOCGIFADDR:
+    case SIOCGIFNETMASK:
+        return give_ipv4(interface, request, argument.ifr_addr);
     case SIOCGIFMTU:
         argument.ifr_mtu = static_cast<int>(interface.mtu);
         return;

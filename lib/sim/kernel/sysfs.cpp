@@ -285,8 +285,8 @@ bool is_live_file(std::string_view path) {
     return std::ranges::any_of(names, [&](const char* name) { return path.ends_with(name); });
 }
 
-void refresh_live_files(const std::string& directory, const RunState& state) {
-    const File lock = lock_tree(directory);
+File refresh_live_files(const std::string& directory, const RunState& state) {
+    File lock = lock_tree(directory);
     for (unsigned port = 0; port < state.config.ports; ++port) {
         for (const auto& [path, text] : live_files({directory, state, port}, state, port)) {
             if (fs::exists(path)) {
@@ -294,6 +294,7 @@ void refresh_live_files(const std::string& directory, const RunState& state) {
             }
         }
     }
+    return lock;
 }
 
 }  // namespace mlxq::sim

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "file.h"
 #include "state.h"
 
 namespace mlxq::sim {
@@ -24,6 +25,7 @@ void update_sysfs(const std::string& directory, RunState& state);
 
 // Whether the path names a file whose content changes during a run.
 bool is_live_file(std::string_view path);
-void refresh_live_files(const std::string& directory, const RunState& state);
+// They stay as this process's host has them until the result is closed.
+File refresh_live_files(const std::string& directory, const RunState& state);
 
 }  // namespace mlxq::sim

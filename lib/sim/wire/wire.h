@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "state.h"
 
@@ -21,16 +23,23 @@ public:
 
     virtual Pacing pacing() const { return Pacing::immediate; }
 
+    // The process is about to use a port, or to learn its addresses.
+    virtual void join() {}
+
     // False if there is no room for it.
     virtual bool send(unsigned port, Bytes frame) = 0;
 
     // The next frame for the port, which stays valid until it is popped. Empty if there is none.
     virtual Bytes peek(unsigned port) = 0;
     virtual void pop(unsigned port) = 0;
+
+    // Sleeps, and may return early when a frame comes. The machine is not held.
+    virtual void wait(std::chrono::microseconds patience) { std::this_thread::sleep_for(patience); }
 };
 
 std::unique_ptr<Wire> make_generator();
 std::unique_ptr<Wire> make_taps();
 std::unique_ptr<Wire> make_replay(const std::string& directory);
+std::unique_ptr<Wire> make_switch(const std::string& directory);
 
 }  // namespace mlxq::sim
