@@ -15,21 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// EAL refuses a plugin when it, or any directory above it, is world-writable.
-bool eal_trusts(const fs::path& path) {
-    std::error_code error;
-    fs::path step = fs::weakly_canonical(path, error);
-    for (; !error && step.has_relative_path(); step = step.parent_path()) {
-        const fs::file_status status = fs::status(step, error);
-        if (status.type() == fs::file_type::not_found) {
-            error.clear();
-        } else if ((status.permissions() & fs::perms::others_write) != fs::perms::none) {
-            return false;
-        }
-    }
-    return !error;
-}
-
 std::vector<fs::path> cache_directories() {
     std::vector<fs::path> directories;
     const auto add = [&](const char* base, const char* below) {
@@ -106,8 +91,26 @@ fs::path built_file(const fs::path& relative) {
     return path;
 }
 
+bool eal_trusts(const fs::path& path) {
+    std::error_code error;
+    fs::path step = fs::weakly_canonical(path, error);
+    for (; !error && step.has_relative_path(); step = step.parent_path()) {
+        const fs::file_status status = fs::status(step, error);
+        if (status.type() == fs::file_type::not_found) {
+            error.clear();
+        } else if ((status.permissions() & fs::perms::others_write) != fs::perms::none) {
+            return false;
+        }
+    }
+    return !error;
+}
+
+fs::path built_plugin() {
+    return built_file("drivers/net/mlxq/librte_net_mlxq.so");
+}
+
 fs::path plugin_path() {
-    fs::path built = built_file("drivers/net/mlxq/librte_net_mlxq.so");
+    fs::path built = built_plugin();
     if (eal_trusts(built)) {
         return built;
     }

@@ -14,7 +14,13 @@ bool is_installed();
 // it is the file of that name that `install_privately` put there. Throws if missing.
 std::filesystem::path built_file(const std::filesystem::path& relative);
 
-// The driver, at a path that EAL accepts for -d.
+// EAL refuses a plugin when it, or any directory above it, is world-writable.
+bool eal_trusts(const std::filesystem::path& path);
+
+// The plugin, where it was built or installed.
+std::filesystem::path built_plugin();
+
+// The plugin, at a path that EAL accepts for -d. That may take a copy.
 std::filesystem::path plugin_path();
 
 }  // namespace mlxq

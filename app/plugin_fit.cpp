@@ -33,7 +33,7 @@ std::optional<PluginFit> read_verdict(std::string_view line, const std::string& 
 
 PluginFit try_plugin(const std::string& program) {
     // By an inherited descriptor, as LD_PRELOAD cannot quote a space or a colon.
-    const std::string path = plugin_path();
+    const std::string path = built_plugin();
     const sim::File plugin(open(path.c_str(), O_RDONLY), "cannot read " + path);
     const char* others = std::getenv("LD_PRELOAD");
     const std::string preload = fmt::format("LD_PRELOAD={} /proc/self/fd/{}",

@@ -66,6 +66,15 @@ void check_file(const std::string& path) {
     }
 }
 
+// `file` is the one that the dynamic linker stopped at.
+const char* remedy_for(std::string_view file) {
+    if (is_named(file, "libmlx") || is_named(file, "libibverbs")) {
+        return "; install rdma-core's libraries (in Debian, ibverbs-providers)";
+    }
+    return "; install what is missing, or build mlxq against this program's DPDK, which needs "
+           "ethdev and the PCI and vdev buses";
+}
+
 }  // namespace
 
 std::optional<Host> find_host() {
@@ -100,8 +109,8 @@ void* load_driver(const Host& host) {
     check_file(path);
     void* driver = dlopen(path.c_str(), RTLD_NOW | RTLD_NODELETE);
     if (driver == nullptr) {
-        refuse(std::string(dlerror()) +
-               "; mlxq needs rdma-core, and DPDK with its PCI and vdev buses");
+        const std::string error = dlerror();
+        refuse(error + remedy_for(error.substr(0, error.find(": "))));
     }
     return driver;
 }
