@@ -150,10 +150,8 @@ release = dpdk.version().split('.')
 pkgconfig.generate(
     name: 'mlxq',
     description: 'DPDK driver for Mellanox ConnectX cards. With --static it is linked in.',
-    requires: [
-        'libdpdk >= @0@.@1@'.format(release[0], release[1]),
-        'libdpdk < @0@.@1@'.format(release[0], release[1].to_int() + 1),
-    ],
+    # No upper bound: pkgconf repeats a package's archives for each time that it is named.
+    requires: 'libdpdk >= @0@.@1@'.format(release[0], release[1]),
     requires_private: driver_libraries,
     libraries_private: [
         '-L${libdir}',

@@ -198,7 +198,7 @@ rte_vdev_driver vdev_driver{
 
 // The bus offers a device to its drivers in the order of their loading. loader/autoload.cpp calls
 // this too, as EAL's plugin directory is loaded in no particular order.
-extern "C" void mlxq_precede_other_drivers() {
+extern "C" [[gnu::visibility("default")]] void mlxq_precede_other_drivers() {
     TAILQ_HEAD(Drivers, rte_pci_driver);
     while (rte_pci_driver* earlier = TAILQ_PREV(&pci_driver, Drivers, next)) {
         rte_pci_unregister(&pci_driver);
