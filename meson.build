@@ -33,6 +33,7 @@ json = dependency('nlohmann_json')
 pcap = dependency('libpcap')
 
 subdir('lib/sim')
+subdir('lib/msg')
 subdir('app')
 mlxq = executable('mlxq', app_sources, dependencies: app_dependencies, install: true)
 subdir('doc')

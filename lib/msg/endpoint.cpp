@@ -1,0 +1,199 @@
+// Gives the engine a real clock and wire, a lock, and a thread for when the program is away.
+#include <mlxq/msg.h>
+#include <pthread.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include "protocol/engine.h"
+#include "wire/host_wire.h"
+
+namespace mlxq::msg {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Then the protocol gets its next round.
+constexpr unsigned max_callbacks_per_round = 64;
+// For a card to send the last acknowledgements, before its queues are stopped.
+constexpr Duration drain_time = 1ms;
+
+// Signals are the program's, so the thread starts with all of them blocked.
+std::jthread start_without_signals(const auto& work) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+        &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+    return std::jthread(work);
+}
+
+}  // namespace
+
+class SteadyClock final : public Clock {
+public:
+    Time now() const override { return std::chrono::steady_clock::now(); }
+};
+
+class Endpoint::Parts {
+public:
+    Parts(uint16_t port, const Settings& settings, const PortSettings& port_settings)
+        : settings_(settings),
+          wire_(port, port_settings),
+          engine_(settings,
+                  {wire_.address(), wire_.fragment_size(), std::random_device()(), settings.crc},
+                  wire_, clock_) {
+        if (settings.background_interval > 0ms) {
+            background_ =
+                start_without_signals([this](const std::stop_token& stop) { stand_in(stop); });
+            pthread_setname_np(background_.native_handle(), "mlxq-msg");
+        }
+    }
+
+    // The engine, locked until the end of the expression.
+    auto engine() {
+        struct Locked {
+            std::unique_lock<std::mutex> lock;
+            Engine& engine;
+            Engine* operator->() const { return &engine; }
+        };
+        return Locked{std::unique_lock(mutex_), engine_};
+    }
+
+    bool progress() {
+        std::unique_lock lock(mutex_);
+        is_attended_.store(true, std::memory_order_relaxed);
+        bool was_busy = engine_.turn();
+        Callback callback;
+        Completion completion;
+        for (unsigned count = 0;
+             count < max_callbacks_per_round && engine_.take_completion(callback, completion);
+             ++count) {
+            const bool was_last = !engine_.has_completion();
+            lock.unlock();
+            std::exchange(callback, nullptr)(completion);
+            if (was_last) {
+                return true;
+            }
+            lock.lock();
+            was_busy = true;
+        }
+        return was_busy;
+    }
+
+    bool close() {
+        engine()->leave();
+        const Time deadline = clock_.now() + settings_.peer_timeout;
+        while (!engine()->has_left() && clock_.now() < deadline) {
+            if (!progress()) {
+                std::this_thread::sleep_for(50us);
+            }
+        }
+        const bool has_all_arrived = engine()->abandon();
+        while (engine()->has_completion()) {
+            progress();
+        }
+        std::this_thread::sleep_for(drain_time);
+        return has_all_arrived;
+    }
+
+private:
+    // Without it, a peer could not tell a program that computes from one that has died.
+    void stand_in(const std::stop_token& stop) {
+        std::mutex unshared;
+        std::unique_lock lock(unshared);
+        std::condition_variable_any stopped;
+        while (!stopped.wait_for(lock, stop, settings_.background_interval,
+                                 [&] { return stop.stop_requested(); })) {
+            if (!is_attended_.exchange(false, std::memory_order_relaxed)) {
+                while (engine()->last_turn() && !stop.stop_requested() &&
+                       !is_attended_.load(std::memory_order_relaxed)) {
+                }
+            }
+        }
+    }
+
+    const Settings settings_;
+    const SteadyClock clock_;
+    HostWire wire_;
+    Engine engine_;
+    std::mutex mutex_;
+    std::atomic<bool> is_attended_ = false;  // Since the thread last looked.
+    std::jthread background_;
+};
+
+Endpoint::Endpoint(uint16_t port, const Settings& settings, const PortSettings& port_settings) {
+    Engine::check(settings);
+    parts_ = std::make_unique<Parts>(port, settings, port_settings);
+}
+
+Endpoint::~Endpoint() {
+    close();
+}
+
+std::string Endpoint::card() const {
+    return parts_->engine()->card();
+}
+
+PeerId Endpoint::add_peer(std::string_view card) {
+    return parts_->engine()->add_peer(card);
+}
+
+std::string Endpoint::card_of(PeerId peer) const {
+    return parts_->engine()->card_of(peer);
+}
+
+Ticket Endpoint::send(PeerId peer, const Label& label, std::span<const iovec> buffers,
+                      Callback callback, Until until) {
+    return parts_->engine()->send(peer, label, buffers, std::move(callback), until);
+}
+
+bool Endpoint::inject(PeerId peer, const Label& label, std::span<const iovec> buffers) {
+    return parts_->engine()->inject(peer, label, buffers);
+}
+
+Ticket Endpoint::receive(const Pattern& pattern, std::span<const iovec> buffers,
+                         Callback callback) {
+    return parts_->engine()->receive(pattern, buffers, std::move(callback));
+}
+
+Ticket Endpoint::receive(Claim claim, std::span<const iovec> buffers, Callback callback) {
+    return parts_->engine()->receive(claim, buffers, std::move(callback));
+}
+
+std::optional<Envelope> Endpoint::probe(const Pattern& pattern) {
+    return parts_->engine()->probe(pattern);
+}
+
+std::optional<std::pair<Envelope, Claim>> Endpoint::claim(const Pattern& pattern) {
+    return parts_->engine()->claim(pattern);
+}
+
+bool Endpoint::cancel(Ticket ticket) {
+    return parts_->engine()->cancel(ticket);
+}
+
+bool Endpoint::progress() {
+    return parts_->progress();
+}
+
+Status Endpoint::status(PeerId peer) const {
+    return parts_->engine()->status(peer);
+}
+
+void Endpoint::disconnect(PeerId peer) {
+    parts_->engine()->disconnect(peer);
+}
+
+bool Endpoint::close() {
+    return parts_->close();
+}
+
+std::vector<std::pair<std::string_view, uint64_t>> Endpoint::counters() const {
+    return parts_->engine()->counters();
+}
+
+}  // namespace mlxq::msg

@@ -1,0 +1,65 @@
+// A caller's iovecs, as one run of bytes.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "wire.h"
+
+namespace mlxq::msg {
+
+class Buffers {
+public:
+    void assign(std::span<const iovec> parts) {
+        parts_.clear();
+        size_ = index_ = start_ = 0;
+        for (const iovec& part : parts) {
+            parts_.push_back(part);
+            size_ += part.iov_len;
+        }
+    }
+
+    size_t size() const { return size_; }
+
+    void read(size_t offset, std::byte* to, size_t size) {
+        walk(offset, size, [&](std::byte* part, size_t done, size_t length) {
+            std::memcpy(to + done, part, length);
+        });
+    }
+
+    // What lies past the end is left out.
+    void write(size_t offset, Bytes from) {
+        walk(offset, std::min(from.size(), size_ - std::min(offset, size_)),
+             [&](std::byte* part, size_t done, size_t length) {
+                 std::memcpy(part, from.data() + done, length);
+             });
+    }
+
+private:
+    // Goes on from the last part that was used, so that many small parts cost no search.
+    void walk(size_t offset, size_t size, const auto& copy) {
+        for (size_t done = 0; done < size;) {
+            const size_t at = offset + done;
+            while (at < start_) {
+                start_ -= parts_[--index_].iov_len;
+            }
+            while (at - start_ >= parts_[index_].iov_len) {
+                start_ += parts_[index_++].iov_len;
+            }
+            const iovec& part = parts_[index_];
+            const size_t length = std::min(size - done, part.iov_len - (at - start_));
+            copy(static_cast<std::byte*>(part.iov_base) + (at - start_), done, length);
+            done += length;
+        }
+    }
+
+    std::vector<iovec> parts_;
+    size_t size_ = 0;
+    size_t index_ = 0;
+    size_t start_ = 0;  // The offset of parts_[index_].
+};
+
+}  // namespace mlxq::msg

@@ -1,0 +1,336 @@
+#include "connection.h"
+
+namespace mlxq::msg {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint16_t ordinary_credits = 16;
+constexpr unsigned max_shared_fragments = 1024;
+
+// A peer is busy if it sends so many records in so short a time. It may lose its place in the fast
+// set when it has not for a while.
+constexpr unsigned busy_records = 32;
+constexpr Duration busy_time = 100ms;
+constexpr Duration idle_time = 1s;
+
+size_t fragment_size_between(const Card& one, const Card& other) {
+    // Shared memory has no MTU.
+    return one.address.shares_port_with(other.address)
+               ? max_fragment_size
+               : std::min(one.fragment_size, other.fragment_size);
+}
+
+}  // namespace
+
+Connection::Connection(Core& core, PeerId peer, const Card& remote, Allowance granted)
+    : core_(core),
+      peer_(peer),
+      address_(remote.address),
+      fragment_size_(fragment_size_between(core.card, remote)),
+      crc_flag_(core.card.crc || remote.crc ? has_crc : 0),
+      greeting_{remote.incarnation, granted},
+      hello_at_(core.now),
+      round_trip_(Duration(core.settings.peer_timeout) / (4 * ticks_to_timeout)),
+      records_(round_trip_, core.counters),
+      pieces_(round_trip_, core.counters),
+      recent_since_(core.now) {
+    // Numbers rise, which is how a peer tells a new hello from an old one.
+    do {
+        number_ = ++core.last_connection;
+    } while (number_ == 0 || !core.connections.emplace(number_, this).second);
+}
+
+Connection::~Connection() {
+    grant_bulk_credits(false);
+    if (slot_ != 0) {
+        core_.fast_set[slot_ - 1] = nullptr;
+    }
+    for (FragmentPool::Pointer& early : early_) {
+        if (early) {
+            release_early(early);
+        }
+    }
+    core_.connections.erase(number_);
+}
+
+// Those that are cleared to send share the receive queue, so that incast cannot overflow it. A
+// newcomer gets what is left, until the others' shares have shrunk.
+void Connection::grant_bulk_credits(bool is_cleared) {
+    core_.bulk_credits -= std::exchange(bulk_credits_, 0);
+    if (is_cleared) {
+        const unsigned capacity = core_.wire.bulk_capacity();
+        const unsigned left = capacity - std::min(capacity, core_.bulk_credits);
+        bulk_credits_ = std::clamp(std::min(capacity / core_.bulk_senders, left), 1U, bulk_span);
+        core_.bulk_credits += bulk_credits_;
+    }
+}
+
+Header Connection::header(Kind kind, uint8_t flags) const {
+    return {.flags = static_cast<uint8_t>(flags | crc_flag_),
+            .kind = kind,
+            .to = remote_number_,
+            .from = number_,
+            .awaited = {arrived_[control_lane].awaited(), arrived_[bulk_lane].awaited()},
+            .credits = {slot_ != 0 ? uint16_t{control_span} : ordinary_credits, bulk_credits_},
+            .slot = slot_};
+}
+
+bool Connection::send_frame(Lane lane, const auto& header, size_t body_size, const auto& fill) {
+    if (!emit(core_.wire, address_, lane, header, body_size, fill)) {
+        return false;
+    }
+    ++core_.counters.frames_sent;
+    // Every header acknowledges the records, but one in the bulk lane may be slow to be seen.
+    acknowledge_at_ = lane == control_lane ? never : acknowledge_at_;
+    return true;
+}
+
+void Connection::greet(Kind kind) {
+    const std::string card = core_.card.text();
+    send_frame(control_lane, header(kind, 0), sizeof greeting_ + card.size(), [&](std::byte* body) {
+        std::memcpy(put(body, greeting_), card.data(), card.size());
+    });
+}
+
+bool Connection::report(Flags flags) {
+    const Reports reports{arrived_[control_lane].report(), arrived_[bulk_lane].report()};
+    if (!send_frame(control_lane, header(Kind::report, flags), sizeof reports,
+                    [&](std::byte* body) { put(body, reports); })) {
+        return false;
+    }
+    for (ReceiveWindow& window : arrived_) {
+        window.forget_latest();
+    }
+    owes_report_ = false;
+    return true;
+}
+
+Fragment& Connection::push_fragment(const Record& record, Ticket waiter, bool is_message) {
+    FragmentPool::Pointer fragment = core_.fragments.take();
+    fragment->size = record.write_head(fragment->bytes.data()) - fragment->bytes.data();
+    return *(records_.push() = {std::move(fragment), waiter, is_message}).fragment;
+}
+
+void Connection::push_replies() {
+    for (; !replies_.empty() && records_.has_room(); replies_.pop_front()) {
+        push_fragment(replies_.front(), {}, false);
+    }
+}
+
+bool Connection::has_room_for_record() {
+    push_replies();
+    return records_.has_room();
+}
+
+void Connection::push(const Record& record, Request& send, size_t size, bool confirm) {
+    last_message_ = records_.next();
+    has_messages_ = true;
+    Fragment& fragment = push_fragment(record, confirm ? send.handle : Ticket(), true);
+    send.buffers.read(send.moved, fragment.bytes.data() + fragment.size, size);
+    fragment.size += size;
+    send.moved += size;
+}
+
+bool Connection::send_record(uint32_t sequence, const Unacknowledged& item, uint8_t attempt,
+                             bool is_urgent) {
+    const Bytes body = item.fragment->contents();
+    const auto fill = [&](std::byte* to) { std::memcpy(to, body.data(), body.size()); };
+    const uint8_t flags = is_urgent || item.waiter != Ticket() ? urgent : 0;
+
+    // A reply may clear a rendezvous, and then the credits for it must come along.
+    if (remote_slot_ == 0 || attempt > 0 || !item.is_message) {
+        Header full = header(Kind::control, flags);
+        full.sequence = sequence;
+        full.attempt = attempt;
+        return send_frame(control_lane, full, body.size(), fill);
+    }
+    const ShortHeader brief{static_cast<uint8_t>(is_short | flags | crc_flag_), remote_slot_,
+                            static_cast<uint16_t>(remote_number_), sequence,
+                            arrived_[control_lane].awaited()};
+    const bool is_sent = send_frame(control_lane, brief, body.size(), fill);
+    core_.counters.short_frames_sent += is_sent ? 1 : 0;
+    return is_sent;
+}
+
+bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attempt) {
+    // Once a send is done its buffers are the caller's again, and the peer has the piece anyway.
+    Request* send = core_.requests.find(piece.send);
+    const size_t size = send != nullptr && send->state == Request::State::cleared ? piece.size : 0;
+
+    Header full = header(Kind::bulk, 0);
+    full.sequence = sequence;
+    full.attempt = attempt;
+    return send_frame(bulk_lane, full, sizeof piece.placement + size, [&](std::byte* body) {
+        body = put(body, piece.placement);
+        if (size > 0) {
+            send->buffers.read(piece.placement.offset, body, size);
+        }
+    });
+}
+
+bool Connection::transmit() {
+    if (!is_open()) {
+        if (core_.now >= hello_at_) {
+            greet(Kind::hello);
+            hello_at_ = core_.now + round_trip_.timeout(hellos_++);
+        }
+        return true;
+    }
+    push_replies();
+    const bool records_went = records_.transmit(
+        core_.now, [&](uint32_t sequence, const auto& item, uint8_t attempt, bool is_urgent) {
+            return send_record(sequence, item, attempt, is_urgent);
+        });
+    const bool report_went = (!owes_report_ && core_.now < acknowledge_at_) || report();
+    const bool pieces_went =
+        pieces_.transmit(core_.now, [&](uint32_t sequence, const Piece& piece, uint8_t attempt,
+                                        bool) { return send_piece(sequence, piece, attempt); });
+    return records_went && report_went && pieces_went;
+}
+
+Time Connection::deadline() const {
+    return is_open() ? std::min({records_.deadline(), pieces_.deadline(), acknowledge_at_})
+                     : hello_at_;
+}
+
+void Connection::expire() {
+    records_.expire(core_.now);
+    pieces_.expire(core_.now);
+}
+
+bool Connection::is_addressed_by(const Address& source, const Frame& frame) const {
+    const Header& header = frame.header;
+    if (!source.is(address_)) {
+        ++core_.counters.foreign_frames;
+    } else if (crc_flag_ != 0 && !frame.has(has_crc)) {
+        ++core_.counters.corrupt_frames;
+    } else if (frame.has(is_short)            ? header.to != static_cast<uint16_t>(number_)
+               : header.kind == Kind::welcome ? is_open() && header.from != remote_number_
+                                              : header.from != remote_number_) {
+        ++core_.counters.stale_frames;
+    } else {
+        return true;
+    }
+    return false;
+}
+
+bool Connection::read_acknowledgements(const Frame& frame) {
+    const Header& header = frame.header;
+    const bool is_full = !frame.has(is_short);
+    if (!records_.could_await(header.awaited[control_lane]) ||
+        (is_full && !pieces_.could_await(header.awaited[bulk_lane]))) {
+        ++core_.counters.malformed_frames;
+        return false;
+    }
+    std::optional<Reports> reports;
+    if (header.kind == Kind::report) {
+        reports = frame.head<Reports>();
+        owes_report_ |= frame.has(urgent);
+    }
+    const auto acknowledge = [&](Lane lane, auto& window, const auto& retire) {
+        window.acknowledge(core_.now, header.awaited[lane], header.credits[lane],
+                           reports ? &(*reports)[lane] : nullptr, retire);
+    };
+    acknowledge(control_lane, records_, [&](Unacknowledged& item) {
+        item.fragment.reset();
+        Request* send = core_.requests.find(item.waiter);
+        if (send != nullptr && send->state == Request::State::confirming) {
+            core_.finish(*send, Status::ok);
+        }
+    });
+    has_messages_ = may_lose_messages();
+    if (is_full) {
+        acknowledge(bulk_lane, pieces_, [](const Piece&) {});
+        remote_slot_ = header.slot;
+    }
+    return true;
+}
+
+bool Connection::is_new(Lane lane, const Frame& frame) {
+    ReceiveWindow& window = arrived_[lane];
+    const Header& header = frame.header;
+    if (!before(header.sequence,
+                window.awaited() + (lane == control_lane ? control_span : bulk_span))) {
+        ++core_.counters.malformed_frames;
+        return false;
+    }
+    window.note_latest(header);
+    owes_report_ |= lane == bulk_lane || header.attempt > 0 || window.has_gaps() ||
+                    header.sequence != window.awaited();
+    acknowledge_at_ = std::min(
+        acknowledge_at_, core_.now + (frame.has(urgent) ? Duration() : acknowledgement_delay));
+
+    const bool is_repeated = window.has(header.sequence);
+    core_.counters.repeated_frames += is_repeated ? 1 : 0;
+    return !is_repeated;
+}
+
+void Connection::accept_piece(const Frame& frame) {
+    ReceiveWindow& window = arrived_[bulk_lane];
+    window.add(frame.header.sequence);
+    while (window.has_awaited()) {
+        window.pass();
+    }
+}
+
+void Connection::keep_early(const Frame& frame) {
+    FragmentPool::Pointer& early = early_[frame.header.sequence % control_span];
+    if (slot_ == 0) {
+        if (core_.shared_fragments == max_shared_fragments) {
+            ++core_.counters.unbuffered_frames;
+            return;
+        }
+        early = core_.fragments.take();
+        ++core_.shared_fragments;
+    }
+    early->size = frame.body.size();
+    std::ranges::copy(frame.body, early->bytes.begin());
+    arrived_[control_lane].add(frame.header.sequence);
+}
+
+void Connection::release_early(FragmentPool::Pointer& early) {
+    if (slot_ == 0) {
+        early.reset();
+        --core_.shared_fragments;
+    }
+}
+
+// Early frames are in either shared or reserved fragments, so a peer moves only when it has none.
+void Connection::weigh_promotion() {
+    if (++recent_records_ < busy_records || arrived_[control_lane].has_gaps()) {
+        return;
+    }
+    recent_records_ = 0;
+    if (core_.now - std::exchange(recent_since_, core_.now) > busy_time || slot_ != 0) {
+        return;
+    }
+    auto place = std::ranges::find(core_.fast_set, nullptr);
+    if (place == core_.fast_set.end()) {
+        place = std::ranges::find_if(core_.fast_set, [&](const Connection* member) {
+            return core_.now - member->recent_since_ > idle_time &&
+                   !member->arrived_[control_lane].has_gaps();
+        });
+        if (place == core_.fast_set.end()) {
+            ++core_.counters.promotions_refused;
+            return;
+        }
+        (*place)->demote();
+    }
+    std::ranges::generate(early_, [&] { return core_.fragments.take(); });
+    *place = this;
+    slot_ = place - core_.fast_set.begin() + 1;
+    owes_report_ = true;
+    ++core_.counters.promotions;
+}
+
+// If the report is lost, so is the peer's next short frame. Its second attempt has a full header,
+// and the answer to that tells it.
+void Connection::demote() {
+    early_ = {};
+    slot_ = 0;
+    report();
+    ++core_.counters.demotions;
+}
+
+}  // namespace mlxq::msg

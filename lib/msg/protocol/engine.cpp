@@ -1,0 +1,140 @@
+// The engine's rounds: frames in, alarms, frames out.
+#include "engine.h"
+
+namespace mlxq::msg {
+
+bool Engine::turn() {
+    const bool with_bulk = rounds_to_bulk_ == 0;
+    rounds_to_bulk_ = (with_bulk ? core_.settings.bulk_interval : rounds_to_bulk_) - 1;
+    return run_round(with_bulk);
+}
+
+bool Engine::last_turn() {
+    const bool was_busy = run_round(true);
+    // An acknowledgement that is delayed has an alarm that rings soon.
+    for (const auto& [time, peer] : alarms_) {
+        if (time > core_.now + acknowledgement_delay) {
+            break;
+        }
+        peers_[peer]->hasten_acknowledgement();
+        make_ready(*peers_[peer]);
+    }
+    return (!ready_.empty() && run_round(true)) || was_busy;
+}
+
+bool Engine::run_round(bool with_bulk) {
+    core_.now = clock_.now();
+    const uint64_t sent = core_.counters.frames_sent;
+    unsigned received = core_.wire.poll(control_lane, *this, core_.now);
+    received += with_bulk ? core_.wire.poll(bulk_lane, *this, core_.now) : 0;
+
+    while (!alarms_.empty() && alarms_.begin()->first <= core_.now) {
+        Peer& peer = *peers_[alarms_.extract(alarms_.begin()).value().second];
+        peer.alarm = never;
+        peer.expire();
+        make_ready(peer);
+    }
+
+    // Those that are ready again wait for the next round.
+    List<Peer> round;
+    while (Peer* peer = ready_.front()) {
+        round.append(*peer, peer->ready_link);
+    }
+    while (Peer* peer = round.front()) {
+        serve(*peer);
+    }
+    core_.wire.flush();
+    return received > 0 || core_.counters.frames_sent != sent;
+}
+
+void Engine::serve(Peer& peer) {
+    peer.ready_link.leave();
+    if (peer.serve()) {
+        make_ready(peer);
+    }
+    set_alarm(peer);
+}
+
+void Engine::serve_now(Peer& peer) {
+    core_.now = clock_.now();
+    if (peer.serve()) {
+        make_ready(peer);
+    }
+    core_.wire.flush();
+    set_alarm(peer);
+}
+
+// An alarm is only ever brought forward: most deadlines move on before they come.
+void Engine::set_alarm(Peer& peer) {
+    if (const Time deadline = peer.deadline(); deadline < peer.alarm) {
+        alarms_.erase({peer.alarm, peer.id()});
+        alarms_.emplace(deadline, peer.id());
+        peer.alarm = deadline;
+    }
+}
+
+void Engine::on_frame(const Address& source, Bytes bytes) {
+    Counters& counters = core_.counters;
+    ++counters.frames_received;
+    Frame frame;
+    const Frame::Verdict verdict = frame.parse(bytes);
+    if (verdict == Frame::Verdict::malformed) {
+        ++counters.malformed_frames;
+    } else if (verdict == Frame::Verdict::corrupt || (core_.card.crc && !frame.has(has_crc))) {
+        ++counters.corrupt_frames;
+    } else if (frame.header.kind == Kind::hello) {
+        on_hello(source, frame);
+    } else if (const Connection* connection = connection_for(frame); connection == nullptr) {
+        ++counters.stale_frames;
+        refuse(source, frame);
+    } else if (connection->is_addressed_by(source, frame)) {
+        Peer& peer = *peers_[connection->peer()];
+        peer.on_frame(frame);
+        make_ready(peer);
+    }
+}
+
+Connection* Engine::connection_for(const Frame& frame) const {
+    if (frame.has(is_short)) {
+        const size_t place = frame.header.slot - 1;
+        return place < core_.fast_set.size() ? core_.fast_set[place] : nullptr;
+    }
+    const auto found = core_.connections.find(frame.header.to);
+    return found != core_.connections.end() ? found->second : nullptr;
+}
+
+void Engine::on_hello(const Address& source, const Frame& frame) {
+    const Bytes text = frame.body.subspan(sizeof(Greeting));
+    const auto card = Card::parse({reinterpret_cast<const char*>(text.data()), text.size()});
+    if (!card || !source.is(card->address)) {
+        ++(card ? core_.counters.foreign_frames : core_.counters.malformed_frames);
+        return;
+    }
+    const bool is_for_us = frame.head<Greeting>().incarnation == core_.card.incarnation;
+    Peer* peer = is_for_us ? find_or_add(*card) : nullptr;
+    if (peer == nullptr || !peer->on_hello(frame)) {
+        ++core_.counters.stale_frames;
+        refuse(source, frame);
+    }
+    if (peer != nullptr) {
+        make_ready(*peer);
+    }
+}
+
+// Tells a sender that waits for an answer that it will get none. A short header does not say whom
+// to tell, but the frame's second attempt will.
+void Engine::refuse(const Address& source, const Frame& frame) {
+    const Header& header = frame.header;
+    if (frame.has(is_short) || header.kind == Kind::reset ||
+        (header.kind == Kind::report && !frame.has(urgent))) {
+        return;
+    }
+    const Header reset{.flags = static_cast<uint8_t>(header.flags & has_crc),
+                       .kind = Kind::reset,
+                       .to = header.from,
+                       .from = header.to};
+    core_.counters.frames_sent +=
+        emit(core_.wire, source, control_lane, reset, 0, [](std::byte*) {}) ? 1 : 0;
+}
+
+}  // namespace mlxq::msg

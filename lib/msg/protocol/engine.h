@@ -1,0 +1,77 @@
+// The whole protocol, as a state machine: it has no thread, lock, clock or wire of its own. Its
+// functions mean what those of Endpoint do.
+#pragma once
+
+#include <set>
+
+#include "peer.h"
+
+namespace mlxq::msg {
+
+class Engine : private FrameSink {
+public:
+    // Throws if the settings make no sense.
+    static void check(const Settings& settings);
+    Engine(const Settings& settings, const Card& card, Wire& wire, const Clock& clock);
+
+    std::string card() const { return core_.card.text(); }
+    PeerId add_peer(std::string_view card);
+    std::string card_of(PeerId peer) const { return peer_at(peer).card().text(); }
+    Status status(PeerId peer) const { return peer_at(peer).failure(); }
+
+    Ticket send(PeerId peer, const Label& label, std::span<const iovec> buffers, Callback callback,
+                Until until = Until::copied);
+    bool inject(PeerId peer, const Label& label, std::span<const iovec> buffers);
+    Ticket receive(const Pattern& pattern, std::span<const iovec> buffers, Callback callback);
+    Ticket receive(Claim claim, std::span<const iovec> buffers, Callback callback);
+    std::optional<Envelope> probe(const Pattern& pattern);
+    std::optional<std::pair<Envelope, Claim>> claim(const Pattern& pattern);
+    bool cancel(Ticket ticket);
+
+    // One round. True if a frame came or went.
+    bool turn();
+    // A round for when the next is far off: it polls both lanes, and delays no acknowledgement.
+    bool last_turn();
+    bool has_completion() const { return !core_.finished.empty(); }
+    // Hands over the oldest completion, if there is one.
+    bool take_completion(Callback& callback, Completion& completion);
+
+    void disconnect(PeerId peer);
+    // Closing takes rounds, from `leave` until `has_left` or until the caller loses patience. Then
+    // `abandon` ends what is left, and says whether all that was sent has arrived.
+    void leave();
+    bool has_left() const;
+    bool abandon();
+
+    std::vector<std::pair<std::string_view, uint64_t>> counters() const;
+
+private:
+    void on_frame(const Address& source, Bytes bytes) override;
+    void on_foreign_frame() override { ++core_.counters.foreign_frames; }
+    void on_hello(const Address& source, const Frame& frame);
+    Connection* connection_for(const Frame& frame) const;
+    void refuse(const Address& source, const Frame& frame);
+
+    Peer& peer_at(PeerId peer) const;
+    Peer* find_or_add(const Card& card);
+    Request& new_request(std::span<const iovec> buffers, Callback callback);
+    Ticket submit(Peer& peer, const Label& label, Request& send, Until until);
+    Arrival* find(const Pattern& pattern);
+    void hand_over(Arrival& arrival, Request& receive);
+
+    bool run_round(bool with_bulk);
+    void make_ready(Peer& peer) { ready_.append(peer, peer.ready_link); }
+    void serve(Peer& peer);
+    void serve_now(Peer& peer);
+    void set_alarm(Peer& peer);
+
+    const Clock& clock_;
+    Core core_;
+    std::vector<std::unique_ptr<Peer>> peers_;
+    std::unordered_map<std::string, PeerId> peers_by_card_;
+    List<Peer> ready_;
+    std::set<std::pair<Time, PeerId>> alarms_;
+    unsigned rounds_to_bulk_ = 0;
+};
+
+}  // namespace mlxq::msg

@@ -1,0 +1,283 @@
+// What a program asks of the engine.
+#include <fmt/core.h>
+
+#include "engine.h"
+
+namespace mlxq::msg {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Injected payloads are copies, so this bounds the memory that they take.
+constexpr size_t max_backlog_to_inject = 1024;
+
+void check_range(const char* name, uint64_t value, uint64_t least, uint64_t most) {
+    if (value < least || value > most) {
+        throw Error(fmt::format("{} is {}; set it from {} to {}", name, static_cast<int64_t>(value),
+                                least, most));
+    }
+}
+
+}  // namespace
+
+const char* describe(Status status) {
+    switch (status) {
+    case Status::ok:
+        return "success";
+    case Status::truncated:
+        return "the message is longer than its buffers";
+    case Status::cancelled:
+        return "the operation was cancelled";
+    case Status::closed:
+        return "the peer has closed";
+    case Status::unreachable:
+        return "the peer does not answer: it has died, or the network does not carry its frames";
+    case Status::reset:
+        return "the peer has restarted, or has given up on this endpoint";
+    }
+    return "unknown status";
+}
+
+void Engine::check(const Settings& settings) {
+    const auto milliseconds = [](std::chrono::milliseconds time) { return time.count(); };
+    check_range("peer_timeout, in ms,", milliseconds(settings.peer_timeout), 16, milliseconds(24h));
+    check_range("background_interval, in ms,", milliseconds(settings.background_interval), 0,
+                milliseconds(settings.peer_timeout / 2));
+    check_range("packetized_limit", settings.packetized_limit, 0, 1 << 30);
+    check_range("unexpected_bytes", settings.unexpected_bytes, 0, 1 << 30);
+    check_range("unexpected_messages", settings.unexpected_messages, 1, 1 << 30);
+    check_range("max_peers", settings.max_peers, 1, 1 << 30);
+    check_range("fast_peers", settings.fast_peers, 0, UINT8_MAX);
+    check_range("bulk_interval", settings.bulk_interval, 1, 1024);
+}
+
+Engine::Engine(const Settings& settings, const Card& card, Wire& wire, const Clock& clock)
+    : clock_(clock), core_((check(settings), settings), card, wire) {}
+
+Peer& Engine::peer_at(PeerId peer) const {
+    if (peer >= peers_.size()) {
+        throw Error(fmt::format("there is no peer {}; use a number that add_peer gave", peer));
+    }
+    return *peers_[peer];
+}
+
+Peer* Engine::find_or_add(const Card& card) {
+    std::string text = card.text();
+    if (const auto known = peers_by_card_.find(text); known != peers_by_card_.end()) {
+        return peers_[known->second].get();
+    }
+    if (peers_.size() == core_.settings.max_peers) {
+        return nullptr;
+    }
+    Peer& peer = *peers_.emplace_back(std::make_unique<Peer>(core_, peers_.size(), card));
+    peers_by_card_.emplace(std::move(text), peer.id());
+    return &peer;
+}
+
+PeerId Engine::add_peer(std::string_view text) {
+    const auto card = Card::parse(text);
+    if (!card) {
+        std::string shown(text.substr(0, max_card_length + 1));
+        std::ranges::replace_if(
+            shown, [](char c) { return c < ' ' || c > '~'; }, '?');
+        throw Error(
+            fmt::format("'{}' is no business card; pass all that the peer's card() gave, "
+                        "which looks like {}",
+                        shown, core_.card.text()));
+    }
+    const Peer* peer = find_or_add(*card);
+    if (peer == nullptr) {
+        throw Error(fmt::format("there are {} peers already; raise max_peers", peers_.size()));
+    }
+    return peer->id();
+}
+
+Request& Engine::new_request(std::span<const iovec> buffers, Callback callback) {
+    if (core_.is_leaving) {
+        throw Error("the endpoint is closed; make a new one");
+    }
+    Request& request = core_.requests.take();
+    request.buffers.assign(buffers);
+    request.callback = std::move(callback);
+    request.is_send = false;
+    request.moved = 0;
+    return request;
+}
+
+Ticket Engine::send(PeerId peer, const Label& label, std::span<const iovec> buffers,
+                    Callback callback, Until until) {
+    Peer& destination = peer_at(peer);
+    return submit(destination, label, new_request(buffers, std::move(callback)), until);
+}
+
+bool Engine::inject(PeerId peer, const Label& label, std::span<const iovec> buffers) {
+    Peer& destination = peer_at(peer);
+    Request& send = new_request(buffers, {});
+    const size_t size = send.buffers.size();
+    if (size > max_inject_size || destination.failure() != Status::ok ||
+        destination.outbox.backlog_size() >= max_backlog_to_inject) {
+        core_.requests.give_back(send);
+        if (size > max_inject_size) {
+            throw Error(fmt::format("inject takes {} bytes at most, not {}; use send",
+                                    max_inject_size, size));
+        }
+        return false;
+    }
+    send.buffers.read(0, send.injected.data(), size);
+    const iovec copy{send.injected.data(), size};
+    send.buffers.assign({&copy, 1});
+    submit(destination, label, send, Until::copied);
+    return true;
+}
+
+Ticket Engine::submit(Peer& peer, const Label& label, Request& send, Until until) {
+    const Ticket ticket = send.handle;
+    send.is_send = true;
+    send.until = until;
+    send.result = {{peer.id(), label, send.buffers.size()}};
+    ++core_.outstanding_sends;
+    if (peer.failure() != Status::ok) {
+        core_.finish(send, peer.failure());
+        return ticket;
+    }
+    peer.outbox.submit(send);
+    serve_now(peer);
+    core_.counters.backlogged_sends += peer.outbox.backlog_size() > 0 ? 1 : 0;
+    if (core_.outstanding_sends > core_.settings.send_threshold) {
+        turn();
+    }
+    return ticket;
+}
+
+Arrival* Engine::find(const Pattern& pattern) {
+    if (pattern.source != any_peer) {
+        peer_at(pattern.source);
+    }
+    return core_.matcher.find(pattern);
+}
+
+void Engine::hand_over(Arrival& arrival, Request& receive) {
+    Peer& peer = *peers_[arrival.envelope.peer];
+    peer.inbox.hand_over(arrival, receive);
+    serve_now(peer);
+}
+
+Ticket Engine::receive(const Pattern& pattern, std::span<const iovec> buffers, Callback callback) {
+    Arrival* arrival = find(pattern);
+    Request& receive = new_request(buffers, std::move(callback));
+    const Ticket ticket = receive.handle;
+    if (arrival != nullptr) {
+        core_.matcher.remove(*arrival);
+        hand_over(*arrival, receive);
+        return ticket;
+    }
+    receive.state = Request::State::posted;
+    receive.pattern = pattern;
+    receive.result = {{pattern.source, {.tag = pattern.tag, .channel = pattern.channel}}};
+    core_.matcher.post(receive);
+    if (pattern.source != any_peer) {
+        Peer& peer = *peers_[pattern.source];
+        peer.inbox.expect(receive);
+        if (peer.failure() != Status::ok) {
+            core_.unpost_and_finish(receive, peer.failure());
+        } else if (!peer.is_watched()) {
+            make_ready(peer);
+        }
+    }
+    return ticket;
+}
+
+Ticket Engine::receive(Claim claim, std::span<const iovec> buffers, Callback callback) {
+    Arrival* arrival = core_.arrivals.find(claim);
+    if (arrival == nullptr || arrival->link.is_listed()) {
+        throw Error("there is no such claim; receive each claim once");
+    }
+    Request& receive = new_request(buffers, std::move(callback));
+    const Ticket ticket = receive.handle;
+    hand_over(*arrival, receive);
+    return ticket;
+}
+
+std::optional<Envelope> Engine::probe(const Pattern& pattern) {
+    const Arrival* arrival = find(pattern);
+    return arrival != nullptr ? std::optional(arrival->envelope) : std::nullopt;
+}
+
+std::optional<std::pair<Envelope, Claim>> Engine::claim(const Pattern& pattern) {
+    Arrival* arrival = find(pattern);
+    if (arrival == nullptr) {
+        return std::nullopt;
+    }
+    core_.matcher.remove(*arrival);
+    return std::pair(arrival->envelope, arrival->handle);
+}
+
+bool Engine::cancel(Ticket ticket) {
+    Request* request = core_.requests.find(ticket);
+    if (request != nullptr && request->state == Request::State::posted) {
+        core_.unpost_and_finish(*request, Status::cancelled);
+        return true;
+    }
+    if (request == nullptr || !request->is_send) {
+        return false;
+    }
+    Peer& peer = *peers_[request->result.peer];
+    const bool is_in_time = peer.outbox.cancel(*request);
+    serve_now(peer);
+    return is_in_time;
+}
+
+bool Engine::take_completion(Callback& callback, Completion& completion) {
+    Request* request = core_.finished.front();
+    if (request == nullptr) {
+        return false;
+    }
+    callback = std::exchange(request->callback, nullptr);
+    completion = request->result;
+    request->link.leave();
+    core_.requests.give_back(*request);
+    return true;
+}
+
+void Engine::disconnect(PeerId id) {
+    Peer& peer = peer_at(id);
+    peer.forget_failure();
+    peer.close();
+    serve_now(peer);
+}
+
+void Engine::leave() {
+    core_.is_leaving = true;
+    core_.requests.for_each([&](Request& request) {
+        if (request.state == Request::State::posted) {
+            core_.unpost_and_finish(request, Status::cancelled);
+        }
+    });
+    for (const auto& peer : peers_) {
+        peer->close();
+        make_ready(*peer);
+    }
+}
+
+bool Engine::has_left() const {
+    return std::ranges::all_of(peers_, &Peer::is_finished);
+}
+
+bool Engine::abandon() {
+    for (const auto& peer : peers_) {
+        if (!peer->is_finished()) {
+            peer->fail(Status::cancelled);
+        }
+    }
+    return std::ranges::none_of(peers_, &Peer::has_lost_messages);
+}
+
+std::vector<std::pair<std::string_view, uint64_t>> Engine::counters() const {
+#define X(name) {#name, core_.counters.name},
+    return {MLXQ_MSG_COUNTERS(X){"unexpected_messages", core_.matcher.unexpected_count()},
+            {"match_steps", core_.matcher.steps()},
+            {"fragments_in_use", core_.fragments.in_use()}};
+#undef X
+}
+
+}  // namespace mlxq::msg

@@ -1,0 +1,235 @@
+#include "inbox.h"
+
+namespace mlxq::msg {
+namespace {
+
+using State = Request::State;
+
+constexpr uint32_t max_unreleased_messages = 1024;
+
+uint32_t bytes_held_by(const Envelope& envelope, Ticket offer) {
+    return offer != Ticket() ? 0 : allowance_bytes(envelope.size);
+}
+
+}  // namespace
+
+Allowance Inbox::allowance() const {
+    return {core_.settings.unexpected_bytes - held_.bytes,
+            core_.settings.unexpected_messages - held_.messages};
+}
+
+void Inbox::attach(Connection& connection) {
+    connection_ = &connection;
+    mode_ = Mode::open;
+    unreleased_ = {};
+}
+
+// Messages that will never be whole stay in the queue, so that their receives learn of it.
+void Inbox::detach(Status status) {
+    connection_ = nullptr;
+    mode_ = Mode::silent;
+    core_.bulk_senders -= is_busy() ? 1 : 0;
+    core_.finish_all(filling_, status);
+    if (partial_receive_ != nullptr) {
+        core_.finish(*std::exchange(partial_receive_, nullptr), status);
+    }
+    if (partial_arrival_ != nullptr) {
+        std::exchange(partial_arrival_, nullptr)->status = status;
+    }
+    for (const auto& [offer, arrival] : std::exchange(offers_, {})) {
+        arrival->status = status;
+    }
+}
+
+void Inbox::fail_expected(Status status) {
+    while (Request* receive = expected_.front()) {
+        core_.unpost_and_finish(*receive, status);
+    }
+}
+
+void Inbox::refuse_offers() {
+    mode_ = std::max(mode_, Mode::refusing);
+    for (const auto& [offer, arrival] : std::exchange(offers_, {})) {
+        connection_->reply({.op = Op::dropped, .send = offer});
+        if (arrival->link.is_listed()) {
+            core_.matcher.remove(*arrival);
+            discard(*arrival);
+        } else {
+            arrival->status = Status::cancelled;
+        }
+    }
+}
+
+bool Inbox::on_record(const Record& record) {
+    if (record.op == Op::withdraw) {
+        on_withdraw(record.send);
+        return true;
+    }
+    const bool is_partial = partial_receive_ != nullptr || partial_arrival_ != nullptr;
+    return record.op == Op::more ? is_partial && on_more(record.payload)
+                                 : !is_partial && on_message(record);
+}
+
+bool Inbox::on_message(const Record& record) {
+    last_label_ = record.label.value_or(last_label_);
+    const Envelope envelope{peer_, last_label_,
+                            record.op == Op::eager ? record.payload.size() : record.size};
+    const bool is_offer = record.op == Op::request;
+    const Allowance left = allowance();
+    if (left.messages == 0 ||
+        (is_offer ? record.send == Ticket() || offers_.contains(record.send)
+                  : envelope.size > std::max<size_t>(left.bytes, max_inject_size))) {
+        return false;
+    }
+    if (is_offer && mode_ == Mode::silent) {
+        return true;
+    }
+    if (Request* receive = core_.matcher.take_receive(envelope)) {
+        start(*receive, envelope, record.send, record.payload);
+    } else if (is_offer && mode_ == Mode::refusing) {
+        connection_->reply({.op = Op::dropped, .send = record.send});
+    } else {
+        keep(envelope, record);
+        return true;
+    }
+    release(envelope, record.send);
+    return true;
+}
+
+void Inbox::keep(const Envelope& envelope, const Record& record) {
+    Arrival& arrival = core_.arrivals.take();
+    arrival.envelope = envelope;
+    arrival.status = Status::ok;
+    arrival.offer = record.send;
+    if (record.op == Op::request) {
+        offers_.emplace(arrival.offer, &arrival);
+    } else {
+        arrival.payload.reserve(envelope.size);
+        arrival.payload.assign(record.payload.begin(), record.payload.end());
+        partial_arrival_ = record.op == Op::first ? &arrival : nullptr;
+    }
+    const uint32_t bytes = bytes_held_by(envelope, arrival.offer);
+    held_.bytes += bytes;
+    core_.counters.unexpected_bytes += bytes;
+    ++held_.messages;
+    core_.matcher.add(arrival);
+}
+
+void Inbox::discard(Arrival& arrival) {
+    const uint32_t bytes = bytes_held_by(arrival.envelope, arrival.offer);
+    held_.bytes -= bytes;
+    core_.counters.unexpected_bytes -= bytes;
+    --held_.messages;
+    release(arrival.envelope, arrival.offer);
+    arrival.payload = std::vector<std::byte>();
+    core_.arrivals.give_back(arrival);
+}
+
+void Inbox::release(const Envelope& envelope, Ticket offer) {
+    unreleased_.bytes += bytes_held_by(envelope, offer);
+    ++unreleased_.messages;
+    const Settings& settings = core_.settings;
+    if (mode_ != Mode::silent && (unreleased_.bytes > settings.unexpected_bytes / 4 ||
+                                  unreleased_.messages > std::min(settings.unexpected_messages / 4,
+                                                                  max_unreleased_messages))) {
+        connection_->reply({.op = Op::release, .allowance = std::exchange(unreleased_, {})});
+    }
+}
+
+void Inbox::hand_over(Arrival& arrival, Request& receive) {
+    if (arrival.status != Status::ok) {
+        receive.result = {arrival.envelope};
+        core_.finish(receive, arrival.status);
+    } else {
+        offers_.erase(arrival.offer);
+        partial_arrival_ = partial_arrival_ == &arrival ? nullptr : partial_arrival_;
+        start(receive, arrival.envelope, arrival.offer, arrival.payload);
+    }
+    discard(arrival);
+}
+
+void Inbox::start(Request& receive, const Envelope& envelope, Ticket offer, Bytes payload) {
+    receive.link.leave();
+    receive.result = {envelope};
+    receive.wanted = std::min(envelope.size, receive.buffers.size());
+    receive.remote = offer;
+    receive.buffers.write(0, payload);
+    receive.moved = payload.size();
+
+    if (offer != Ticket() && receive.wanted > 0) {
+        core_.bulk_senders += is_busy() ? 0 : 1;
+        receive.state = State::filling;
+        filling_.append(receive, receive.link);
+        connection_->reply(
+            {.op = Op::clear, .send = offer, .size = receive.wanted, .receive = receive.handle});
+    } else if (offer == Ticket() && receive.moved < envelope.size) {
+        receive.state = State::assembling;
+        partial_receive_ = &receive;
+    } else {
+        complete(receive);
+    }
+}
+
+void Inbox::complete(Request& receive) {
+    if (receive.remote != Ticket()) {
+        connection_->reply({.op = Op::done, .send = receive.remote});
+    }
+    receive.result.received = receive.wanted;
+    core_.finish(receive, receive.wanted < receive.result.size ? Status::truncated : Status::ok);
+}
+
+bool Inbox::on_more(Bytes payload) {
+    if (partial_arrival_ != nullptr) {
+        std::vector<std::byte>& kept = partial_arrival_->payload;
+        const size_t rest = partial_arrival_->envelope.size - kept.size();
+        if (payload.size() > rest) {
+            return false;
+        }
+        kept.insert(kept.end(), payload.begin(), payload.end());
+        partial_arrival_ = payload.size() < rest ? partial_arrival_ : nullptr;
+        return true;
+    }
+    Request& receive = *partial_receive_;
+    if (payload.size() > receive.result.size - receive.moved) {
+        return false;
+    }
+    receive.buffers.write(receive.moved, payload);
+    receive.moved += payload.size();
+    if (receive.moved == receive.result.size) {
+        partial_receive_ = nullptr;
+        complete(receive);
+    }
+    return true;
+}
+
+// A message that is claimed counts as matched.
+void Inbox::on_withdraw(Ticket offer) {
+    const auto found = offers_.find(offer);
+    if (found != offers_.end() && found->second->link.is_listed()) {
+        Arrival& arrival = *found->second;
+        offers_.erase(found);
+        connection_->reply({.op = Op::dropped, .send = offer});
+        core_.matcher.remove(arrival);
+        discard(arrival);
+    }
+}
+
+bool Inbox::on_piece(const Frame& frame) {
+    const auto [ticket, offset] = frame.head<Placement>();
+    const Bytes payload = frame.body.subspan(sizeof(Placement));
+    Request* receive = core_.requests.find(ticket);
+    if (receive == nullptr || receive->state != State::filling || receive->result.peer != peer_ ||
+        payload.empty() || offset > receive->wanted ||
+        payload.size() > receive->wanted - std::max(offset, receive->moved)) {
+        return false;
+    }
+    receive->buffers.write(offset, payload);
+    receive->moved += payload.size();
+    if (receive->moved == receive->wanted) {
+        complete(*receive);
+        core_.bulk_senders -= is_busy() ? 0 : 1;
+    }
+    return true;
+}
+
+}  // namespace mlxq::msg

@@ -1,0 +1,67 @@
+// Pairs receives with messages, the oldest first on both sides.
+//
+// Patterns that have the same wildcards have one shape, and a message gives one key for a shape. So
+// a match costs a lookup for each shape in use, however many receives or messages wait.
+#pragma once
+
+#include <unordered_map>
+
+#include "requests.h"
+
+namespace mlxq::msg {
+
+class Matcher {
+public:
+    void post(Request& receive);
+    void unpost(Request& receive);
+    // Unposts the receive that a message belongs to, if there is one.
+    Request* take_receive(const Envelope& envelope);
+
+    void add(Arrival& arrival);
+    void remove(Arrival& arrival);
+    Arrival* find(const Pattern& pattern);
+
+    size_t unexpected_count() const { return unexpected_count_; }
+    // Receives, messages and shapes that were looked at.
+    uint64_t steps() const { return steps_; }
+
+private:
+    struct Shape {
+        uint64_t ignore;
+        bool any_source;
+
+        explicit Shape(const Pattern& pattern)
+            : ignore(pattern.ignore), any_source(pattern.source == any_peer) {}
+        bool operator==(const Shape&) const = default;
+    };
+
+    struct Key {
+        uint64_t tag;
+        uint64_t ignore;
+        PeerId source;
+        uint8_t channel;
+
+        explicit Key(const Pattern& pattern);
+        Key(const Shape& shape, const Envelope& envelope);
+        bool operator==(const Key&) const = default;
+    };
+
+    struct Hash {
+        size_t operator()(const Key& key) const noexcept;
+    };
+
+    void index(Arrival& arrival, size_t number);
+
+    std::unordered_map<Key, List<Request>, Hash> posted_;
+    std::vector<std::pair<Shape, size_t>> posted_shapes_;  // With how many receives have each.
+    uint64_t posts_ = 0;
+
+    List<Arrival> unexpected_;
+    size_t unexpected_count_ = 0;
+    std::unordered_map<Key, List<Arrival>, Hash> indexed_;
+    std::vector<Shape> indexed_shapes_;
+
+    uint64_t steps_ = 0;
+};
+
+}  // namespace mlxq::msg

@@ -1,0 +1,239 @@
+#include "peer.h"
+
+namespace mlxq::msg {
+namespace {
+
+// A silent peer is asked for a sign of life from this tick of the watchdog on.
+constexpr unsigned ticks_to_ask = 2;
+// The last acknowledgement of a close may be lost, with nobody left to repeat it.
+constexpr unsigned last_probes = 6;
+
+Duration tick_of(const Settings& settings) {
+    return Duration(settings.peer_timeout) / ticks_to_timeout;
+}
+
+}  // namespace
+
+void Peer::connect() {
+    connection_ = std::make_unique<Connection>(core_, id_, card_, inbox.allowance());
+    inbox.attach(*connection_);
+    if (closing_.is_wanted) {
+        inbox.refuse_offers();
+    }
+}
+
+void Peer::open(const Frame& greeting) {
+    last_remote_number_ = greeting.header.from;
+    connection_->open(greeting.header.from);
+    connection_->read_acknowledgements(greeting);
+    outbox.attach(*connection_, greeting.head<Greeting>().allowance);
+    silent_ticks_ = 0;
+    ++core_.counters.connections_opened;
+}
+
+// Both sides may say hello at once: each then takes the other's for a welcome.
+bool Peer::on_hello(const Frame& frame) {
+    const uint32_t number = frame.header.from;
+    if (!last_remote_number_ || before(*last_remote_number_, number)) {
+        if (connection_ && connection_->is_open()) {
+            end_or_fail(Status::reset);
+        }
+        if (!connection_) {
+            if (core_.is_leaving) {
+                return false;
+            }
+            connect();
+        }
+        open(frame);
+    } else if (!connection_ || connection_->remote_number() != number) {
+        ++core_.counters.stale_frames;
+        return true;
+    }
+    connection_->greet(Kind::welcome);
+    return true;
+}
+
+void Peer::on_frame(const Frame& frame) {
+    const Kind kind = frame.header.kind;
+    if (kind == Kind::reset) {
+        end_or_fail(Status::reset);
+        return;
+    }
+    if (kind == Kind::welcome && !connection_->is_open()) {
+        open(frame);
+        return;
+    }
+    if (!connection_->is_open() || !connection_->read_acknowledgements(frame)) {
+        return;
+    }
+    silent_ticks_ = 0;
+
+    if (kind == Kind::bulk && connection_->is_new(bulk_lane, frame)) {
+        if (inbox.on_piece(frame)) {
+            connection_->accept_piece(frame);
+        } else {
+            ++core_.counters.malformed_frames;
+        }
+    } else if (kind == Kind::control && connection_->is_new(control_lane, frame)) {
+        // A record that makes no sense in its place has spoilt all that follow.
+        bool makes_sense = true;
+        connection_->accept_record(
+            frame, [&](const Record& record) { makes_sense = makes_sense && on_record(record); });
+        if (!makes_sense) {
+            ++core_.counters.malformed_frames;
+            fail(Status::reset);
+        }
+    }
+}
+
+bool Peer::on_record(const Record& record) {
+    if (closing_.is_received) {
+        return false;
+    }
+    switch (record.op) {
+    case Op::clear:
+    case Op::done:
+    case Op::dropped:
+    case Op::release:
+        return outbox.on_record(record, id_);
+    case Op::leave:
+        closing_.peer_is_leaving = true;
+        failure_ = Status::closed;
+        has_lost_messages_ |= outbox.backlog_size() > 0;
+        outbox.fail_backlog(Status::closed);
+        inbox.fail_expected(Status::closed);
+        [[fallthrough]];
+    case Op::close:
+        closing_.is_received = true;
+        outbox.fail_offers();
+        return true;
+    default:
+        return inbox.on_record(record);
+    }
+}
+
+bool Peer::serve() {
+    if (!connection_) {
+        if (outbox.backlog_size() == 0) {
+            return false;
+        }
+        connect();
+    }
+    connection_->grant_bulk_credits(inbox.is_busy());
+    const bool has_more = outbox.fill(!closing_.is_sent && !closing_.is_received);
+    say_goodbye_when_done();
+    if (!connection_->transmit()) {
+        return true;
+    }
+    const bool may_give_up = closing_.peer_is_leaving || core_.is_leaving;
+    if (closing_.is_mutual() &&
+        (connection_->is_settled() || (may_give_up && connection_->probes() >= last_probes))) {
+        connection_->report();
+        end(Status::closed);
+        return outbox.backlog_size() > 0;
+    }
+    return has_more;
+}
+
+// Not before its messages are acknowledged, so that a lost last acknowledgement leaves no doubt. A
+// side that is only answering keeps its backlog for the next connection.
+void Peer::say_goodbye_when_done() {
+    const bool is_due = closing_.is_received || (closing_.is_wanted && outbox.backlog_size() == 0);
+    if (is_due && !closing_.is_sent && connection_->is_open() && !outbox.is_busy() &&
+        !inbox.is_busy() && !connection_->may_lose_messages()) {
+        inbox.refuse_offers();
+        inbox.fall_silent();
+        connection_->reply(
+            {.op = core_.is_leaving && outbox.backlog_size() == 0 ? Op::leave : Op::close});
+        closing_.is_sent = true;
+    }
+}
+
+void Peer::forget_failure() {
+    failure_ = Status::ok;
+    has_lost_messages_ = false;
+}
+
+void Peer::close() {
+    closing_.is_wanted = !is_finished();
+    if (connection_) {
+        inbox.refuse_offers();
+    }
+}
+
+void Peer::end(Status status) {
+    if (connection_) {
+        has_lost_messages_ |= connection_->may_lose_messages() || outbox.is_busy();
+        core_.counters.connections_closed += connection_->is_open() ? 1 : 0;
+    }
+    outbox.detach(status);
+    inbox.detach(status);
+    connection_.reset();
+    closing_ = {.is_wanted = core_.is_leaving};
+}
+
+// Once both closing records are out, a peer that has forgotten the connection has only finished.
+void Peer::end_or_fail(Status status) {
+    closing_.is_mutual() ? end(Status::closed) : fail(status);
+}
+
+void Peer::fail(Status status) {
+    ++core_.counters.peer_failures;
+    failure_ = status;
+    has_lost_messages_ |= outbox.backlog_size() > 0;
+    end(status);
+    outbox.fail_backlog(status);
+    inbox.fail_expected(status);
+}
+
+void Peer::hasten_acknowledgement() {
+    if (connection_) {
+        connection_->hasten_acknowledgement();
+    }
+}
+
+bool Peer::is_awaited() const {
+    return inbox.is_waiting() || !outbox.is_empty() ||
+           (connection_ &&
+            (!connection_->is_open() || !connection_->is_settled() || closing_.is_sent));
+}
+
+Time Peer::deadline() {
+    if (watch_at_ == never && is_awaited()) {
+        watch_at_ = core_.now + tick_of(core_.settings);
+        silent_ticks_ = 0;
+    }
+    return std::min(watch_at_, connection_ ? connection_->deadline() : never);
+}
+
+void Peer::expire() {
+    if (connection_) {
+        connection_->expire();
+    }
+    if (core_.now >= watch_at_) {
+        watch();
+    }
+}
+
+// Ticks are counted, and not time, so that a process which was stopped blames nobody when it goes
+// on.
+void Peer::watch() {
+    const unsigned stalls = connection_ ? connection_->count_stall() : 0;
+    if (!is_awaited()) {
+        watch_at_ = never;
+        return;
+    }
+    const Duration tick = tick_of(core_.settings);
+    watch_at_ = std::max(watch_at_, core_.now - tick / 2) + tick;
+
+    if (std::max(++silent_ticks_, stalls) >= ticks_to_timeout) {
+        end_or_fail(Status::unreachable);
+        watch_at_ = never;
+    } else if (silent_ticks_ >= ticks_to_ask && !connection_) {
+        connect();
+    } else if (silent_ticks_ >= ticks_to_ask && connection_->is_open()) {
+        connection_->report(urgent);
+    }
+}
+
+}  // namespace mlxq::msg

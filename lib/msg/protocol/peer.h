@@ -1,0 +1,77 @@
+// Another endpoint: opens and closes the connection to it, and notices when it has failed.
+#pragma once
+
+#include "inbox.h"
+#include "outbox.h"
+
+namespace mlxq::msg {
+
+class Peer {
+public:
+    Peer(Core& core, PeerId id, const Card& card)
+        : inbox(core, id), outbox(core), core_(core), id_(id), card_(card) {}
+
+    PeerId id() const { return id_; }
+    const Card& card() const { return card_; }
+    Status failure() const { return failure_; }
+    // Whether something that was sent to it may never have arrived.
+    bool has_lost_messages() const { return has_lost_messages_; }
+    bool is_finished() const { return !connection_ && outbox.is_empty(); }
+    bool is_watched() const { return watch_at_ != never; }
+
+    // False if it refuses the connection.
+    bool on_hello(const Frame& frame);
+    // For a frame that is addressed to its connection.
+    void on_frame(const Frame& frame);
+
+    // Sends what is due. True if it should be called again in the next round.
+    bool serve();
+    Time deadline();
+    void expire();
+    void hasten_acknowledgement();
+
+    void forget_failure();
+    void close();
+    void fail(Status status);
+
+    Inbox inbox;
+    Outbox outbox;
+
+    // The engine's.
+    Link<Peer> ready_link;
+    Time alarm = never;
+
+private:
+    // How far the connection is through closing. Each side sends one closing record, after all
+    // else.
+    struct Closing {
+        bool is_wanted = false;
+        bool is_sent = false;
+        bool is_received = false;
+        bool peer_is_leaving = false;
+
+        bool is_mutual() const { return is_sent && is_received; }
+    };
+
+    void connect();
+    void open(const Frame& greeting);
+    bool on_record(const Record& record);
+    void say_goodbye_when_done();
+    void end(Status status);
+    void end_or_fail(Status status);
+    bool is_awaited() const;
+    void watch();
+
+    Core& core_;
+    const PeerId id_;
+    const Card card_;
+    std::unique_ptr<Connection> connection_;
+    std::optional<uint32_t> last_remote_number_;
+    Closing closing_;
+    Status failure_ = Status::ok;
+    bool has_lost_messages_ = false;
+    Time watch_at_ = never;
+    unsigned silent_ticks_ = 0;
+};
+
+}  // namespace mlxq::msg

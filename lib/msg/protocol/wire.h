@@ -1,0 +1,61 @@
+// What the protocol is given to run on: a clock and a wire.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace mlxq::msg {
+
+using Duration = std::chrono::nanoseconds;
+using Time = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+constexpr Time never = Time::max();
+
+class Clock {
+public:
+    virtual ~Clock() = default;
+    virtual Time now() const = 0;
+};
+
+using Bytes = std::span<const std::byte>;
+
+// Frames may overtake those of the other lane, so each lane has its own sequence numbers.
+enum Lane : uint8_t { control_lane, bulk_lane };
+inline constexpr std::array<Lane, 2> lanes{control_lane, bulk_lane};
+
+struct Address {
+    std::array<uint8_t, 6> mac{};
+    uint32_t ip = 0;                  // In network order.
+    std::array<uint16_t, 2> ports{};  // By lane. Every frame is sent from the control port.
+
+    bool shares_port_with(const Address& other) const { return mac == other.mac && ip == other.ip; }
+    bool is(const Address& other) const {
+        return shares_port_with(other) && ports[control_lane] == other.ports[control_lane];
+    }
+};
+
+class FrameSink {
+public:
+    virtual ~FrameSink() = default;
+    virtual void on_frame(const Address& source, Bytes frame) = 0;
+    // For a frame that the wire itself finds to be for someone else, or broken.
+    virtual void on_foreign_frame() = 0;
+};
+
+// It may lose, repeat, reorder and corrupt frames.
+class Wire {
+public:
+    virtual ~Wire() = default;
+    // Room for a frame, which must be filled before the next call. Null when the wire is busy.
+    virtual std::byte* add(const Address& destination, Lane lane, size_t size) = 0;
+    // Starts what was added on its way.
+    virtual void flush() = 0;
+    // Hands over a batch of frames, and returns how many.
+    virtual unsigned poll(Lane lane, FrameSink& sink, Time now) = 0;
+    // How many bulk frames may arrive, from all peers together, between two polls.
+    virtual unsigned bulk_capacity() const = 0;
+};
+
+}  // namespace mlxq::msg

@@ -1,0 +1,23 @@
+// An endpoint's address on its host. The kernel keeps the IPv4 address, and ARP with it, and lends
+// two UDP ports for as long as their sockets are open.
+#pragma once
+
+#include <mlxq/msg.h>
+
+#include "descriptor.h"
+#include "protocol/wire.h"
+
+namespace mlxq::msg {
+
+class HostAddress {
+public:
+    HostAddress(uint16_t port, const PortSettings& settings);
+
+    const Address& get() const { return address_; }
+
+private:
+    Address address_;
+    std::array<Descriptor, 2> sockets_;
+};
+
+}  // namespace mlxq::msg

@@ -1,0 +1,41 @@
+// An endpoint's way to all its peers: through the port, or past it for those that share it.
+#pragma once
+
+#include "host_address.h"
+#include "local_wire.h"
+#include "udp_wire.h"
+
+namespace mlxq::msg {
+
+class HostWire final : public Wire {
+public:
+    HostWire(uint16_t port, const PortSettings& settings)
+        : address_(port, settings),
+          port_(port, address(), settings.mtu),
+          udp_(port_, address()),
+          local_(address()) {}
+
+    const Address& address() const { return address_.get(); }
+    uint16_t fragment_size() const { return port_.fragment_size(); }
+
+    std::byte* add(const Address& destination, Lane lane, size_t size) override {
+        return destination.shares_port_with(address()) ? local_.add(destination, lane, size)
+                                                       : udp_.add(destination, lane, size);
+    }
+    void flush() override {
+        udp_.flush();
+        local_.flush();
+    }
+    unsigned poll(Lane lane, FrameSink& sink, Time now) override {
+        return udp_.poll(lane, sink, now) + local_.poll(lane, sink, now);
+    }
+    unsigned bulk_capacity() const override { return udp_.bulk_capacity(); }
+
+private:
+    HostAddress address_;
+    Port port_;
+    UdpWire udp_;
+    LocalWire local_;
+};
+
+}  // namespace mlxq::msg

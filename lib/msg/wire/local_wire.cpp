@@ -1,0 +1,174 @@
+#include "local_wire.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+
+namespace mlxq::msg {
+namespace {
+
+// A first frame waits so long at most, and a round seldom makes a system call.
+constexpr Duration tending_interval = std::chrono::milliseconds(1);
+
+int open_socket() {
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+// `attach` is bind or connect.
+int attach_to(const Address& address, const Descriptor& socket, decltype(&connect) attach) {
+    sockaddr_un name{.sun_family = AF_UNIX, .sun_path = ""};
+    const char* end =
+        fmt::format_to(name.sun_path + 1, "mlxq-msg/{:02x}/{:08x}/{}", fmt::join(address.mac, ""),
+                       address.ip, address.ports[control_lane]);
+    return attach(socket.get(), reinterpret_cast<sockaddr*>(&name),
+                  end - reinterpret_cast<char*>(&name));
+}
+
+// The one message on a socket: the sender's control port, with the file of its rings.
+struct Introduction {
+    uint16_t port = 0;
+    iovec part{&port, sizeof port};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+    msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
+};
+
+bool introduce(const Descriptor& socket, uint16_t port, const Descriptor& file) {
+    Introduction introduction{.port = port};
+    cmsghdr* rights = CMSG_FIRSTHDR(&introduction.message);
+    rights->cmsg_len = CMSG_LEN(sizeof(int));
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    put(reinterpret_cast<std::byte*>(CMSG_DATA(rights)), file.get());
+    return sendmsg(socket.get(), &introduction.message, MSG_NOSIGNAL) > 0;
+}
+
+Descriptor take_introduction(const Descriptor& socket, uint16_t& port) {
+    Introduction introduction;
+    int file = -1;
+    if (recvmsg(socket.get(), &introduction.message, MSG_CMSG_CLOEXEC) > 0) {
+        const cmsghdr* rights = CMSG_FIRSTHDR(&introduction.message);
+        if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+            std::memcpy(&file, CMSG_DATA(rights), sizeof file);
+        }
+    }
+    port = introduction.port;
+    return Descriptor(file);
+}
+
+}  // namespace
+
+LocalWire::LocalWire(const Address& address)
+    : address_(address),
+      listener_(checked(open_socket(), "open a Unix socket")),
+      events_(checked(epoll_create1(EPOLL_CLOEXEC), "make an epoll descriptor")) {
+    checked(attach_to(address, listener_, bind), "name the socket for peers on this port");
+    checked(listen(listener_.get(), SOMAXCONN), "listen for peers on this port");
+    watch(listener_);
+}
+
+void LocalWire::watch(const Descriptor& socket) const {
+    epoll_event event{.events = EPOLLIN, .data = {.fd = socket.get()}};
+    checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket.get(), &event), "watch a socket");
+}
+
+// Closing alone would leave it watched, if a forked child has a copy.
+void LocalWire::unwatch(int socket) const {
+    epoll_ctl(events_.get(), EPOLL_CTL_DEL, socket, nullptr);
+}
+
+SharedRings* LocalWire::rings_to(const Address& destination) {
+    const uint16_t port = destination.ports[control_lane];
+    if (const auto known = outgoing_.find(port); known != outgoing_.end()) {
+        return known->second.rings.get();
+    }
+    Channel channel{Descriptor(open_socket())};
+    if (!channel.socket || attach_to(destination, channel.socket, connect) != 0) {
+        return nullptr;
+    }
+    const Descriptor file = SharedRings::make_file();
+    channel.rings = SharedRings::map(file);
+    if (!channel.rings || !introduce(channel.socket, address_.ports[control_lane], file)) {
+        return nullptr;
+    }
+    watch(channel.socket);
+    return outgoing_.emplace(port, std::move(channel)).first->second.rings.get();
+}
+
+std::byte* LocalWire::add(const Address& destination, Lane lane, size_t size) {
+    SharedRings* rings = rings_to(destination);
+    if (rings == nullptr) {
+        return nowhere_.data();
+    }
+    if (unpublished_.empty() || unpublished_.back() != rings) {
+        unpublished_.push_back(rings);
+    }
+    return rings->add(lane, size);
+}
+
+void LocalWire::flush() {
+    for (SharedRings* rings : unpublished_) {
+        rings->publish();
+    }
+    unpublished_.clear();
+}
+
+unsigned LocalWire::poll(Lane lane, FrameSink& sink, Time now) {
+    if (now >= tend_at_) {
+        tend_at_ = now + tending_interval;
+        tend_sockets();
+    }
+    unsigned count = 0;
+    for (Channel& channel : incoming_) {
+        count += channel.rings ? channel.rings->poll(lane, channel.peer, sink) : 0;
+    }
+    return count;
+}
+
+void LocalWire::tend_sockets() {
+    flush();
+    std::array<epoll_event, 64> events;
+    const int count = epoll_wait(events_.get(), events.data(), events.size(), 0);
+    for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
+        const auto has_socket = [&](const Channel& channel) {
+            return channel.socket.get() == event.data.fd;
+        };
+        if (event.data.fd == listener_.get()) {
+            while (Descriptor socket{
+                accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
+                watch(socket);
+                on_readable(incoming_.emplace_back(Channel{std::move(socket)}));
+            }
+        } else if (const auto channel = std::ranges::find_if(incoming_, has_socket);
+                   channel != incoming_.end()) {
+            on_readable(*channel);
+        } else {
+            unwatch(event.data.fd);
+            std::erase_if(outgoing_, [&](const auto& entry) { return has_socket(entry.second); });
+        }
+    }
+    // What a sender wrote before it went is still read.
+    std::erase_if(incoming_, [](const Channel& channel) {
+        return !channel.socket && (!channel.rings || channel.rings->is_drained());
+    });
+}
+
+// First comes the introduction, and then only the end.
+void LocalWire::on_readable(Channel& incoming) const {
+    if (!incoming.rings) {
+        errno = 0;
+        incoming.peer = address_;
+        const Descriptor file =
+            take_introduction(incoming.socket, incoming.peer.ports[control_lane]);
+        if (errno == EAGAIN || (file && (incoming.rings = SharedRings::map(file)))) {
+            return;
+        }
+    }
+    unwatch(incoming.socket.get());
+    incoming.socket = Descriptor();
+}
+
+}  // namespace mlxq::msg

@@ -1,0 +1,38 @@
+// Frames from one process to another: a ring for each lane, in a memfd that both have mapped.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "descriptor.h"
+#include "protocol/wire.h"
+
+namespace mlxq::msg {
+
+class SharedRings {
+public:
+    // The writer makes the file, and gives it to the reader. Both then map it.
+    static Descriptor make_file();
+    // Null if the file is not such a one.
+    static std::unique_ptr<SharedRings> map(const Descriptor& file);
+    SharedRings(const SharedRings&) = delete;
+    SharedRings& operator=(const SharedRings&) = delete;
+    ~SharedRings();
+
+    // As Wire's. The reader sees nothing before `publish`.
+    std::byte* add(Lane lane, size_t size);
+    void publish();
+    unsigned poll(Lane lane, const Address& source, FrameSink& sink);
+    bool is_drained() const;
+
+private:
+    struct Ring;
+    explicit SharedRings(Ring* rings) : rings_(rings) {}
+
+    Ring* rings_;
+    // Positions count bytes, and never wrap.
+    std::array<uint64_t, 2> written_{};
+    std::array<uint64_t, 2> read_{};  // For the writer, as last seen.
+};
+
+}  // namespace mlxq::msg

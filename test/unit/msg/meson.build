@@ -1,0 +1,13 @@
+test('msg',
+    executable('msg_test',
+        'closing_test.cpp',
+        'flow_test.cpp',
+        'frame_test.cpp',
+        'matching_test.cpp',
+        'reliability_test.cpp',
+        dependencies: [msg_protocol, dependency('gtest', main: true)],
+        override_options: ['unity=on', 'unity_size=8', 'optimization=0'],
+    ),
+    protocol: 'gtest',
+    timeout: 300,
+)
