@@ -9,8 +9,8 @@ from support.ethdev.constants import Rss, Rx, RxOffload, TxOffload
 from support.ethdev.frames import BROADCAST, KINDS, OWN, STRANGER, frame
 from support.ethdev.port import packet, split
 
-COUNTERS = ("ipackets", "opackets", "ibytes", "obytes", "ierrors", "oerrors", "q_ipackets",
-            "q_ibytes", "q_opackets", "q_obytes")
+COUNTERS = ("ipackets", "opackets", "ibytes", "obytes", "ierrors", "oerrors", "rx_q0_packets",
+            "rx_q0_bytes", "tx_q0_packets", "tx_q0_bytes")
 # Not a power of two from one to the next, so that every kind meets every size.
 SIZES = (90, 91, 128, 577, 1514)
 
@@ -45,7 +45,7 @@ def run(rig, seed, /, devargs="", **launch):
         received += port.receive(frames, size=chance.choice([1, 5, 32, 64]))
         sent += port.send([packet(*split(data, *chance.choice([(), (), (14,), (7, 60)])))
                            if chained else data for data in frames])
-    stats = port.stats_get()
+    stats = port.stats_get() | port.xstats()
     rig.finish()
     return received, sent, {name: stats[name] for name in COUNTERS}
 

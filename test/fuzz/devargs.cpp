@@ -46,7 +46,7 @@ void devargs(Input& input) {
     expect(rte_eth_dev_count_avail() == (probed ? 1 : 0), "a port if the probe succeeds, only");
     if (probed) {
         rte_eth_dev_info info{};
-        rte_eth_dev_info_get(rte_eth_find_next(0), &info);
+        expect(rte_eth_dev_info_get(rte_eth_find_next(0), &info) == 0, "the port's information");
         expect(rte_dev_remove(info.device) == 0, "that the device can be removed");
     }
 }

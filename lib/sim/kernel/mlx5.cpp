@@ -4,6 +4,7 @@
 #include <rdma/mlx5-abi.h>
 
 #include <bit>
+#include <utility>
 
 #include "kernel/driver.h"
 #include "shapes.h"
@@ -39,7 +40,7 @@ Ring make_ring(uint64_t buffer, uint32_t count, uint32_t stride, uint64_t record
 }
 
 Ring receive_ring(uint64_t buffer, uint32_t count, uint32_t stride_log, uint64_t record) {
-    require(count <= max_slots && stride_log < std::bit_width(max_receive_size) &&
+    require(count <= max_slots && std::cmp_less(stride_log, std::bit_width(max_receive_size)) &&
             1U << stride_log >= DataSegment::size);
     return make_ring(buffer, count, 1U << stride_log, record);
 }

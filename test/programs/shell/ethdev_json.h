@@ -55,8 +55,7 @@ WRITABLE(rte_eth_dev_portconf, burst_size, ring_size, nb_queues)
 WRITABLE(rte_eth_link, link_speed, link_duplex, link_autoneg, link_status)
 WRITABLE(rte_eth_rxq_info, conf, scattered_rx, queue_state, nb_desc, rx_buf_size)
 WRITABLE(rte_eth_txq_info, conf, nb_desc, queue_state)
-WRITABLE(rte_eth_stats, ipackets, opackets, ibytes, obytes, imissed, ierrors, oerrors, rx_nombuf,
-         q_ipackets, q_opackets, q_ibytes, q_obytes, q_errors)
+WRITABLE(rte_eth_stats, ipackets, opackets, ibytes, obytes, imissed, ierrors, oerrors, rx_nombuf)
 
 inline void from_json(const shell::Json& json, rte_eth_conf& value) {
     READ_FIELDS(link_speeds, lpbk_mode, rxmode, txmode, intr_conf)
