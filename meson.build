@@ -34,6 +34,7 @@ pcap = dependency('libpcap')
 
 subdir('lib/sim')
 subdir('lib/msg')
+subdir('lib/fabric')
 subdir('app')
 mlxq = executable('mlxq', app_sources, dependencies: app_dependencies, install: true)
 subdir('doc')

@@ -23,4 +23,13 @@ app_dependencies = [
         compile_args: '-DMLXQ_VERSION="@0@"'.format(meson.project_version()),
     ),
 ]
+
+open_mpi = dependency('ompi-c', required: false, include_type: 'system')
+if open_mpi.found()
+    mpi = declare_dependency(compile_args: '-DOMPI_SKIP_MPICXX', dependencies: open_mpi)
+else
+    mpi = disabler()
+    warning('no MPI program is built: install libopenmpi-dev and set the build up again')
+endif
 subdir('bench')
+subdir('demo')

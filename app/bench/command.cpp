@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 #include <CLI/App.hpp>
+#include <CLI/Validators.hpp>
 
 #include <algorithm>
 #include <memory>
@@ -24,10 +25,12 @@ struct Options {
     bool list = false;
     bool json = false;
     bool no_cycles = false;
+    unsigned mpi_rounds = 5;
+    bool names_mpi = false;  // Its word is taken out of the filters.
 };
 
 bool is_selected(const Cell& cell, const Options& options) {
-    if (!options.filters.empty()) {
+    if (!options.filters.empty() || options.names_mpi) {
         return std::ranges::any_of(options.filters,
                                    [&](const auto& filter) { return matches(cell, filter); });
     }
@@ -37,19 +40,55 @@ bool is_selected(const Cell& cell, const Options& options) {
     return options.check ? is_in_gate(cell) : options.list || cell.is_base();
 }
 
+// Unless it is named, it goes with a run that is timed and has no filter, if Open MPI is there.
+bool measures_mpi(const Options& options) {
+    if (options.names_mpi || !options.filters.empty() || options.check || options.no_cycles) {
+        return options.names_mpi;
+    }
+    const std::string obstacle = bench::why_mpi_cannot_run();
+    if (!obstacle.empty()) {
+        fmt::print(stderr, "mlxq: leaving MPI out: {}\n", obstacle);
+    }
+    return obstacle.empty();
+}
+
+void print(const std::vector<bench::Result>& results, const std::vector<bench::Verdict>& verdicts,
+           const std::optional<bench::MpiResult>& mpi) {
+    if (!results.empty()) {
+        bench::print_tables(results, verdicts);
+    }
+    if (mpi) {
+        fmt::print("{}", results.empty() ? "" : "\n");
+        bench::print_mpi_tables(*mpi);
+    }
+}
+
 int measure_and_report(const std::vector<Cell>& cells, const Options& options) {
-    const auto results = bench::measure(
-        cells, {.cycles = !options.no_cycles && !options.check, .keep = options.keep});
+    std::vector<bench::Result> results;
+    if (!cells.empty()) {
+        results = bench::measure(
+            cells, {.cycles = !options.no_cycles && !options.check, .keep = options.keep});
+    }
     const auto verdicts = bench::judge(results);
-    (options.json ? bench::print_json : bench::print_tables)(results, verdicts);
+    std::optional<bench::MpiResult> mpi;
+    if (measures_mpi(options)) {
+        mpi = bench::measure_mpi(options.mpi_rounds);
+    }
+    (options.json ? bench::print_json : print)(results, verdicts, mpi);
 
     const bool measured =
+        (!mpi || mpi->error.empty()) &&
         std::ranges::all_of(results, [](const auto& result) { return result.errors.empty(); });
     const bool within_limits = std::ranges::all_of(verdicts, &bench::Verdict::met);
     return measured && (within_limits || !options.check) ? 0 : exit_failure;
 }
 
-int run(const Options& options) {
+int run(Options options) {
+    options.names_mpi = std::erase(options.filters, "mpi") != 0;
+    if (options.names_mpi && (options.check || options.no_cycles || options.list)) {
+        throw UsageError(
+            "mpi is timed and has no cells; leave out --check, --no-cycles and --list");
+    }
     std::vector<Cell> cells = bench::whole_matrix();
     for (const std::string& filter : options.filters) {
         if (std::ranges::none_of(cells, [&](const Cell& cell) { return matches(cell, filter); })) {
@@ -74,10 +113,11 @@ int run(const Options& options) {
 
 Action bench_command(CLI::App& command) {
     const auto options = std::make_shared<Options>();
-    command.description("Measure the cost per packet beside DPDK's own drivers");
+    command.description(
+        "Measure the cost per packet beside DPDK's own drivers, and MPI beside TCP");
     auto* filters = command.add_option(
         "filter", options->filters,
-        "Cells to measure, by whole parts of CARD/PATH/VARIATION; * is a wildcard");
+        "Cells to measure, by whole parts of CARD/PATH/VARIATION; * is a wildcard. Or mpi");
     command.add_flag("--all", options->all, "Measure the whole matrix")->excludes(filters);
     command.add_flag("--check", options->check,
                      "Fail when a limit is passed. Skips cycles; by default takes a quick subset");
@@ -88,11 +128,16 @@ Action bench_command(CLI::App& command) {
         ->type_name("KEY=VALUE,...");
     command.add_option("--keep", options->keep, "Leave callgrind's files in this directory")
         ->type_name("DIR");
+    command.add_option("--mpi-rounds", options->mpi_rounds, "Rounds of MPI ping-pong (default 5)")
+        ->type_name("N")
+        ->check(CLI::Range(1U, 1000U));
     command.footer(
-        "With no filter, measures each path on each card. Needs valgrind, and no card or root.\n"
+        "With no filter, measures each path on each card, and then MPI ping-pong. Needs valgrind\n"
+        "and Open MPI, and no card or root.\n"
         "Exits with 1 if a cell could not be measured or, with --check, passed a limit.\n\n"
         "Examples:\n"
         "  mlxq bench\n"
+        "  mlxq bench mpi\n"
         "  mlxq bench 'cx5/direct/groups-*' cx3/verbs --json\n"
         "  mlxq bench cx5/direct/base --no-cycles --keep profiles");
     return [options] { return run(*options); };

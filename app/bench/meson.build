@@ -9,6 +9,7 @@ app_sources += files(
     'gate.cpp',
     'matrix.cpp',
     'measure.cpp',
+    'mpi/compare.cpp',
     'process.cpp',
     'report_json.cpp',
     'report_tables.cpp',
@@ -39,6 +40,11 @@ stepped_port = declare_dependency(
         dependencies: stepped_port_dependencies,
         override_options: ['optimization=1'],
     ),
+)
+
+executable('mlxq-bench-pingpong', 'mpi/pingpong.cpp',
+    dependencies: [dpdk, mpi],
+    kwargs: install_privately,
 )
 
 if cpp.has_header('valgrind/callgrind.h')

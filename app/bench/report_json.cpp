@@ -66,13 +66,41 @@ Json describe(const Result& result) {
             {"errors", result.errors}};
 }
 
+Json describe(const Spread& spread) {
+    return {{"median", spread.median}, {"least", spread.least}, {"most", spread.most}};
+}
+
+Json describe(const MpiResult& mpi) {
+    Json report{{"note", mpi_caveat},
+                {"rounds", mpi.rounds},
+                {"transports", Json::object()},
+                {"targets", Json::array()},
+                {"error", mpi.error.empty() ? Json() : Json(mpi.error)}};
+    for (const MpiTransport& transport : mpi.transports) {
+        report["transports"][transport.name] = {
+            {"description", transport.description},
+            {"latency_us", describe(transport.latency)},
+            {"gigabytes_per_second", describe(transport.bandwidth)},
+            {"frames_lost", transport.lost}};
+    }
+    for (const MpiTarget& target : mpi.targets) {
+        report["targets"].push_back({{"quantity", target.quantity},
+                                     {"ratio", describe(target.ratio)},
+                                     {target.is_ceiling ? "at_most" : "at_least", target.limit},
+                                     {"met", target.met()}});
+    }
+    return report;
+}
+
 }  // namespace
 
-void print_json(const std::vector<Result>& results, const std::vector<Verdict>& verdicts) {
+void print_json(const std::vector<Result>& results, const std::vector<Verdict>& verdicts,
+                const std::optional<MpiResult>& mpi) {
     Json report{{"cpu", cpu_name()},
                 {"dpdk", "DPDK " MLXQ_DPDK_VERSION},
                 {"cells", Json::array()},
-                {"limits", Json::array()}};
+                {"limits", Json::array()},
+                {"mpi", mpi ? describe(*mpi) : Json()}};
     for (const Result& result : results) {
         report["cells"].push_back(describe(result));
     }

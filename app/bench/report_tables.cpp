@@ -84,7 +84,33 @@ void print_bus(const std::vector<Result>& results) {
     print_table(rows);
 }
 
+std::string with_range(const Spread& spread) {
+    return fmt::format("{:.2f} ({:.2f} to {:.2f})", spread.median, spread.least, spread.most);
+}
+
 }  // namespace
+
+void print_mpi_tables(const MpiResult& mpi) {
+    if (!mpi.error.empty()) {
+        fmt::print("FAILED mpi: {}\n", mpi.error);
+        return;
+    }
+    std::vector<Row> rows{{"MPI ping-pong", "8 B one way, us", "1 MiB, GB/s"}};
+    for (const MpiTransport& each : mpi.transports) {
+        rows.push_back({each.description, with_range(each.latency), with_range(each.bandwidth)});
+    }
+    print_table(rows);
+    rows = {{"mlxq's", "ratio", "target", ""}};
+    for (const MpiTarget& target : mpi.targets) {
+        rows.push_back(
+            {target.quantity, with_range(target.ratio),
+             fmt::format("at {} {:.2f}", target.is_ceiling ? "most" : "least", target.limit),
+             target.met() ? "met" : "MISSED"});
+    }
+    print_table(rows);
+    fmt::print("The median and range of {} interleaved round{}. {}\n", mpi.rounds,
+               mpi.rounds == 1 ? "" : "s", mpi_caveat);
+}
 
 void print_tables(const std::vector<Result>& results, const std::vector<Verdict>& verdicts) {
     print_instructions(results);

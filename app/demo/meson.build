@@ -1,0 +1,1 @@
+executable('heat', 'heat.cpp', dependencies: mpi)

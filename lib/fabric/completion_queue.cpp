@@ -1,0 +1,140 @@
+#include "completion_queue.h"
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "endpoint.h"
+
+namespace mlxq::fabric {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t first_ring_size = 256;
+// A blocking read polls for this long, and from then on naps between polls.
+constexpr auto eager_wait = 1ms;
+constexpr auto nap = 50us;
+
+size_t entry_size(fi_cq_format format) {
+    switch (format) {
+    case FI_CQ_FORMAT_MSG:
+        return sizeof(fi_cq_msg_entry);
+    case FI_CQ_FORMAT_DATA:
+        return sizeof(fi_cq_data_entry);
+    case FI_CQ_FORMAT_TAGGED:
+        return sizeof(fi_cq_tagged_entry);
+    default:
+        return sizeof(fi_cq_entry);
+    }
+}
+
+const char* describe_error(fid_cq* /*queue*/, int status, const void* /*data*/, char* text,
+                           size_t room) {
+    const char* description = status > 0 && status <= static_cast<int>(msg::Status::reset)
+                                  ? msg::describe(static_cast<msg::Status>(status))
+                                  : "no further detail";
+    if (text == nullptr || room == 0) {
+        return description;
+    }
+    std::snprintf(text, room, "%s", description);
+    return text;
+}
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(Domain& domain, fi_cq_format format, void* context)
+    : Object(FI_CLASS_CQ, context),
+      domain_(domain),
+      entry_size_(entry_size(format)),
+      ring_(first_ring_size) {
+    static fi_ops_cq operations{.size = sizeof operations,
+                                .read = call<&CompletionQueue::read>,
+                                .readfrom = call<&CompletionQueue::read_from>,
+                                .readerr = call<&CompletionQueue::read_error>,
+                                .sread = call<&CompletionQueue::wait>,
+                                .sreadfrom = call<&CompletionQueue::wait_from>,
+                                .signal = call<&CompletionQueue::signal>,
+                                .strerror = describe_error};
+    ops = &operations;
+}
+
+void CompletionQueue::attach(Endpoint& endpoint) {
+    if (std::ranges::count(endpoints_, &endpoint) == 0) {
+        endpoints_.push_back(&endpoint);
+    }
+}
+
+// Both halves are copies of the old ring, so each position finds its entry where it now looks.
+void CompletionQueue::grow() {
+    const size_t size = ring_.size();
+    ring_.resize(2 * size);
+    std::copy_n(ring_.data(), size, ring_.data() + size);
+}
+
+ssize_t CompletionQueue::read_from(void* entries, size_t count, fi_addr_t* sources) {
+    auto lock = domain_->lock();
+    bool was_busy = false;
+    if (empty() || count == 0) {
+        for (Endpoint* endpoint : endpoints_) {
+            was_busy |= endpoint->progress();
+        }
+    }
+    if (empty()) {
+        domain_->rest_unless(was_busy, std::move(lock));
+        return -FI_EAGAIN;
+    }
+    if (at(popped_).error != 0) {
+        return -FI_EAVAIL;
+    }
+    size_t taken = 0;
+    for (; taken < count && !empty() && at(popped_).error == 0; ++taken) {
+        const Entry& entry = at(popped_++);
+        std::memcpy(static_cast<char*>(entries) + taken * entry_size_, &entry.fields, entry_size_);
+        if (sources != nullptr) {
+            sources[taken] = entry.source;
+        }
+    }
+    domain_->rest_unless(true, std::move(lock));
+    return static_cast<ssize_t>(taken);
+}
+
+// Field by field, since the program's entry may be that of an older libfabric.
+ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
+    const auto lock = domain_->lock();
+    if (empty() || at(popped_).error == 0) {
+        return -FI_EAGAIN;
+    }
+    const Entry& failed = at(popped_++);
+    std::memcpy(entry, &failed.fields, sizeof failed.fields);
+    entry->olen = failed.overflow;
+    entry->err = failed.error;
+    entry->prov_errno = static_cast<int>(failed.status);
+    if (std::exchange(entry->err_data_size, 0) == 0) {
+        entry->err_data = nullptr;
+    }
+    return 1;
+}
+
+ssize_t CompletionQueue::wait_from(void* entries, size_t count, fi_addr_t* sources,
+                                   const void* /*condition*/, int timeout) {
+    const auto start = std::chrono::steady_clock::now();
+    for (;;) {
+        const ssize_t result = read_from(entries, count, sources);
+        const auto waited = std::chrono::steady_clock::now() - start;
+        if (result != -FI_EAGAIN || signalled_.exchange(false) ||
+            (timeout >= 0 && waited >= timeout * 1ms)) {
+            return result;
+        }
+        if (waited > eager_wait && domain_->is_idle()) {
+            std::this_thread::sleep_for(nap);
+        }
+    }
+}
+
+int CompletionQueue::signal() {
+    signalled_ = true;
+    return 0;
+}
+
+}  // namespace mlxq::fabric

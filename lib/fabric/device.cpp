@@ -1,0 +1,143 @@
+#include "device.h"
+
+#include <fmt/core.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <rte_ethdev.h>
+#include <rte_pci.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "object.h"
+
+namespace mlxq::fabric {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Interface {
+    std::string name;
+    std::string function;  // Its PCI address.
+    bool has_link;
+    bool has_address;
+};
+
+std::string first_word(const fs::path& file) {
+    std::string word;
+    std::ifstream(file) >> word;
+    return word;
+}
+
+std::set<fs::path> entries_of(const fs::path& directory) {
+    std::error_code missing;
+    return {fs::directory_iterator(directory, missing), fs::directory_iterator()};
+}
+
+std::string link_name(const fs::path& link) {
+    std::error_code missing;
+    return fs::read_symlink(link, missing).filename();
+}
+
+bool has_address(const std::string& interface) {
+    ifreq request{};
+    interface.copy(request.ifr_name, IFNAMSIZ - 1);
+    const int descriptor = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    const bool found = ioctl(descriptor, SIOCGIFADDR, &request) == 0;
+    close(descriptor);
+    return found;
+}
+
+// Representors of VFs, named like pf0vf1, are listed beside the port itself.
+bool is_ethernet_port(const fs::path& interface) {
+    return first_word(interface / "type") == std::to_string(ARPHRD_ETHER) &&
+           first_word(interface / "phys_port_name").find("pf") == std::string::npos;
+}
+
+std::vector<Interface> connectx_interfaces() {
+    std::vector<Interface> found;
+    for (const fs::path& verbs : entries_of("/sys/class/infiniband")) {
+        const fs::path function = verbs / "device";
+        const std::string driver = link_name(function / "driver");
+        if (driver != "mlx4_core" && driver != "mlx5_core") {
+            continue;
+        }
+        for (const fs::path& interface : entries_of(function / "net")) {
+            if (is_ethernet_port(interface)) {
+                found.push_back({interface.filename(), link_name(function),
+                                 first_word(interface / "carrier") == "1",
+                                 has_address(interface.filename())});
+            }
+        }
+    }
+    return found;
+}
+
+std::string describe(const std::vector<Interface>& interfaces) {
+    std::string list;
+    for (const Interface& each : interfaces) {
+        list += fmt::format("{}{} ({})", list.empty() ? "the ConnectX ports are " : ", ", each.name,
+                            each.function);
+    }
+    return list.empty() ? "there is no ConnectX Ethernet port here: run mlxq doctor, or use the "
+                          "software card of mlxq sim --wire switch"
+                        : list;
+}
+
+bool is_named(const Interface& interface, const std::string& name) {
+    rte_pci_addr given{};
+    rte_pci_addr own{};
+    return interface.name == name || (rte_pci_addr_parse(name.c_str(), &given) == 0 &&
+                                      rte_pci_addr_parse(interface.function.c_str(), &own) == 0 &&
+                                      rte_pci_addr_cmp(&given, &own) == 0);
+}
+
+// One that the program's own EAL has probed, or that a virtual driver would make.
+bool is_dpdk_port(const std::string& name) {
+    uint16_t port = 0;
+    return name.starts_with("net_") ||
+           (rte_lcore_count() != 0 && rte_eth_dev_get_port_by_name(name.c_str(), &port) == 0);
+}
+
+// Of several, the first with a link.
+std::string best_of(std::vector<Interface> interfaces, const Settings& settings) {
+    const std::string first = interfaces.front().name;
+    std::erase_if(interfaces, [&](const Interface& each) {
+        return !each.has_address && settings.port.address.empty();
+    });
+    if (interfaces.empty()) {
+        throw Error(FI_ENODATA, fmt::format("{} has no IPv4 address; give it one with ip address "
+                                            "add, or set FI_MLXQ_ADDRESS",
+                                            first));
+    }
+    const auto linked = std::ranges::find(interfaces, true, &Interface::has_link);
+    return (linked != interfaces.end() ? *linked : interfaces.front()).name;
+}
+
+}  // namespace
+
+Device choose_device(const Settings& settings, const char* domain) {
+    const std::string text =
+        settings.device.empty() && domain != nullptr ? domain : settings.device;
+    const std::string name = text.substr(0, text.find(','));
+    const std::string devargs = text.substr(name.size());
+    const std::vector<Interface> all = connectx_interfaces();
+    std::vector<Interface> named = all;
+    std::erase_if(named, [&](const auto& each) { return !name.empty() && !is_named(each, name); });
+    if (!named.empty()) {
+        return {best_of(named, settings), devargs};
+    }
+    if (name.empty()) {
+        throw Error(FI_ENODATA, describe(all));
+    }
+    if (!is_dpdk_port(name)) {
+        throw Error(FI_ENODATA, fmt::format("there is no device '{}'; {}", name, describe(all)));
+    }
+    return {name, devargs, false};
+}
+
+}  // namespace mlxq::fabric

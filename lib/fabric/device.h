@@ -1,0 +1,19 @@
+// Chooses a port from sysfs, without starting EAL or opening a card.
+#pragma once
+
+#include <string>
+
+#include "settings.h"
+
+namespace mlxq::fabric {
+
+struct Device {
+    std::string name;     // The domain's: a ConnectX's interface, or DPDK's name for another port.
+    std::string devargs;  // Empty, or with a leading comma.
+    bool is_connectx = true;
+};
+
+// The device of FI_MLXQ_DEVICE, else that of `domain`, else the default. Throws Error.
+Device choose_device(const Settings& settings, const char* domain);
+
+}  // namespace mlxq::fabric

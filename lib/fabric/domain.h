@@ -1,0 +1,73 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+#include <sched.h>
+
+#include <mutex>
+
+#include "device.h"
+#include "object.h"
+
+namespace mlxq::fabric {
+
+// There is no descriptor to wait on: a port is polled.
+inline bool can_wait_with(fi_wait_obj kind) {
+    return kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC || kind == FI_WAIT_YIELD;
+}
+
+class Fabric : public Object<Fabric, fid_fabric> {
+public:
+    explicit Fabric(void* context);
+
+private:
+    int open_domain(const fi_info* info, fid_domain** domain, void* context);
+    int open_event_queue(const fi_eq_attr* attributes, fid_eq** queue, void* context);
+};
+
+// One device. Its lock covers all that is opened from it.
+class Domain : public Object<Domain, fid_domain> {
+public:
+    Domain(Fabric& fabric, const fi_domain_attr& attributes, void* context);
+
+    const Settings& settings() const { return settings_; }
+    const Device& device() const { return device_; }
+
+    // It takes nothing if the program has promised to make one call at a time.
+    std::unique_lock<std::mutex> lock() {
+        return is_shared_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
+    }
+
+    bool is_idle() {
+        const auto held = lock();
+        return idle_polls_ == settings_.spin;
+    }
+
+    // Ends a poll. After a run of idle ones, a peer may be waiting for this very CPU.
+    void rest_unless(bool was_busy, std::unique_lock<std::mutex> held) {
+        if (was_busy) {
+            idle_polls_ = 0;
+        } else if (idle_polls_ < settings_.spin) {
+            ++idle_polls_;
+        } else {
+            held = {};
+            sched_yield();
+        }
+    }
+
+private:
+    int open_address_vector(fi_av_attr* attributes, fid_av** vector, void* context);
+    int open_completion_queue(fi_cq_attr* attributes, fid_cq** queue, void* context);
+    int open_endpoint(const fi_info* info, fid_ep** endpoint, void* context);
+    int register_buffers(const void* buffers, size_t size, uint64_t access, uint64_t offset,
+                         uint64_t key, uint64_t flags, fid_mr** region, void* context);
+    int register_described(const fi_mr_attr* attributes, uint64_t flags, fid_mr** region);
+
+    Use<Fabric> fabric_;
+    Settings settings_ = read_settings();
+    Device device_;
+    bool is_shared_;
+    std::mutex mutex_;
+    unsigned idle_polls_ = 0;
+};
+
+}  // namespace mlxq::fabric

@@ -1,0 +1,167 @@
+// An endpoint's set-up and teardown.
+#include "endpoint.h"
+
+#include <fmt/core.h>
+#include <rdma/fi_cm.h>
+
+#include "info.h"
+
+namespace mlxq::fabric {
+
+Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
+    : Object(FI_CLASS_EP, context),
+      domain_(domain),
+      caps_(info.caps | ((info.caps & (FI_SEND | FI_RECV)) == 0 ? FI_SEND | FI_RECV : 0)),
+      sending_{FI_SEND, info.tx_attr != nullptr ? info.tx_attr->op_flags : 0},
+      receiving_{FI_RECV, info.rx_attr != nullptr ? info.rx_attr->op_flags : 0},
+      port_(domain.device(), domain.settings()) {
+    constexpr auto no_such_option = [](auto...) { return -FI_ENOPROTOOPT; };
+    static fi_ops_ep operations{.size = sizeof operations,
+                                .cancel = call<&Endpoint::cancel>,
+                                .getopt = no_such_option,
+                                .setopt = no_such_option,
+                                .tx_ctx = unsupported,
+                                .rx_ctx = unsupported,
+                                .rx_size_left = unsupported,
+                                .tx_size_left = unsupported};
+    static fi_ops_cm naming{.size = sizeof naming,
+                            .setname = unsupported,
+                            .getname = call<&Endpoint::get_name>,
+                            .getpeer = unsupported,
+                            .connect = unsupported,
+                            .listen = unsupported,
+                            .accept = unsupported,
+                            .reject = unsupported,
+                            .shutdown = unsupported,
+                            .join = unsupported};
+    ops = &operations;
+    cm = &naming;
+    install_transfer_calls(*this);
+}
+
+// Once it is detached nothing else reaches it, so the wait for its last sends holds no lock.
+Endpoint::~Endpoint() {
+    {
+        const auto lock = domain_->lock();
+        for (Side* side : {&sending_, &receiving_}) {
+            if (side->queue) {
+                (*side->queue)->detach(*this);
+                side->queue.reset();
+            }
+        }
+        if (addresses_) {
+            (*addresses_)->detach(*this);
+        }
+    }
+    if (!port_->close()) {
+        say("an endpoint closed before its peers had acknowledged all that it sent");
+    }
+    if (domain_->settings().prints_counters) {
+        std::string line = "counters of " + port_->card() + ":";
+        for (const auto& [name, value] : port_->counters()) {
+            line += fmt::format(" {}={}", name, value);
+        }
+        say(line);
+    }
+}
+
+int Endpoint::bind(fid_t other, uint64_t flags) {
+    const auto lock = domain_->lock();
+    if (is_enabled_) {
+        return -FI_EOPBADSTATE;
+    }
+    if (CompletionQueue* queue = CompletionQueue::checked(other)) {
+        return &queue->domain() == &*domain_ ? bind_queue(*queue, flags) : -FI_EDOMAIN;
+    }
+    if (AddressVector* vector = AddressVector::checked(other); vector != nullptr && !addresses_) {
+        if (&vector->domain() != &*domain_) {
+            return -FI_EDOMAIN;
+        }
+        vector->attach(*this);
+        addresses_.emplace(*vector);
+        return 0;
+    }
+    if (EventQueue* queue = EventQueue::checked(other); queue != nullptr && !events_) {
+        events_.emplace(*queue);
+        return 0;
+    }
+    return -FI_EINVAL;
+}
+
+int Endpoint::bind_queue(CompletionQueue& queue, uint64_t flags) {
+    const uint64_t directions = flags & ~FI_SELECTIVE_COMPLETION;
+    if (directions == 0 || (directions & ~(FI_SEND | FI_RECV)) != 0) {
+        return -FI_EBADFLAGS;
+    }
+    if (((flags & FI_SEND) != 0 && sending_.queue) ||
+        ((flags & FI_RECV) != 0 && receiving_.queue)) {
+        return -FI_EINVAL;
+    }
+    queue.attach(*this);
+    for (Side* side : {&sending_, &receiving_}) {
+        if ((flags & side->direction) != 0) {
+            side->queue.emplace(queue);
+            side->is_selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
+        }
+    }
+    return 0;
+}
+
+int Endpoint::control(int command, void* argument) {
+    const auto lock = domain_->lock();
+    if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG) {
+        return exchange_default_flags(*static_cast<uint64_t*>(argument), command == FI_SETOPSFLAG);
+    }
+    return command == FI_ENABLE ? enable() : -FI_ENOSYS;
+}
+
+int Endpoint::enable() {
+    if (!addresses_) {
+        return -FI_ENOAV;
+    }
+    const auto is_wanted = [this](const Side& side) { return (caps_ & side.direction) != 0; };
+    if ((is_wanted(sending_) && !sending_.queue) || (is_wanted(receiving_) && !receiving_.queue)) {
+        return -FI_ENOCQ;
+    }
+    sending_.is_ready = is_wanted(sending_);
+    receiving_.is_ready = is_wanted(receiving_);
+    is_enabled_ = true;
+    return 0;
+}
+
+int Endpoint::exchange_default_flags(uint64_t& flags, bool to_set) {
+    const bool sends = (flags & FI_SEND) != 0;
+    if (sends == ((flags & FI_RECV) != 0)) {
+        return -FI_EINVAL;
+    }
+    Side& side = sends ? sending_ : receiving_;
+    if (!to_set) {
+        flags = side.default_flags;
+    } else if ((flags & ~side.direction & ~(sends ? default_send_flags : default_receive_flags)) !=
+               0) {
+        return -FI_EBADFLAGS;
+    } else {
+        side.default_flags = flags & ~side.direction;
+    }
+    return 0;
+}
+
+int Endpoint::get_name(void* name, size_t* room) {
+    return copy_name(port_->card(), name, room);
+}
+
+void Endpoint::add_peer(fi_addr_t address, const std::string& card) {
+    const msg::PeerId peer = port_->add_peer(card);
+    peer_ids_.resize(std::max(peer_ids_.size(), address + 1), msg::any_peer);
+    peers_.resize(std::max<size_t>(peers_.size(), peer + 1));
+    peer_ids_[address] = peer;
+    peers_[peer] = {address};
+}
+
+void Endpoint::remove_peer(fi_addr_t address) {
+    const msg::PeerId peer = std::exchange(peer_ids_[address], msg::any_peer);
+    peers_[peer] = {};
+    port_->disconnect(peer);
+}
+
+}  // namespace mlxq::fabric

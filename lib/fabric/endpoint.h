@@ -1,0 +1,112 @@
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+
+#include <deque>
+#include <optional>
+#include <unordered_map>
+
+#include "address_vector.h"
+#include "completion_queue.h"
+#include "event_queue.h"
+#include "port.h"
+
+namespace mlxq::fabric {
+
+// The arguments of any form of send or receive.
+struct Transfer {
+    uint64_t kind;  // FI_MSG or FI_TAGGED.
+    std::span<const iovec> buffers;
+    fi_addr_t address;
+    void* context = nullptr;
+    uint64_t tag = 0;
+    uint64_t ignore = 0;
+    std::optional<uint64_t> data = {};
+    std::optional<uint64_t> flags = {};  // Those of the endpoint, unless given.
+};
+
+// A reliable, connectionless endpoint: libfabric's face of one lib/msg endpoint.
+class Endpoint : public Object<Endpoint, fid_ep> {
+public:
+    Endpoint(Domain& domain, const fi_info& info, void* context);
+    ~Endpoint();
+
+    int bind(fid_t other, uint64_t flags);
+    int control(int command, void* argument);
+
+    ssize_t send(const Transfer& transfer);
+    ssize_t inject(const Transfer& transfer);
+    ssize_t receive(const Transfer& transfer);
+
+    // With the domain's lock held.
+    bool progress() { return port_->progress(); }
+    void add_peer(fi_addr_t address, const std::string& card);
+    void remove_peer(fi_addr_t address);
+
+private:
+    // Sending, or receiving.
+    struct Side {
+        uint64_t direction;
+        uint64_t default_flags;
+        std::optional<Use<CompletionQueue>> queue = {};
+        bool is_selective = false;
+        bool is_ready = false;
+    };
+
+    // A send or a receive that is pending, unless it is on the free list.
+    struct Operation {
+        msg::Ticket ticket{};
+        void* context = nullptr;
+        uint64_t flags = 0;  // Its completion's.
+        bool reports_success = false;
+        bool discards = false;
+        std::vector<char> copy;  // For FI_INJECT.
+        Operation* next_free = nullptr;
+    };
+
+    struct Peer {
+        fi_addr_t address = FI_ADDR_NOTAVAIL;
+        bool failure_is_told = false;
+    };
+
+    int bind_queue(CompletionQueue& queue, uint64_t flags);
+    int enable();
+    int exchange_default_flags(uint64_t& flags, bool to_set);
+    int get_name(void* name, size_t* room);
+    ssize_t cancel(void* context);
+
+    // any_peer if there is no such address.
+    msg::PeerId peer_at(fi_addr_t address) const {
+        return address < peer_ids_.size() ? peer_ids_[address] : msg::any_peer;
+    }
+    Operation& start(const Side& side, const Transfer& transfer, uint64_t flags);
+    msg::Callback finisher(Operation& operation);
+    void finish(Operation& operation, const msg::Completion& completion);
+    CompletionQueue::Entry entry_for(void* context, uint64_t flags,
+                                     const msg::Envelope& envelope) const;
+    int error_for(msg::PeerId peer, msg::Status status);
+    // False if there is no such message.
+    bool peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags);
+    void receive_claimed(const Transfer& transfer, msg::Claim claim, uint64_t flags);
+
+    Use<Domain> domain_;
+    uint64_t caps_;
+    Side sending_;
+    Side receiving_;
+    std::optional<Use<AddressVector>> addresses_;
+    std::optional<Use<EventQueue>> events_;
+    bool is_enabled_ = false;
+    std::vector<msg::PeerId> peer_ids_;  // By address.
+    std::vector<Peer> peers_;            // By id.
+    std::deque<Operation> operations_;
+    Operation* free_ = nullptr;
+    size_t last_cancelled_ = 0;
+    std::unordered_map<void*, msg::Claim> claims_;  // By context.
+    Port port_;
+};
+
+// In calls.cpp.
+void install_transfer_calls(fid_ep& endpoint);
+
+}  // namespace mlxq::fabric

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <string>
+
+#include "domain.h"
+
+namespace mlxq::fabric {
+
+// Connectionless endpoints raise no events, so it holds only what the program writes.
+class EventQueue : public Object<EventQueue, fid_eq> {
+public:
+    EventQueue(Fabric& fabric, void* context);
+
+private:
+    ssize_t read(uint32_t* kind, void* buffer, size_t room, uint64_t flags);
+    ssize_t wait_and_read(uint32_t* kind, void* buffer, size_t room, int timeout, uint64_t flags);
+    ssize_t write(uint32_t kind, const void* bytes, size_t size, uint64_t flags);
+
+    Use<Fabric> fabric_;
+    std::mutex mutex_;
+    std::condition_variable written_;
+    std::deque<std::pair<uint32_t, std::string>> events_;
+};
+
+}  // namespace mlxq::fabric

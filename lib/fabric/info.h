@@ -1,0 +1,27 @@
+// What the provider offers, and whether that meets a program's hints.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <string>
+
+#include "mlxq/msg.h"
+
+namespace mlxq::fabric {
+
+constexpr const char* provider_name = "mlxq";
+// An endpoint's name is its business card, padded with zeros.
+constexpr size_t name_size = msg::max_card_length + 1;
+constexpr size_t iov_limit = 64;
+constexpr uint64_t completion_levels =
+    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+constexpr uint64_t default_send_flags = FI_COMPLETION | FI_INJECT | completion_levels;
+constexpr uint64_t default_receive_flags = FI_COMPLETION;
+
+// The name of a hint that cannot be met, or null.
+const char* unmet_hint(const fi_info& hints, bool has_background_thread);
+
+// For hints that can be met. The caller frees it with fi_freeinfo.
+fi_info* make_info(const fi_info& hints, const std::string& domain);
+
+}  // namespace mlxq::fabric

@@ -1,0 +1,144 @@
+// The provider as libfabric's core sees it, and the fabric.
+#include <fmt/core.h>
+#include <rdma/providers/fi_log.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "domain.h"
+#include "event_queue.h"
+#include "info.h"
+
+namespace mlxq::fabric {
+namespace {
+
+// Before it, memory registration and error entries had other rules.
+constexpr uint32_t oldest_api = FI_VERSION(1, 5);
+
+fi_provider provider;
+
+int decline(const char* reason) {
+    FI_INFO(&provider, FI_LOG_CORE, "no endpoint offered: %s\n", reason);
+    return -FI_ENODATA;
+}
+
+// Every program that uses libfabric gets here, and most have no interest in why mlxq is absent.
+// Open MPI asks all providers, and only then applies its list.
+bool is_asked_for(const fi_info& hints, const Settings& settings) {
+    const std::array<const char*, 4> lists{
+        hints.fabric_attr != nullptr ? hints.fabric_attr->prov_name : nullptr,
+        std::getenv("FI_PROVIDER"), std::getenv("OMPI_MCA_mtl_ofi_provider_include"),
+        std::getenv("OMPI_MCA_opal_common_ofi_provider_include")};
+    return !settings.device.empty() || std::ranges::any_of(lists, [](const char* list) {
+        return list != nullptr && strcasestr(list, provider_name) != nullptr;
+    });
+}
+
+int offer(const fi_info& hints, fi_info** info) {
+    const Settings settings = read_settings();
+    if (const char* hint = unmet_hint(hints, settings.protocol.background_interval.count() != 0)) {
+        return decline(hint);
+    }
+    const char* domain = hints.domain_attr != nullptr ? hints.domain_attr->name : nullptr;
+    try {
+        const Device device = choose_device(settings, domain);
+        if (domain != nullptr && !settings.device.empty() && device.name != domain) {
+            return decline("FI_MLXQ_DEVICE is not domain_attr.name");
+        }
+        *info = make_info(hints, device.name);
+        return 0;
+    } catch (const Error& error) {
+        if (is_asked_for(hints, settings)) {
+            throw;
+        }
+        return decline(error.what());
+    }
+}
+
+int get_info(uint32_t version, const char* node, const char* service, uint64_t /*flags*/,
+             const fi_info* hints, fi_info** info) {
+    if (version < oldest_api) {
+        return decline("the API's version is older than 1.5");
+    }
+    if (node != nullptr || service != nullptr) {
+        return decline("a node or a service names no endpoint; exchange what fi_getname gives");
+    }
+    try {
+        return offer(hints != nullptr ? *hints : fi_info{}, info);
+    } catch (const std::exception&) {
+        return report_exception();
+    }
+}
+
+int open_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) {
+    if (attributes->name != nullptr && strcasecmp(attributes->name, provider_name) != 0) {
+        return -FI_ENODATA;
+    }
+    *fabric = new (std::nothrow) Fabric(context);
+    return *fabric != nullptr ? 0 : -FI_ENOMEM;
+}
+
+}  // namespace
+
+// Once, since one call of a program may reach the provider many times.
+void say(const std::string& line) {
+    static std::mutex mutex;
+    static auto& last = *new std::string;
+    const std::lock_guard lock(mutex);
+    if (std::exchange(last, line) != line) {
+        std::fputs(fmt::format("mlxq: {}\n", line).c_str(), stderr);
+    }
+}
+
+int report_exception() {
+    try {
+        throw;
+    } catch (const std::bad_alloc&) {
+        return -FI_ENOMEM;
+    } catch (const Error& error) {
+        say(error.what());
+        return -error.code;
+    } catch (const std::exception& error) {
+        say(error.what());
+        return -FI_EINVAL;
+    }
+}
+
+Fabric::Fabric(void* context) : Object(FI_CLASS_FABRIC, context) {
+    static fi_ops_fabric operations{.size = sizeof operations,
+                                    .domain = call<&Fabric::open_domain>,
+                                    .passive_ep = unsupported,
+                                    .eq_open = call<&Fabric::open_event_queue>,
+                                    .wait_open = unsupported,
+                                    .trywait = unsupported};
+    ops = &operations;
+}
+
+int Fabric::open_domain(const fi_info* info, fid_domain** domain, void* context) {
+    if (info == nullptr || info->domain_attr == nullptr) {
+        return -FI_EINVAL;
+    }
+    *domain = new Domain(*this, *info->domain_attr, context);
+    return 0;
+}
+
+int Fabric::open_event_queue(const fi_eq_attr* attributes, fid_eq** queue, void* context) {
+    if (!can_wait_with(attributes->wait_obj)) {
+        return -FI_ENOSYS;
+    }
+    *queue = new EventQueue(*this, context);
+    return 0;
+}
+
+}  // namespace mlxq::fabric
+
+extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
+    using namespace mlxq::fabric;
+    provider = {.version = FI_VERSION(MLXQ_MAJOR, MLXQ_MINOR),
+                .fi_version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION),
+                .name = provider_name,
+                .getinfo = get_info,
+                .fabric = open_fabric};
+    define_settings(provider);
+    return &provider;
+}
