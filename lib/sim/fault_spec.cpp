@@ -35,7 +35,13 @@ constexpr std::array<FaultKind, fault_count> kinds{{
     {"no-netdev", port, "port", "the interface is in another namespace"},
     {"no-uverbs", machine, "", "ib_uverbs is not loaded"},
     {"no-ib-driver", machine, "", "mlx4_ib or mlx5_ib is not loaded"},
+    {"no-en-driver", machine, "", "a cx3's mlx4_en is not loaded"},
+    {"no-provider", machine, "", "no provider of rdma-core takes the device"},
+    {"unbound", function, "port", "the device is bound to no driver"},
     {"vfio", function, "port", "the device is bound to vfio-pci"},
+    {"infiniband", port, "port", "the port is set to InfiniBand"},
+    {"bond", machine, "", "the kernel has bonded ports 0 and 1"},
+    {"slow-pcie", function, "port", "the PCIe link has four lanes at 2.5 GT/s"},
     {"hide", machine, "path", "a file in /sys or /dev is missing"},
 }};
 
@@ -151,8 +157,12 @@ FaultSpec parse_fault(std::string_view text) {
     if (spec.every != 0 && spec.ms == 0 && takes_key(kind_of(spec.fault), "ms")) {
         refuse("it can only come again once it has ended; add ms=N");
     }
-    if (spec.fault == Fault::no_steering && !run().card().is_mlx4()) {
+    if ((spec.fault == Fault::no_steering || spec.fault == Fault::no_en_driver) &&
+        !run().card().is_mlx4()) {
         refuse("only a cx3 has that setting; add --card cx3");
+    }
+    if (spec.fault == Fault::bond && run().config.ports < 2) {
+        refuse("a bond takes two ports; add --ports 2");
     }
     return spec;
 }

@@ -35,7 +35,13 @@ enum class Fault : uint8_t {
     no_netdev,
     no_uverbs,
     no_ib_driver,
+    no_en_driver,
+    no_provider,
+    unbound,
     vfio,
+    infiniband,
+    bond,
+    slow_pcie,
     hide,
     count
 };

@@ -131,9 +131,12 @@ int Machine::open_device(unsigned function) {
     require_node(function);
     join_wire();
     const size_t each = run().card().ports_per_function();
-    const auto from_first = std::span(ports_).subspan(function * each);
-    auto context = std::make_unique<Context>(
-        function, from_first.first(std::min(each, from_first.size())), chance_);
+    auto ports = std::span(ports_).subspan(function * each);
+    ports = ports.first(std::min(each, ports.size()));
+    if (!run().has_rdma_port(ports.back().index())) {
+        ports = ports.first(1);
+    }
+    auto context = std::make_unique<Context>(function, ports, chance_);
     context->on_event_file = [this](int descriptor, std::shared_ptr<EventFile> file) {
         event_files_[descriptor] = std::move(file);
         mark(descriptor, Descriptor::events);

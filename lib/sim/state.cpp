@@ -52,7 +52,7 @@ bool RunState::link_up(unsigned port) const {
     const auto lit = [&](unsigned end) {
         return interfaces[end].plugged && (interfaces[end].flags & IFF_UP) != 0 &&
                !faults.active(Fault::link_down, end) && !faults.active(Fault::fatal, end) &&
-               is_bound(end);
+               is_ethernet(end);
     };
     return lit(port) && (config.wire != WireKind::pair || lit(port ^ 1));
 }
@@ -62,11 +62,22 @@ bool RunState::has_carrier(unsigned port) const {
 }
 
 bool RunState::is_bound(unsigned port) const {
-    return !faults.active(Fault::remove, port) && !faults.active(Fault::vfio, port);
+    return !faults.active(Fault::remove, port) && !faults.active(Fault::vfio, port) &&
+           !faults.active(Fault::unbound, port);
+}
+
+bool RunState::is_ethernet(unsigned port) const {
+    return is_bound(port) && !faults.active(Fault::infiniband, port) &&
+           !faults.active(Fault::no_en_driver);
+}
+
+bool RunState::has_rdma_port(unsigned port) const {
+    return is_bound(port) && !faults.active(Fault::no_ib_driver) &&
+           !(port == 1 && faults.active(Fault::bond));
 }
 
 bool RunState::has_interface(unsigned port) const {
-    return is_bound(port) && !faults.active(Fault::no_netdev, port);
+    return is_ethernet(port) && !faults.active(Fault::no_netdev, port);
 }
 
 RunState& create_state(const std::string& directory, const Config& config) {

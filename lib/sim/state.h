@@ -161,7 +161,10 @@ struct RunState {
     bool has_carrier(unsigned port) const;
     // Whether mlx4_core or mlx5_core drives the port's PCI function.
     bool is_bound(unsigned port) const;
+    bool is_ethernet(unsigned port) const;
     bool has_interface(unsigned port) const;
+    // The first port of a bond stands for both.
+    bool has_rdma_port(unsigned port) const;
 
     Config config;
     cpu_set_t cpus{};  // Where the card's thread may run: EAL pins the thread that starts it.

@@ -2,31 +2,29 @@
 
 #include <cstdarg>
 
+#include "device/problems.h"
+
 namespace mlxq {
 namespace {
 
 RTE_LOG_REGISTER(log_type, pmd.net.mlxq, NOTICE);
 
-const char* remedy(int code) {
-    switch (code) {
-    case EPERM:
-    case EACCES:
-        return "; run as root, or with CAP_NET_RAW and access to /dev/infiniband";
-    case ENOMEM:
-        return "; give EAL more memory, or raise the locked-memory limit (ulimit -l, CAP_IPC_LOCK)";
-    case EPROTONOSUPPORT:
-        return "; a ConnectX-3 needs flow steering: load mlx4_core with log_num_mgm_entry_size=-1";
-    case EIO:
-        return "; the device may have failed or gone: see the kernel's log";
-    default:
-        return "; see the kernel's log";
+std::string explanation(int code) {
+    const std::optional<Problem> known = problem::behind(code);
+    if (code == ENOMEM) {
+        return "EAL may need more memory" + (known ? "; also, " + known->line() : "");
     }
+    if (known) {
+        return known->line();
+    }
+    return code == EIO ? "the device may have failed or gone: see the kernel's log"
+                       : "see the kernel's log, and run mlxq doctor";
 }
 
 }  // namespace
 
 void log(uint32_t level, const char* format, ...) {
-    char line[600];
+    char line[800];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
@@ -42,7 +40,7 @@ Error::Error(int code, const char* format, ...) : code_(code > 0 ? code : EINVAL
 }
 
 Error verbs_error(int code, const char* action) {
-    return {code, "cannot %s: %s%s", action, strerror(code), remedy(code)};
+    return {code, "cannot %s: %s; %s", action, strerror(code), explanation(code).c_str()};
 }
 
 }  // namespace mlxq

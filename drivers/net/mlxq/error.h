@@ -19,7 +19,7 @@ public:
 
 private:
     int code_;
-    char message_[400];
+    char message_[700];
 };
 
 // For a call into rdma-core that failed with `code`. Adds the usual remedy.

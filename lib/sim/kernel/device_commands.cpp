@@ -102,7 +102,9 @@ void Context::query_port(Command& command) {
     response.gid_tbl_len = response.pkey_tbl_len = response.max_vl_num = 1;
     response.active_width = lanes.width;
     response.active_speed = lanes.speed;
-    response.link_layer = IBV_LINK_LAYER_ETHERNET;
+    response.link_layer = run().faults.active(Fault::infiniband, queried.index())
+                              ? IBV_LINK_LAYER_INFINIBAND
+                              : IBV_LINK_LAYER_ETHERNET;
     command.respond(response);
 }
 

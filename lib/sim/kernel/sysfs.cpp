@@ -17,6 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* bond_name = "simbond";
+
 // Renames into place, so that a reader never sees half of it.
 template <typename T>
 void put(const fs::path& path, const T& value) {
@@ -35,6 +37,13 @@ void link(const fs::path& name, const fs::path& target) {
     fs::create_symlink(target.lexically_relative(name.parent_path()), name);
 }
 
+std::string rdma_name(const RunState& state, unsigned function) {
+    const bool bonded = function == 0 && state.faults.active(Fault::bond);
+    return bonded && !state.card().is_mlx4()
+               ? "mlx5_bond_0"
+               : fmt::format("{}_{}", state.card().driver(), function);
+}
+
 // Where one PCI function's directories lie.
 struct Function {
     Function(const fs::path& directory, const RunState& state, unsigned index)
@@ -42,7 +51,7 @@ struct Function {
           index(index),
           sys(directory / "sys"),
           pci(sys / "devices/pci0000:3a" / pci_address(index)),
-          verbs(pci / "infiniband" / fmt::format("{}_{}", card.driver(), index)) {}
+          verbs(pci / "infiniband" / rdma_name(state, index)) {}
 
     // Lists a directory of the function under a class, as the kernel does.
     void register_in_class(const fs::path& directory) const {
@@ -70,10 +79,28 @@ struct PortPaths {
     fs::path verbs;
 };
 
-void write_pci(const Function& function, const std::string& driver) {
+void write_pcie_link(const Function& function, bool slow) {
+    const char* speed = function.card.gigabits < 200 ? "8.0 GT/s PCIe" : "16.0 GT/s PCIe";
+    const unsigned width = function.card.gigabits < 100 ? 8 : 16;
+    put(function.pci / "max_link_speed", speed);
+    put(function.pci / "max_link_width", width);
+    put(function.pci / "current_link_speed", slow ? "2.5 GT/s PCIe" : speed);
+    put(function.pci / "current_link_width", slow ? 4 : width);
+}
+
+std::string driver_of(const RunState& state, unsigned port) {
+    if (state.is_bound(port)) {
+        return fmt::format("{}_core", state.card().driver());
+    }
+    return state.faults.active(Fault::vfio, port) ? "vfio-pci" : "";
+}
+
+void write_pci(const Function& function, const RunState& state, unsigned port) {
+    const std::string driver = driver_of(state, port);
     const unsigned id = function.card.pci_id;
-    const std::string alias =
-        fmt::format("pci:v000015B3d{:08X}sv000015B3sd00000001bc02sc00i00", id);
+    // Providers know their devices by the alias, and none knows this one.
+    const std::string alias = fmt::format("pci:v000015B3d{:08X}sv000015B3sd00000001bc02sc00i00",
+                                          state.faults.active(Fault::no_provider) ? 0xffff : id);
     const fs::path& pci = function.pci;
     put(pci / "vendor", "0x15b3");
     put(pci / "device", fmt::format("{:#06x}", id));
@@ -81,18 +108,17 @@ void write_pci(const Function& function, const std::string& driver) {
     put(pci / "subsystem_device", "0x0001");
     put(pci / "class", "0x020000");
     put(pci / "numa_node", 0);
-    for (const std::string limit : {"current", "max"}) {
-        put(pci / (limit + "_link_speed"), "8.0 GT/s PCIe");
-        put(pci / (limit + "_link_width"), function.card.gigabits < 100 ? 8 : 16);
-    }
+    write_pcie_link(function, state.faults.active(Fault::slow_pcie, port));
     put(pci / "modalias", alias);
     put(pci / "uevent", fmt::format("DRIVER={}\nPCI_CLASS=20000\nPCI_ID=15B3:{:04X}\n"
                                     "PCI_SUBSYS_ID=15B3:0001\nPCI_SLOT_NAME={}\nMODALIAS={}",
                                     driver, id, pci_address(function.index), alias));
     const std::vector<std::string> no_bars(7, fmt::format("{0:#018x} {0:#018x} {0:#018x}", 0));
     put(pci / "resource", fmt::to_string(fmt::join(no_bars, "\n")));
-    link(function.sys / "bus/pci/drivers" / driver / pci.filename(), pci);
-    link(pci / "driver", function.sys / "bus/pci/drivers" / driver);
+    if (!driver.empty()) {
+        link(function.sys / "bus/pci/drivers" / driver / pci.filename(), pci);
+        link(pci / "driver", function.sys / "bus/pci/drivers" / driver);
+    }
     link(pci / "subsystem", function.sys / "bus/pci");
     link(function.sys / "bus/pci/devices" / pci.filename(), pci);
 }
@@ -141,7 +167,9 @@ void write_port(const PortPaths& paths, const RunState& state, unsigned port) {
     put(paths.net / "dev_port", paths.position);
     put(paths.net / "ifindex", interface_index(port));
     put(paths.net / "type", 1);
-    put(paths.verbs / "link_layer", "Ethernet");
+    put(paths.net / "speed", state.card().gigabits * 1000);
+    put(paths.verbs / "link_layer",
+        state.faults.active(Fault::infiniband, port) ? "InfiniBand" : "Ethernet");
     put(paths.verbs / "gids/0", fmt::format("fe80:0000:0000:0000:0000:00ff:fe00:{:04x}", port + 1));
     put(paths.verbs / "gid_attrs/types/0", "IB/RoCE v1");
     put(paths.verbs / "gid_attrs/ndevs/0", interface_name(port));
@@ -153,9 +181,17 @@ void write_port(const PortPaths& paths, const RunState& state, unsigned port) {
     } else {
         fs::remove_all(paths.net);
     }
-    if (state.faults.active(Fault::no_ib_driver)) {
-        fs::remove_all(paths.function.verbs.parent_path());
+    if (!state.has_rdma_port(port)) {
+        fs::remove_all(paths.position == 0 ? paths.function.verbs.parent_path() : paths.verbs);
     }
+}
+
+void write_bond_member(const PortPaths& paths) {
+    const fs::path bond = paths.function.sys / "class/net" / bond_name;
+    put(paths.net / "bonding_slave/mii_status", "up");
+    link(paths.net / "master", bond);
+    link(paths.net / fmt::format("upper_{}", bond_name), bond);
+    link(bond / ("lower_" + paths.net.filename().string()), paths.net);
 }
 
 void write_modules(const fs::path& modules, const RunState& state) {
@@ -168,6 +204,9 @@ void write_modules(const fs::path& modules, const RunState& state) {
     if (!state.faults.active(Fault::no_uverbs)) {
         put(modules / "ib_uverbs/initstate", "live");
         put(modules.parent_path() / "class/infiniband_verbs/abi_version", 6);
+    }
+    if (state.card().is_mlx4() && !state.faults.active(Fault::no_en_driver)) {
+        put(modules / "mlx4_en/initstate", "live");
     }
     if (state.card().is_mlx4()) {
         put(modules / "mlx4_core/parameters/log_num_mgm_entry_size",
@@ -185,15 +224,16 @@ void write_tree(const fs::path& root, const RunState& state) {
         const PortPaths paths(root, state, port);
         const Function& function = paths.function;
         if (paths.position == 0 && !faults.active(Fault::remove, port)) {
-            write_pci(function, faults.active(Fault::vfio, port)
-                                    ? "vfio-pci"
-                                    : fmt::format("{}_core", function.card.driver()));
+            write_pci(function, state, port);
         }
         if (!state.is_bound(port)) {
             continue;
         }
         write_port(paths, state, port);
-        if (paths.position == 0 && !faults.active(Fault::no_ib_driver)) {
+        if (port < 2 && faults.active(Fault::bond) && state.has_interface(port)) {
+            write_bond_member(paths);
+        }
+        if (paths.position == 0 && state.has_rdma_port(port)) {
             write_verbs(function);
             if (!faults.active(Fault::no_uverbs)) {
                 write_uverbs(function, root);
@@ -238,6 +278,7 @@ std::string firmware_version(const CardType& card) {
 bool is_the_models(std::string_view path) {
     constexpr std::array prefixes{"/dev/infiniband",
                                   "/sys/class/infiniband",
+                                  "/sys/class/net/simbond",
                                   "/sys/bus/pci/devices",
                                   "/sys/bus/pci/drivers/mlx",
                                   "/sys/bus/auxiliary/devices",

@@ -1,12 +1,12 @@
 // The functions of a burst path, and how one is picked.
 #pragma once
 
+#include "family.h"
 #include "rx_ring.h"
 #include "tx_ring.h"
 
 namespace mlxq {
 
-enum class Family : uint8_t { mlx4, mlx5 };
 enum class Path : uint8_t { direct, verbs };
 enum class SendStyle : uint8_t { single, multi_packet, multi_packet_inlined };
 

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "error.h"
+#include "problems.h"
 
 namespace mlxq {
 namespace {
@@ -92,6 +93,7 @@ Capabilities query_capabilities(ibv_context* context, const Model& model, Path p
         .path = path,
         .is_vf = model.is_vf,
         .needs_inlined_header = model.needs_inlined_header(),
+        .steers = can_steer(model, card.orig_attr),
         .parses_tunnels = model.is_connectx3_pro(),
     };
     if (!can.is_mlx4()) {

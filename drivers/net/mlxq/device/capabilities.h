@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "burst/bursts.h"
 #include "models.h"
 
 namespace mlxq {
@@ -28,6 +29,7 @@ struct Capabilities {
     unsigned max_mtu;
     unsigned reta_size;
 
+    bool steers;
     bool card_strips_vlan;
     bool parses_tunnels;
     bool pads_writes;

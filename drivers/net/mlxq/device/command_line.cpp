@@ -3,28 +3,12 @@
 #include <bus_driver.h>
 #include <rte_devargs.h>
 
-#include <set>
-
 #include "devargs.h"
-#include "discovery.h"
-#include "sysfs.h"
+#include "error.h"
+#include "problems.h"
 
 namespace mlxq {
 namespace {
-
-std::string cards_present() {
-    std::set<std::string> addresses;
-    for (const sysfs::Path& function : sysfs::list(rte_pci_get_sysfs_path())) {
-        if (model_of(function) != nullptr) {
-            addresses.insert(function.filename());
-        }
-    }
-    std::string list;
-    for (const std::string& address : addresses) {
-        list += (list.empty() ? "the ConnectX devices are " : ", ") + address;
-    }
-    return list.empty() ? "there is no ConnectX here, but mlxq sim provides one" : list;
-}
 
 int check_addresses() {
     const rte_devargs* given = nullptr;
@@ -37,7 +21,8 @@ int check_addresses() {
         rte_pci_device_name(&parsed, address, sizeof address);
         guarded(address, [&] {
             if (!sysfs::has(sysfs::Path(rte_pci_get_sysfs_path()) / address)) {
-                throw Error(ENODEV, "there is no such device; %s", cards_present().c_str());
+                const std::vector<PciFunction> present = functions_in(rte_pci_get_sysfs_path());
+                throw Error(ENODEV, "%s", problem::no_such_device(present).cause.c_str());
             }
         });
     }

@@ -5,6 +5,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "memory/eal_memory.h"
+#include "problems.h"
 
 namespace mlxq {
 namespace {
@@ -66,9 +67,7 @@ Device::Device(const Location& location, Devargs devargs)
     ibv_port_attr attributes{};
     check(ibv_query_port(context(), port_, &attributes), "query the port");
     if (attributes.link_layer != IBV_LINK_LAYER_ETHERNET) {
-        throw Error(EMEDIUMTYPE,
-                    "port %u is set to InfiniBand; set LINK_TYPE_P%u=ETH with mlxconfig", port_,
-                    port_);
+        throw Error(EMEDIUMTYPE, "%s", problem::infiniband(location.function, port_).line().c_str());
     }
     const char* setting = getenv(uncached_doorbells);
     uncached_ = setting != nullptr ? strcmp(setting, "0") != 0 : can_.is_direct();

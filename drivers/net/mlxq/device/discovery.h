@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "handles.h"
-#include "models.h"
-#include "sysfs.h"
+#include "pci_function.h"
 
 namespace mlxq {
 
 struct Location {
+    PciFunction function;
     std::shared_ptr<ibv_device*> list;  // Keeps `device` alive.
     ibv_device* device = nullptr;
     const Model* model = nullptr;
@@ -19,9 +19,6 @@ struct Location {
     int socket = SOCKET_ID_ANY;
     bool has_vfs = false;
 };
-
-// Of the PCI function with this directory in sysfs, if it is a ConnectX.
-const Model* model_of(const sysfs::Path& function);
 
 // One for each port of the function.
 std::vector<Location> locate_function(const std::string& address, const Model& model);

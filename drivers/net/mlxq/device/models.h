@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "burst/bursts.h"
+#include "burst/family.h"
 
 namespace mlxq {
 

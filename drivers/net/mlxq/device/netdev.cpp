@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "handles.h"
+#include "problems.h"
 
 namespace mlxq {
 namespace {
@@ -68,11 +69,11 @@ private:
 }  // namespace
 
 void throw_netdev_error(int code, const char* action) {
-    const char* remedy = code == EPERM ? "; that needs CAP_NET_ADMIN, or do it with ip or ethtool"
-                         : code == ENODEV
-                             ? "; the port's interface is not in this network namespace"
-                             : "";
-    throw Error(code, "cannot %s: %s%s", action, strerror(code), remedy);
+    const std::string remedy = code == EPERM ? "; " + problem::no_net_admin().line()
+                               : code == ENODEV
+                                   ? "; the port's interface is not in this network namespace"
+                                   : "";
+    throw Error(code, "cannot %s: %s%s", action, strerror(code), remedy.c_str());
 }
 
 int Netdev::ask(unsigned long request, ifreq& data) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <optional>
@@ -27,6 +28,7 @@ inline std::string link_name(const Path& link) {
     return read_symlink(link, ignored).filename();
 }
 
+// In order.
 inline std::vector<Path> list(const Path& directory) {
     std::vector<Path> entries;
     std::error_code error;
@@ -34,6 +36,7 @@ inline std::vector<Path> list(const Path& directory) {
          entry.increment(error)) {
         entries.push_back(entry->path());
     }
+    std::ranges::sort(entries);
     return entries;
 }
 

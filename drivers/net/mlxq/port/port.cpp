@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "device/sysfs.h"
+#include "device/problems.h"
 #include "operations.h"
 #include "processes.h"
 
@@ -16,16 +16,18 @@ Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
       device_(location, devargs),
       memory_(device_.domain(), shared_.key_epoch),
       steering_(device_, netdev_, own_address()) {
-    const sysfs::Path missed = sysfs::Path(location.device->ibdev_path) / "ports" /
-                               std::to_string(location.port) / "hw_counters/out_of_buffer";
+    const sysfs::Path missed = location.function.missed_counter(location.port);
+    const auto warn = [&](const Problem& found) {
+        log(RTE_LOG_WARNING, "%s: %s", dev.data->name, found.line().c_str());
+    };
     if (!netdev_.flags()) {
-        log(RTE_LOG_WARNING,
-            "%s: no interface of %s/device/net is visible; the MTU and link cannot be changed",
-            dev.data->name, location.device->ibdev_path);
+        warn(problem::no_interface(location.function));
     }
     if (!device_.can().is_mlx4() && !sysfs::has(missed)) {
-        log(RTE_LOG_WARNING, "%s: %s is missing; imissed will stay 0", dev.data->name,
-            missed.c_str());
+        warn(problem::no_counters(location.function, location.port));
+    }
+    if (!device_.can().steers) {
+        warn(problem::no_steering());
     }
     shared_.can = device_.can();
     shared_.netdev = netdev_;

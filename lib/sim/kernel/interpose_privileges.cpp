@@ -1,0 +1,76 @@
+// A program has the privileges that the model's kernel asks for, unless a fault takes them away.
+// These say so, whatever the host would. They grant nothing on the host.
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <linux/capability.h>
+
+#include "kernel/interpose.h"
+
+namespace mlxq::sim {
+namespace {
+
+constexpr std::array<std::pair<uint32_t, Fault>, 3> capabilities{{
+    {CAP_TO_MASK(CAP_NET_ADMIN), Fault::no_net_admin},
+    {CAP_TO_MASK(CAP_NET_RAW), Fault::no_net_raw},
+    {CAP_TO_MASK(CAP_IPC_LOCK), Fault::memlock},
+}};
+
+bool is_self(pid_t process) {
+    return intercepting() && (process == 0 || process == getpid() || process == gettid());
+}
+
+[[gnu::noinline]] int report_locked_memory(rlimit& limit) {
+    if (!intercepting()) {
+        return 0;
+    }
+    return system_call([&](Machine::Access&) {
+        const Faults& faults = run().faults;
+        limit.rlim_cur = faults.active(Fault::memlock) ? faults.memlock_bytes() : RLIM_INFINITY;
+        limit.rlim_max = limit.rlim_cur;
+        return 0;
+    });
+}
+
+}  // namespace
+
+MLXQ_HOOK(int, capget, cap_user_header_t header, cap_user_data_t sets) {
+    const int result = MLXQ_REAL(capget)(header, sets);
+    if (result != 0 || sets == nullptr || !is_self(header->pid)) {
+        return result;
+    }
+    return system_call([&](Machine::Access&) {
+        for (const auto& [mask, fault] : capabilities) {
+            sets->effective =
+                run().faults.active(fault) ? sets->effective & ~mask : sets->effective | mask;
+        }
+        return 0;
+    });
+}
+
+// The host would refuse to be given back what only the model had granted.
+MLXQ_HOOK(int, capset, cap_user_header_t header, const __user_cap_data_struct* sets) {
+    if (header == nullptr || sets == nullptr || header->version != _LINUX_CAPABILITY_VERSION_3 ||
+        !intercepting()) {
+        return MLXQ_REAL(capset)(header, sets);
+    }
+    std::array real{sets[0], sets[1]};
+    for (const auto& [mask, fault] : capabilities) {
+        real[0].effective &= real[0].permitted | ~mask;
+    }
+    return MLXQ_REAL(capset)(header, real.data());
+}
+
+// Sanitizers ask for other limits before they, or dlsym, can work.
+#define MLXQ_LIMIT_HOOK(name)                                                                   \
+    extern "C" [[gnu::no_sanitize("address", "thread")]] int hook_##name(int, rlimit*);         \
+    MLXQ_HOOK(int, name, int resource, rlimit* limit) {                                         \
+        const int result = static_cast<int>(syscall(SYS_prlimit64, 0, resource, nullptr, limit)); \
+        return result == 0 && resource == RLIMIT_MEMLOCK ? report_locked_memory(*limit) : result; \
+    }
+
+MLXQ_LIMIT_HOOK(getrlimit)
+MLXQ_LIMIT_HOOK(getrlimit64)
+
+}  // namespace mlxq::sim
