@@ -25,6 +25,7 @@ int run(int argc, char** argv) {
         actions[command] = describe(*command);
     };
     add("bench", mlxq::bench_command);
+    add("doctor", mlxq::doctor_command);
     add("sim", mlxq::sim_command);
     add("plugin", mlxq::plugin_command);
 

@@ -33,3 +33,4 @@ else
 endif
 subdir('bench')
 subdir('demo')
+subdir('doctor')

@@ -46,6 +46,8 @@ def test_it_ends_as_a_shell_would_and_still_reports(model, program, status):
     ("--fault link-down,every=5", "add ms=N"),
     ("--fault fail-command,name=open", "use one of get_context, "),
     ("--fault no-steering", "only a cx3"),
+    ("--fault no-en-driver", "only a cx3"),
+    ("--fault bond", "add --ports 2"),
     ("--fault hide,path=/sys/class/infiniband/mlx5_9", "no such file"),
     ("--fault hide,path=/sys/class/infiniband/../../../state", "no such file")])
 def test_a_bad_option_gets_one_line(model, options, message):
@@ -76,6 +78,8 @@ PATHS = {"device": DEVICE, "node": "/dev/infiniband/uverbs0", "netdev": f"{DEVIC
     ("no-access", ""),
     ("remove", "device node netdev counter"),
     ("vfio", "node netdev counter"),
+    ("unbound", "node netdev counter"),
+    ("infiniband", "netdev"),
     ("no-uverbs", "node ib_uverbs"),
     ("no-ib-driver", "node counter mlx5_ib"),
     ("no-netdev", "netdev"),
@@ -91,6 +95,26 @@ def test_a_fault_can_befall_one_device_of_two(model):
     script = f"readlink {DEVICE}/driver; ibv_devinfo --list"
     result = model("--ports", 2, "--fault", "vfio,port=0").run(["sh", "-c", script])
     assert re.findall(r"vfio-pci|mlx5_\d", result.stdout) == ["vfio-pci", "mlx5_1"]
+
+
+@pytest.mark.parametrize("card, fault, script, shown", [
+    ("cx5", "bond", "ibv_devinfo --list", "1 HCA found: mlx5_bond_0"),
+    ("cx3", "bond", "ibv_devinfo | grep phys_port_cnt", "phys_port_cnt: 1"),
+    ("cx3", "infiniband,port=0", "ibv_devinfo | grep link_layer",
+     "link_layer: InfiniBand link_layer: Ethernet"),
+    ("cx3", "no-en-driver", f"ls {DEVICE}/net /sys/module/mlx4_en; ibv_devinfo | grep -c DOWN", "2"),
+    ("cx5", "no-provider", "ls /dev/infiniband; ibv_devinfo --list", "uverbs0 uverbs1 0 HCAs found:"),
+    ("cx5", "slow-pcie", f"cat {DEVICE}/current_link_width {DEVICE}/max_link_width", "4 16"),
+    ("cx5", "memlock,bytes=1048576", "ulimit -l", "1024"),
+    ("cx5", "no-access", "ulimit -l", "unlimited")])
+def test_ordinary_tools_see_a_set_up(model, card, fault, script, shown):
+    result = model("--ports", 2, "--fault", fault, card=card).run(["sh", "-c", script], env=MAY_LEAK)
+    assert " ".join(result.stdout.split()).removeprefix(f"{DEVICE}/net: ") == shown
+
+
+def test_a_program_can_still_change_its_real_capabilities(model):
+    result = model().run(["setpriv", "--inh-caps=-all", "grep", "CapEff", "/proc/self/status"])
+    assert result.stdout.split() == ["CapEff:", "0" * 16], result.stderr
 
 
 def test_the_manual_and_the_tests_name_every_check_and_fault(model):

@@ -165,7 +165,8 @@ uint64_t Context::failures() const {
 
 uint64_t Context::removals() const {
     uint64_t count = 0;
-    for (const Fault fault : {Fault::remove, Fault::unbound, Fault::vfio, Fault::no_uverbs, Fault::no_ib_driver, Fault::bond}) {
+    for (const Fault fault : {Fault::remove, Fault::unbound, Fault::vfio, Fault::no_uverbs,
+                              Fault::no_ib_driver, Fault::bond}) {
         count += run().faults.strike_count(fault, ports_.front().index());
     }
     return count;

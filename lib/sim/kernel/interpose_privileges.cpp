@@ -63,9 +63,9 @@ MLXQ_HOOK(int, capset, cap_user_header_t header, const __user_cap_data_struct* s
 }
 
 // Sanitizers ask for other limits before they, or dlsym, can work.
-#define MLXQ_LIMIT_HOOK(name)                                                                   \
-    extern "C" [[gnu::no_sanitize("address", "thread")]] int hook_##name(int, rlimit*);         \
-    MLXQ_HOOK(int, name, int resource, rlimit* limit) {                                         \
+#define MLXQ_LIMIT_HOOK(name)                                                                     \
+    extern "C" [[gnu::no_sanitize("address", "thread")]] int hook_##name(int, rlimit*);           \
+    MLXQ_HOOK(int, name, int resource, rlimit* limit) {                                           \
         const int result = static_cast<int>(syscall(SYS_prlimit64, 0, resource, nullptr, limit)); \
         return result == 0 && resource == RLIMIT_MEMLOCK ? report_locked_memory(*limit) : result; \
     }

@@ -276,15 +276,10 @@ std::string firmware_version(const CardType& card) {
 }
 
 bool is_the_models(std::string_view path) {
-    constexpr std::array prefixes{"/dev/infiniband",
-                                  "/sys/class/infiniband",
-                                  "/sys/class/net/simbond",
-                                  "/sys/bus/pci/devices",
-                                  "/sys/bus/pci/drivers/mlx",
-                                  "/sys/bus/auxiliary/devices",
-                                  "/sys/devices/pci0000:3a",
-                                  "/sys/module/mlx",
-                                  "/sys/module/ib_"};
+    constexpr std::array prefixes{
+        "/dev/infiniband",         "/sys/class/infiniband",    "/sys/class/net/simbond",
+        "/sys/bus/pci/devices",    "/sys/bus/pci/drivers/mlx", "/sys/bus/auxiliary/devices",
+        "/sys/devices/pci0000:3a", "/sys/module/mlx",          "/sys/module/ib_"};
     constexpr std::string_view interface = "/sys/class/net/sim";
     if (path.starts_with(interface)) {
         path.remove_prefix(interface.size());

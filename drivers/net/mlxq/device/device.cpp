@@ -67,7 +67,8 @@ Device::Device(const Location& location, Devargs devargs)
     ibv_port_attr attributes{};
     check(ibv_query_port(context(), port_, &attributes), "query the port");
     if (attributes.link_layer != IBV_LINK_LAYER_ETHERNET) {
-        throw Error(EMEDIUMTYPE, "%s", problem::infiniband(location.function, port_).line().c_str());
+        throw Error(EMEDIUMTYPE, "%s",
+                    problem::infiniband(location.function, port_).line().c_str());
     }
     const char* setting = getenv(uncached_doorbells);
     uncached_ = setting != nullptr ? strcmp(setting, "0") != 0 : can_.is_direct();

@@ -108,9 +108,12 @@ std::string PciFunction::bond() const {
 }
 
 std::optional<PciFunction> PciFunction::bond_owner() const {
-    const auto card = [](const std::string& address) { return address.substr(0, address.find('.')); };
+    const auto card = [](const std::string& address) {
+        return address.substr(0, address.find('.'));
+    };
     const std::string name = bond();
-    for (const std::string& member : name.empty() ? std::vector<std::string>() : ports_beneath(name)) {
+    for (const std::string& member :
+         name.empty() ? std::vector<std::string>() : ports_beneath(name)) {
         PciFunction other = beneath(interfaces / member);
         if (card(other.address()) == card(address_) && !other.rdma_device().empty()) {
             return other;
@@ -157,7 +160,8 @@ bool carries_default_route(const std::string& interface) {
     routed.merge(default_routes("/proc/net/ipv6_route", 9, 1));
     std::set<std::string> names = stacked(interface, "upper_");
     names.insert(interface);
-    return std::ranges::any_of(names, [&](const std::string& name) { return routed.contains(name); });
+    return std::ranges::any_of(names,
+                               [&](const std::string& name) { return routed.contains(name); });
 }
 
 }  // namespace mlxq

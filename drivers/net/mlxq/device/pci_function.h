@@ -1,4 +1,5 @@
-// What sysfs says of a PCI function and its interfaces. `mlxq doctor` links this, so it uses no DPDK.
+// What sysfs says of a PCI function and its interfaces. `mlxq doctor` links this, so it uses no
+// DPDK.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -52,7 +52,8 @@ Problem no_rdma_device(const PciFunction& function) {
                   as_root("devlink dev reload " + device)};
     if (!function.is_mlx4()) {
         const std::string setting = " name enable_rdma value true cmode driverinit";
-        found.command = as_root("devlink dev param set " + device + setting) + " && " + found.command;
+        found.command =
+            as_root("devlink dev param set " + device + setting) + " && " + found.command;
     }
     return found;
 }
@@ -79,7 +80,8 @@ Problem node_denied(const std::string& node, int code) {
 }
 
 // Root lacks a capability only where a container or a service manager has taken it away.
-Problem lacking(const char* check, const std::string& cause, const std::vector<std::string>& names) {
+Problem lacking(const char* check, const std::string& cause,
+                const std::vector<std::string>& names) {
     std::string for_docker;
     std::string for_setpriv;
     for (std::string name : names) {
@@ -139,11 +141,9 @@ std::vector<std::string> modules_for(const PciFunction& function) {
 }
 
 std::optional<Problem> find_obstacle(const PciFunction& function) {
-    if (function.driver() != function.family() + "_core") {
-        return wrongly_bound(function);
-    }
     if (function.rdma_device().empty()) {
-        return no_rdma_device(function);
+        const bool bound = function.driver() == function.family() + "_core";
+        return bound ? no_rdma_device(function) : wrongly_bound(function);
     }
     if (function.verbs_device().empty()) {
         return is_loaded("ib_uverbs") ? hidden(function.path() / "infiniband_verbs")
@@ -186,9 +186,9 @@ Problem not_listed(const PciFunction& function) {
     const sysfs::Path rdma = "/sys/class/infiniband" / function.rdma_device().filename();
     const sysfs::Path all_verbs = "/sys/class/infiniband_verbs";
     const sysfs::Path verbs = all_verbs / function.verbs_device().filename();
-    for (const sysfs::Path& path :
-         {rdma.parent_path(), rdma, rdma / "device", rdma / "device/modalias", all_verbs,
-          all_verbs / "abi_version", verbs, verbs / "ibdev", verbs / "dev", verbs / "abi_version"}) {
+    for (const sysfs::Path& path : {rdma.parent_path(), rdma, rdma / "device",
+                                    rdma / "device/modalias", all_verbs, all_verbs / "abi_version",
+                                    verbs, verbs / "ibdev", verbs / "dev", verbs / "abi_version"}) {
         if (!sysfs::has(path)) {
             return hidden(path);
         }
@@ -239,12 +239,12 @@ Problem no_counters(const PciFunction& function, unsigned port) {
 }
 
 Problem no_steering() {
-    return {"steering", "the ConnectX-3 has flow steering off",
-            "reload mlx4_core (for a VF, on its host), which takes its links down",
-            write_setting("options mlx4_core log_num_mgm_entry_size=-1",
-                          "/etc/modprobe.d/mlxq.conf") +
-                " && " + as_root("modprobe -r mlx4_ib mlx4_en mlx4_core") + " && " +
-                as_root("modprobe -a mlx4_en mlx4_ib")};
+    return {
+        "steering", "the ConnectX-3 has flow steering off",
+        "reload mlx4_core (for a VF, on its host), which takes its links down",
+        write_setting("options mlx4_core log_num_mgm_entry_size=-1", "/etc/modprobe.d/mlxq.conf") +
+            " && " + as_root("modprobe -r mlx4_ib mlx4_en mlx4_core") + " && " +
+            as_root("modprobe -a mlx4_en mlx4_ib")};
 }
 
 Problem no_net_raw() {

@@ -1,5 +1,5 @@
-// What can be wrong with a machine's set-up, and what fixes it. The driver's errors and the findings
-// of `mlxq doctor` both come from here.
+// What can be wrong with a machine's set-up, and what fixes it. The driver's errors and the
+// findings of `mlxq doctor` both come from here.
 #pragma once
 
 #include "pci_function.h"

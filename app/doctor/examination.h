@@ -1,0 +1,87 @@
+// What `mlxq doctor` learns of a machine.
+#pragma once
+
+#include <set>
+
+#include "device/problems.h"
+
+namespace mlxq::doctor {
+
+// An error keeps a port from starting. A warning costs speed, traffic or a feature.
+enum class Severity : uint8_t { note, warning, error };
+
+struct Finding {
+    Severity severity;
+    Problem problem;
+    std::vector<std::string> devices;  // None for the host.
+};
+
+struct Passed {
+    const char* check;
+    std::string message;
+};
+
+class Checks {
+public:
+    // One that several devices have is kept once.
+    void add(Severity severity, const Problem& problem, const std::string& device = "");
+    void pass(const char* check, std::string message);
+
+    bool found(std::string_view check) const;
+    size_t count(Severity severity) const;
+
+    const std::vector<Finding>& findings() const { return findings_; }  // The worst first.
+    const std::vector<Passed>& passed() const { return passed_; }
+
+private:
+    std::vector<Finding> findings_;
+    std::vector<Passed> passed_;
+};
+
+struct PcieLink {
+    double gigatransfers;
+    unsigned width;
+};
+
+struct Port {
+    unsigned number;        // From 1.
+    std::string interface;  // Empty if none is visible.
+    std::string mac;
+    std::string link = "unknown";  // Or up, down, disabled or infiniband.
+    std::optional<unsigned> megabits;
+    std::optional<unsigned> mtu;
+    bool has_default_route = false;
+};
+
+struct Device {
+    PciFunction function;
+    std::set<unsigned> named_ports;  // Those that the user asked about.
+    std::string firmware;
+    std::optional<PcieLink> pcie;
+    std::optional<PcieLink> best_pcie;
+    std::vector<Port> ports;
+    bool can_start = false;  // Given the privileges.
+    bool was_tried = false;  // Through verbs.
+};
+
+// A port with its device.
+struct Choice {
+    const Device* device;
+    const Port* port;
+};
+
+struct Examination {
+    std::vector<Device> devices;
+    Checks checks;
+    bool has_card = false;    // Otherwise the command runs on the software card.
+    bool needs_sudo = false;  // Which the command then has.
+    bool works_now = false;   // Otherwise, once the errors are fixed.
+    std::string command;
+};
+
+// Of the devices with these names, or of all.
+Examination examine(const std::vector<std::string>& names);
+
+const char* name_of(Severity severity);
+
+}  // namespace mlxq::doctor

@@ -1,0 +1,20 @@
+# One small unit, as it spends its time waiting for the kernel.
+app_dependencies += declare_dependency(
+    dependencies: diagnosis_dependency,
+    link_with: static_library('mlxq-doctor',
+        'command.cpp',
+        'devices.cpp',
+        'examination.cpp',
+        'host.cpp',
+        'hugepages.cpp',
+        'names.cpp',
+        'report_json.cpp',
+        'report_text.cpp',
+        'testpmd.cpp',
+        'trial.cpp',
+        cpp_args: '-Wno-missing-field-initializers',
+        dependencies: [diagnosis_dependency, dl, fmt, json],
+        include_directories: '..',
+        override_options: ['unity=on', 'unity_size=16', 'optimization=0'],
+    ),
+)

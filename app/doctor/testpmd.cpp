@@ -1,0 +1,224 @@
+#include "doctor/testpmd.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <functional>
+
+#include "device/privileges.h"
+#include "doctor/host.h"
+#include "doctor/hugepages.h"
+#include "paths.h"
+
+namespace mlxq::doctor {
+namespace {
+
+constexpr unsigned default_mtu = 1500;
+constexpr unsigned frame_overhead = 18;
+constexpr unsigned default_mbuf_size = 2176;
+constexpr uint64_t mebibyte = 1 << 20;
+constexpr uint64_t besides_pools = 96 * mebibyte;  // What EAL and testpmd take for themselves.
+
+uint64_t rounded_up(uint64_t value, uint64_t unit) {
+    return (value + unit - 1) / unit * unit;
+}
+
+unsigned mtu_of(const Choice& choice) {
+    return choice.port->mtu.value_or(default_mtu);
+}
+
+// Drops those that fail the condition, unless all do.
+template <typename Condition>
+void prefer(std::vector<Choice>& ports, Condition condition) {
+    if (std::ranges::any_of(ports, condition)) {
+        std::erase_if(ports, std::not_fn(condition));
+    }
+}
+
+std::vector<unsigned> allowed_processors() {
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    std::vector<unsigned> processors;
+    for (unsigned processor = 0; processor < CPU_SETSIZE; ++processor) {
+        if (CPU_ISSET(processor, &allowed)) {
+            processors.push_back(processor);
+        }
+    }
+    return processors.empty() ? std::vector{0U} : processors;
+}
+
+int node_of(unsigned processor) {
+    int node = -1;
+    for (const auto& entry : sysfs::list(fmt::format("/sys/devices/system/cpu/cpu{}", processor))) {
+        std::sscanf(entry.filename().c_str(), "node%d", &node);
+    }
+    return node;
+}
+
+// `mlxq plugin` makes a copy where EAL needs one. That is left to the user's shell.
+std::string plugin_word() {
+    try {
+        if (const sysfs::Path plugin = built_plugin(); eal_trusts(plugin)) {
+            return shell_word(plugin);
+        }
+    } catch (const std::runtime_error&) {
+        // That is a finding already.
+    }
+    return "\"$(" + own_command() + " plugin)\"";
+}
+
+// sudo has a PATH of its own.
+std::string program_word(bool with_sudo) {
+    const sysfs::Path found = find_program("dpdk-testpmd");
+    if (!with_sudo) {
+        return "dpdk-testpmd";
+    }
+    return "sudo " + (found.empty() || found.parent_path() == "/usr/bin" ? "dpdk-testpmd"
+                                                                         : shell_word(found));
+}
+
+}  // namespace
+
+bool can_start(const Choice& choice) {
+    return choice.device->can_start && choice.port->link != "infiniband";
+}
+
+std::vector<Choice> choose_ports(const std::vector<Device>& devices) {
+    const bool named =
+        std::ranges::any_of(devices, [](const Device& each) { return !each.named_ports.empty(); });
+    std::vector<Choice> ports;
+    for (const Device& device : devices) {
+        for (const Port& port : device.ports) {
+            if (!named || device.named_ports.contains(port.number)) {
+                ports.push_back({&device, &port});
+            }
+        }
+    }
+    prefer(ports, can_start);
+    if (!named && !ports.empty()) {
+        prefer(ports, [](const Choice& each) { return !each.port->has_default_route; });
+        prefer(ports, [](const Choice& each) { return each.port->link == "up"; });
+        // Forwarding between two would bridge their networks, which nobody has asked for.
+        ports.resize(1);
+    }
+    return ports;
+}
+
+Testpmd::Testpmd(std::vector<Choice> ports, Checks& checks)
+    : ports_(std::move(ports)), mtu_(ports_.empty() ? default_mtu : 0) {
+    for (const Choice& choice : ports_) {
+        mtu_ = std::max(mtu_, mtu_of(choice));
+    }
+    for (const Choice& choice : ports_) {
+        if (mtu_of(choice) != mtu_ && !choice.port->interface.empty()) {
+            checks.add(has_capability(CAP_NET_ADMIN) ? Severity::warning : Severity::error,
+                       {"mtu",
+                        fmt::format("testpmd gives all its ports one MTU, so it changes {}'s from "
+                                    "{} to {}",
+                                    choice.port->interface, mtu_of(choice), mtu_),
+                        "name one port at a time, or change it first",
+                        as_root(fmt::format("ip link set dev {} mtu {}",
+                                            shell_word(choice.port->interface), mtu_))},
+                       choice.device->function.address());
+        }
+    }
+    choose_processors(checks);
+    const Severity lack = ports_.empty() ? Severity::note : Severity::warning;
+    has_hugepages_ = check_hugepages(nodes_, pool_bytes() + besides_pools, lack, checks);
+}
+
+void Testpmd::choose_processors(Checks& checks) {
+    const int node = ports_.empty() ? -1 : ports_.front().device->function.numa_node();
+    processors_ = allowed_processors();
+    const auto far = std::ranges::stable_partition(
+        processors_, [&](unsigned processor) { return node < 0 || node_of(processor) == node; });
+    if (far.size() == processors_.size() && node_of(processors_.front()) >= 0) {
+        checks.add(Severity::warning,
+                   {"numa", fmt::format("this process may use no processor of NUMA node {}", node),
+                    "run where the card is, which has these",
+                    fmt::format("cat /sys/devices/system/node/node{}/cpulist", node)},
+                   ports_.front().device->function.address());
+    }
+    // The one that forwards is the second, which keeps it off processor 0 where it can.
+    const size_t near = processors_.size() - far.size();
+    processors_ = {processors_[0], processors_[near == 1 || processors_.size() == 1 ? 0 : 1]};
+    nodes_ = {node_of(processors_[0]), node_of(processors_[1])};
+    for (const Choice& choice : ports_) {
+        if (const int own = choice.device->function.numa_node(); own >= 0) {
+            nodes_.insert(own);
+        }
+    }
+}
+
+// Each port's two rings, and the cache of the core.
+unsigned Testpmd::mbuf_count() const {
+    return 2048 * std::max<size_t>(ports_.size(), 1) + 1024;
+}
+
+unsigned Testpmd::mbuf_size() const {
+    constexpr unsigned headroom = 128;
+    return std::max<unsigned>(default_mbuf_size,
+                              rounded_up(mtu_ + frame_overhead, 1024) + headroom);
+}
+
+// Without hugepages, each mbuf starts a page.
+uint64_t Testpmd::pool_bytes() const {
+    constexpr unsigned headers = 512;
+    return mbuf_count() * rounded_up(mbuf_size() + headers, 4096);
+}
+
+// The kernel counts a pool again for each port that registers it.
+uint64_t Testpmd::locked_bytes() const {
+    const size_t pools = std::min(nodes_.size(), ports_.size());
+    return rounded_up(ports_.size() * (pools * pool_bytes() + mebibyte), mebibyte);
+}
+
+// Neither leaves a file, or clashes with a DPDK program that is running.
+std::string Testpmd::memory_options() const {
+    if (has_hugepages_) {
+        return "--in-memory";
+    }
+    const uint64_t bytes = rounded_up(nodes_.size() * pool_bytes() + besides_pools, 256 * mebibyte);
+    return fmt::format("--no-huge -m {} --no-shconf", bytes / mebibyte);
+}
+
+std::string Testpmd::device_options() const {
+    std::string options = ports_.empty() ? " -a 0000:3b:00.0" : "";
+    for (const Choice& choice : ports_) {
+        const Device& device = *choice.device;
+        const size_t chosen = std::ranges::count(ports_, &device, &Choice::device);
+        if (chosen < device.ports.size()) {
+            options +=
+                fmt::format(" -a {},port={}", device.function.address(), choice.port->number - 1);
+        } else if (choice.port->number == 1) {
+            options += " -a " + device.function.address();
+        }
+    }
+    return options;
+}
+
+// testpmd would otherwise set the interface's MTU to 1500.
+std::string Testpmd::own_options() const {
+    std::string options = fmt::format("-i --total-num-mbufs {}", mbuf_count());
+    if (mtu_ != default_mtu) {
+        options += fmt::format(" --max-pkt-len {}", mtu_ + frame_overhead);
+    }
+    if (mbuf_size() != default_mbuf_size) {
+        options += fmt::format(" --mbuf-size {}", mbuf_size());
+    }
+    if (std::ranges::any_of(ports_,
+                            [](const Choice& each) { return each.port->has_default_route; })) {
+        options += " --flow-isolate-all";
+    }
+    return options;
+}
+
+std::string Testpmd::command(bool with_sudo) const {
+    return fmt::format("{}{} -d {} --lcores 0@{},1@{} {}{} -- {}",
+                       ports_.empty() ? own_command() + " sim --wire gen -- " : "",
+                       program_word(with_sudo), plugin_word(), processors_[0], processors_[1],
+                       memory_options(), device_options(), own_options());
+}
+
+}  // namespace mlxq::doctor

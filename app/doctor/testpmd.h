@@ -1,0 +1,39 @@
+// The command that ends the report.
+#pragma once
+
+#include "doctor/examination.h"
+
+namespace mlxq::doctor {
+
+bool can_start(const Choice& choice);
+
+// The ports that the user named, or else the one that best suits a first run. Those that cannot
+// start yet are chosen only if none can.
+std::vector<Choice> choose_ports(const std::vector<Device>& devices);
+
+// With no ports, it runs on the software card.
+class Testpmd {
+public:
+    // Checks what it depends on: processors and hugepages.
+    Testpmd(std::vector<Choice> ports, Checks& checks);
+
+    uint64_t locked_bytes() const;
+    std::string command(bool with_sudo) const;
+
+private:
+    void choose_processors(Checks& checks);
+    unsigned mbuf_count() const;
+    unsigned mbuf_size() const;
+    uint64_t pool_bytes() const;
+    std::string memory_options() const;
+    std::string device_options() const;
+    std::string own_options() const;
+
+    std::vector<Choice> ports_;
+    unsigned mtu_;
+    std::vector<unsigned> processors_;  // For the prompt, and for forwarding.
+    std::set<int> nodes_;               // testpmd makes a pool on each.
+    bool has_hugepages_ = false;
+};
+
+}  // namespace mlxq::doctor
