@@ -76,7 +76,8 @@ fs::path own_path() {
 }
 
 bool is_installed() {
-    return !fs::exists(own_path().parent_path() / "drivers/net/mlxq");
+    const fs::path beside = own_path().parent_path();
+    return !fs::exists(beside / "drivers/net/mlxq") && !fs::exists(beside / "lib/sim");
 }
 
 fs::path built_file(const fs::path& relative) {

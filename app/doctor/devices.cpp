@@ -99,7 +99,7 @@ private:
         if (port.link == "infiniband") {
             return add(Severity::error, problem::infiniband(function_, port.number));
         }
-        if (has_rdma && !function_.is_mlx4() &&
+        if (device_.was_tried && !function_.is_mlx4() &&
             !sysfs::has(function_.missed_counter(port.number))) {
             add(Severity::warning, problem::no_counters(function_, port.number));
         }
@@ -122,7 +122,7 @@ private:
                 {"disabled",
                  port.interface + " is down, and a port needs CAP_NET_ADMIN to raise it",
                  "bring it up", as_root("ip link set dev " + name + " up")});
-        } else if (port.link == "down") {
+        } else if (port.link == "down" && device_.can_start) {
             add(Severity::warning,
                 {"link", port.interface + " has no link",
                  "check the cable and the far end; then see what the port has detected",

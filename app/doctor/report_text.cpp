@@ -65,10 +65,10 @@ std::string conclusion(const Examination& result) {
     const char* when = !result.works_now   ? "Once the errors are fixed, this"
                        : result.needs_sudo ? "With sudo, this"
                                            : "This";
-    return fmt::format("Found {} and {}. {} runs testpmd{}; then type start:\n",
+    return fmt::format("Found {} and {}. {} runs testpmd{}:\n",
                        counted(result.checks.count(Severity::error), "error"),
                        counted(result.checks.count(Severity::warning), "warning"), when,
-                       result.has_card ? "" : " on the software card");
+                       result.has_card ? "" : " on the software card; type start there");
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ std::string as_text(const Examination& result, bool in_colour) {
         text += describe(device);
     }
     if (result.devices.empty()) {
-        text += "No Mellanox device is on the PCI bus. The notes say what one would need.\n";
+        text += "No Mellanox device is on the PCI bus. This machine was checked as if for one.\n";
     }
     text += "\n";
     constexpr int green = 32;

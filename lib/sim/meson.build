@@ -36,6 +36,7 @@ sim_core = declare_dependency(
         'kernel/ethtool.cpp',
         'kernel/event_file.cpp',
         'kernel/flow_request.cpp',
+        'kernel/interface_list.cpp',
         'kernel/mlx4.cpp',
         'kernel/mlx5.cpp',
         'kernel/netdev.cpp',

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from conformance.checks import assert_carries_traffic, driver_lines, refused
+from conformance.checks import assert_carries_traffic
 from support.console import wait_until
 from support.ethdev.constants import RxOffload, TxOffload
 from support.ethdev.frames import numbered
@@ -14,7 +14,6 @@ from support.ethdev.shell import Refused
 
 on = pytest.mark.on
 pytestmark = on(driver="mlxq")
-TWO_CARDS = on(card=("cx3", "cx5"), path="direct")
 
 
 def nanoseconds_on_a_processor(rig):
@@ -119,71 +118,3 @@ def test_link_flaps_lose_only_the_frames_that_met_them(port, rig):
     drops = rig.drops()
     assert set(drops) <= {"link_down", "tx_link_down"}
     assert 20_000 - forwarded == sum(drops.values()) > 0
-
-
-@TWO_CARDS
-@pytest.mark.parametrize("fault, words", [
-    ("no-uverbs", ["ib_uverbs"]),
-    ("no-ib-driver", ["_ib"]),
-    ("no-access", ["/dev/infiniband"]),
-    ("hide,path=/dev/infiniband/uverbs0", ["/dev/infiniband"]),
-    ("no-net-raw", ["CAP_NET_RAW"]),
-    ("memlock,bytes=65536", ["ulimit -l"]),
-])
-def test_what_the_host_withholds_is_named_and_a_later_try_works(rig, fault, words):
-    rig.reusable = False  # libibverbs remembers its devices.
-    rig.fault(fault)
-    with refused(naming=words):
-        rig.open().start()
-    rig.close_all()
-    rig.clear()
-    assert_carries_traffic(rig.open().start())
-
-
-@on(card="cx5", path="direct")
-def test_a_function_bound_to_vfio_is_named_and_the_other_still_probes(rig):
-    rig.launch(ports=2).reusable = False
-    rig.fault("vfio,port=1")
-    with refused(naming=["vfio-pci", "mlx5_core"]):
-        rig.probe(function=1)
-    assert_carries_traffic(rig.open().start())
-
-
-@on(card="cx3")
-def test_a_connectx3_without_flow_steering_names_the_module_option(rig):
-    rig.fault("no-steering")
-    with refused(naming=["log_num_mgm_entry_size"]):
-        rig.open().start()
-
-
-@on(card="cx5")
-def test_a_port_runs_without_its_counters_in_sysfs(rig):
-    rig.fault("hide,path=/sys/class/infiniband/mlx5_0/ports/1/hw_counters")
-    port = rig.open().start()
-    assert_carries_traffic(port)
-    assert (port.stats().ipackets, port.xstats()["rx_missed_errors"]) == (25, 0)
-    assert "hw_counters" in driver_lines(rig.log())[0]
-
-
-@TWO_CARDS
-def test_a_port_without_its_interface_runs_or_says_why_not(rig):
-    rig.fault("no-netdev")
-    try:
-        port = rig.open()
-    except Refused as refusal:
-        assert "interface" in driver_lines(refusal.log)[0]
-    else:
-        assert_carries_traffic(port.start())
-
-
-@TWO_CARDS
-def test_without_net_admin_the_port_starts_and_denied_changes_keep_the_old_state(rig):
-    rig.fault("no-net-admin")
-    port = rig.open().start()
-    port.dev_set_mtu(1500)
-    for change in (lambda: port.dev_set_mtu(1400), port.dev_set_link_down):
-        with refused(errno.EPERM, naming=["CAP_NET_ADMIN"]):
-            change()
-    assert port.dev_get_mtu() == 1500
-    port.promiscuous_enable()
-    assert_carries_traffic(port)

@@ -1,5 +1,6 @@
 """`mlxq sim` as a command, and the machine that it shows."""
 
+import os
 import re
 
 import pytest
@@ -60,6 +61,13 @@ def test_only_the_models_devices_are_seen(model):
     script = f"ls /sys/bus/pci/devices; cat {DEVICE}/device /sys/class/net/sim1/mtu"
     result = model("--ports", 2, "--pci-id", "0x1018", "--mtu", 9000).run(["sh", "-c", script])
     assert result.stdout.split() == ["0000:3b:00.0", "0000:3b:00.1", "0x1018", "9000"]
+
+
+def test_its_interfaces_are_listed_among_the_hosts(model):
+    result = model("--ports", 3, "--fault", "no-netdev,port=1").run(
+        ["sh", "-c", "ls /sys/class/net; cat /sys/class/net/sim*/mtu"])
+    assert result.stdout.split()[-2:] == ["1500", "1500"]
+    assert set(result.stdout.split()) == {*os.listdir("/sys/class/net"), "sim0", "sim2", "1500"}
 
 
 def test_an_interface_keeps_its_settings_between_processes(model):

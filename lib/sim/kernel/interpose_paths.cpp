@@ -8,6 +8,7 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "kernel/interface_list.h"
 #include "kernel/interpose.h"
 #include "kernel/sysfs.h"
 
@@ -27,9 +28,12 @@ public:
 
     const char* get() const { return redirected_.empty() ? original_ : redirected_.c_str(); }
 
-    // For a file that is about to be read.
+    // For a file or directory that is about to be read.
     const char* refreshed() {
-        if (is_live_file(redirected_)) {
+        if (original_ != nullptr && is_interface_list(original_) && intercepting()) {
+            const Machine::Inside inside;
+            redirected_ = list_interfaces(Machine::directory());
+        } else if (is_live_file(redirected_)) {
             system_call([this](Machine::Access& machine) {
                 if (redirected_.ends_with("/address")) {
                     machine->join_wire();
@@ -119,7 +123,7 @@ bool takes_mode(int flags) {
         return MLXQ_REAL(fstatat##bits)(base, Redirected(path).get(), status, flags);              \
     }                                                                                              \
     MLXQ_HOOK(int, scandir##bits, const char* path, void* list, void* filter, void* order) {       \
-        return MLXQ_REAL(scandir##bits)(Redirected(path).get(), list, filter, order);              \
+        return MLXQ_REAL(scandir##bits)(Redirected(path).refreshed(), list, filter, order);        \
     }                                                                                              \
     static int status_of##bits(int descriptor, void* status);                                      \
     MLXQ_HOOK(int, fstat##bits, int descriptor, void* status) {                                    \
@@ -150,7 +154,7 @@ MLXQ_OLD_STAT_HOOKS()
 MLXQ_OLD_STAT_HOOKS(64)
 
 MLXQ_HOOK(DIR*, opendir, const char* path) {
-    return MLXQ_REAL(opendir)(Redirected(path).get());
+    return MLXQ_REAL(opendir)(Redirected(path).refreshed());
 }
 
 MLXQ_HOOK(int, statx, int base, const char* path, int flags, unsigned mask, void* status) {

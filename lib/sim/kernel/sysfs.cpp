@@ -281,7 +281,7 @@ bool is_the_models(std::string_view path) {
         "/sys/bus/pci/devices",    "/sys/bus/pci/drivers/mlx", "/sys/bus/auxiliary/devices",
         "/sys/devices/pci0000:3a", "/sys/module/mlx",          "/sys/module/ib_"};
     constexpr std::string_view interface = "/sys/class/net/sim";
-    if (path.starts_with(interface)) {
+    if (path.starts_with(interface) && !path.starts_with("/sys/class/net/simbond")) {
         path.remove_prefix(interface.size());
         return !path.empty() && path[0] >= '0' && path[0] <= '9' &&
                (path.size() == 1 || path[1] == '/');

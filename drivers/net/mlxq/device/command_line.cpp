@@ -10,6 +10,20 @@
 namespace mlxq {
 namespace {
 
+// EAL's scan also leaves out a device that has no driver in the kernel.
+void check_address(const char* address) {
+    const sysfs::Path bus = rte_pci_get_sysfs_path();
+    const PciFunction function(bus / address);
+    if (!sysfs::has(function.path())) {
+        throw Error(ENODEV, "%s", problem::no_such_device(functions_in(bus)).cause.c_str());
+    }
+    if (function.model() != nullptr && function.driver().empty()) {
+        if (const std::optional<Problem> obstacle = find_obstacle(function)) {
+            throw Error(ENODEV, "%s", obstacle->line().c_str());
+        }
+    }
+}
+
 int check_addresses() {
     const rte_devargs* given = nullptr;
     RTE_EAL_DEVARGS_FOREACH("pci", given) {
@@ -19,12 +33,7 @@ int check_addresses() {
             continue;
         }
         rte_pci_device_name(&parsed, address, sizeof address);
-        guarded(address, [&] {
-            if (!sysfs::has(sysfs::Path(rte_pci_get_sysfs_path()) / address)) {
-                const std::vector<PciFunction> present = functions_in(rte_pci_get_sysfs_path());
-                throw Error(ENODEV, "%s", problem::no_such_device(present).cause.c_str());
-            }
-        });
+        guarded(address, [&] { check_address(address); });
     }
     return 0;
 }

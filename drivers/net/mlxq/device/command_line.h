@@ -8,7 +8,8 @@ namespace mlxq {
 // Whether a --vdev of this driver names the interface.
 bool is_named_by_vdev(const std::string& interface);
 
-// EAL passes over an address given to -a that no device has. After this, mlxq says so.
+// EAL passes over an address given to -a that no device has, or whose device is unbound. After
+// this, mlxq says so.
 void report_missing_devices();
 
 }  // namespace mlxq

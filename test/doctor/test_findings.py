@@ -1,0 +1,181 @@
+"""Each broken set-up is named with its fix, by `mlxq doctor` and by the driver alike."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from doctor.harness import FIRST, NOBODY, SECOND, SYS, Machine, needs_root
+from support.build import BUILD, MLXQ, ROOT
+
+DEVICE = f"/sys/bus/pci/devices/{FIRST}"
+COUNTERS = "/sys/class/infiniband/mlx5_0/ports/1/hw_counters"
+CX3 = " --card cx3"
+
+# What follows --fault; the finding; words of its cause and fix; whether the driver says it too.
+STAGED = [
+    ("no-uverbs", "error modules", ["ib_uverbs", "modprobe -a ib_uverbs"], True),
+    ("no-ib-driver", "error modules", ["modprobe -a mlx5_ib"], True),
+    ("no-ib-driver --fault no-uverbs" + CX3, "error modules", ["-a mlx4_ib ib_uverbs"], True),
+    ("no-en-driver" + CX3, "error modules", ["modprobe -a mlx4_en"], True),
+    ("no-provider", "error providers", ["mlx5", "apt-get install ibverbs-providers"], True),
+    ("vfio", "error binding", ["vfio-pci", f"--bind=mlx5_core {FIRST}"], True),
+    ("unbound" + CX3, "error binding", ["no driver", f"--bind=mlx4_core {FIRST}"], True),
+    ("no-access", "error device-access", ["chmod 666 /dev/infiniband/uverbs0"], True),
+    ("hide,path=/dev/infiniband", "error device-node",
+     ["--device /dev/infiniband/uverbs0", "mknod -m 666 /dev/infiniband/uverbs0 c 1 3"], True),
+    ("hide,path=/sys/class/infiniband_verbs", "error sysfs", ["infiniband_verbs is missing"], True),
+    ("hide,path=/sys/class/infiniband/mlx5_0", "error sysfs", ["mlx5_0 is missing"], True),
+    (f"hide,path={DEVICE}/infiniband", "error rdma-device", [DEVICE, "enable_rdma"], True),
+    (f"hide,path={COUNTERS}", "warning counters", [COUNTERS, "--network host"], True),
+    ("no-netdev", "warning interface", [f"{DEVICE}/net", "--network host"], True),
+    ("no-net-raw", "error net-raw", ["CAP_NET_RAW"], True),
+    ("no-net-admin", "warning net-admin", ["CAP_NET_ADMIN"], False),
+    ("memlock,bytes=0", "error locked-memory", ["ulimit -l", "--memlock=unlimited"], True),
+    ("memlock,bytes=65536", "error locked-memory", ["64 KiB", "--memlock=unlimited"], True),
+    ("memlock,bytes=67108864", "warning locked-memory", ["64 MiB"], False),
+    ("no-steering" + CX3, "error steering", ["mlx4_core log_num_mgm_entry_size=-1"], True),
+    ("infiniband", "error link-type", [f"mstconfig -d {FIRST} set LINK_TYPE_P1=ETH"], True),
+    ("bond --ports 2", "warning bond", ["simbond", FIRST, "dev sim1 nomaster"], False),
+    ("bond --ports 2" + CX3, "warning bond", ["simbond", "dev sim1 nomaster"], False),
+    ("slow-pcie", "warning pcie", ["2.5 GT/s x4, or 8 Gb/s", "can do 8 GT/s x16"], False),
+    ("no-capabilities", "warning firmware", ["mlxfwmanager"], False),
+    ("link-down", "warning link", ["sim0 has no link", "ethtool sim0"], False),
+    ("no-carrier", "warning link", ["sim0 has no link"], False),
+    ("fatal", "error card", ["Input/output error", f"devlink dev reload pci/{FIRST}"], False),
+    ("fail-command,name=create_cq", "error card", ["create a completion queue"], False),
+    ("remove", "error device", ["no such device", "/sys/bus/pci/rescan"], False),
+]
+
+
+@pytest.mark.parametrize("fault, summary, words, by_driver", STAGED, ids=[s[0] for s in STAGED])
+def test_a_staged_fault_is_named_with_its_fix(fault, summary, words, by_driver):
+    machine = Machine("--fault " + fault)
+    report = machine.doctor(*([FIRST] if fault == "remove" else []))
+    severity, check = summary.split()
+    assert (report.status, report.summary()) == (int(severity == "error"), [summary])
+    assert check not in report.passed
+    finding = report.finding(check)
+    line = "{cause}; {remedy}: {fix}".format(**finding)
+    assert [word for word in words if word not in line] == []
+    subprocess.run(["sh", "-n", "-c", finding["fix"]], check=True)
+    if by_driver:
+        logged = machine.driver_lines(report.command.removeprefix("sudo "))
+        shared = re.sub(", and the command below needs .*?;", ";", line)
+        assert any(each.endswith(shared) for each in logged), logged
+
+
+def test_every_fault_of_a_set_up_is_staged_above():
+    listed = re.findall(r"^  ([a-z][-a-z]+)  ", Machine(None).run(MLXQ, "sim", "--help").stdout, re.M)
+    under_traffic = {name for name in listed if name.startswith(("rx-", "tx-"))}
+    assert set(listed) - under_traffic == {re.match(r"[-\w]+", row[0])[0] for row in STAGED}
+
+
+def test_the_manual_names_every_check():
+    sources = [*ROOT.glob("app/doctor/*.cpp"), ROOT / "drivers/net/mlxq/device/problems.cpp"]
+    pattern = r'(?:(?:Severity::\w+,|error,|return|Problem \w+|Problem)\s*\{|lacking\()\s*"([-a-z]+)",'
+    checks = {name for path in sources if "report" not in path.name
+              for name in re.findall(pattern, path.read_text())}
+    assert len(checks) > 25
+    assert checks <= set(re.findall(r"`([-a-z]+)`", (ROOT / "doc/doctor.md").read_text()))
+
+
+def test_faults_are_found_together_and_once_for_all_devices():
+    faults = "--fault no-uverbs --fault no-steering --fault no-net-raw --fault memlock"
+    report = Machine(f"--card cx3 --ports 4 {faults}").doctor()
+    assert report.summary() == ["error modules", "error steering", "error net-raw",
+                                "error locked-memory"]
+    assert report.finding("modules")["devices"] == [FIRST, SECOND]
+    assert not report.works_now
+
+
+@pytest.mark.parametrize("card", ["cx3", "cx5"])
+def test_the_second_port_of_a_card_is_set_to_ethernet_as_such(card):
+    report = Machine(f"--card {card} --ports 2 --fault infiniband,port=1").doctor()
+    assert report.finding("link-type")["fix"].endswith("LINK_TYPE_P2=ETH")
+
+
+def test_an_interface_that_is_down_needs_someone_to_raise_it():
+    down = "ip link set sim0 down"
+    finding = Machine(before=down).doctor().finding("disabled")
+    assert finding["severity"] == "note"
+    fixed = Machine(before=f"{down} && {finding['fix'].removeprefix('sudo ')}").doctor()
+    assert fixed.summary() == []
+
+
+def test_ports_of_two_mtus_are_not_changed_unannounced():
+    machine = Machine("--ports 2", "ip link set sim1 mtu 9000")
+    finding = machine.doctor("sim0", "sim1").finding("mtu")
+    assert "sim0's from 1500 to 9000" in finding["cause"]
+    assert machine.doctor().summary() == []
+
+
+def test_a_narrow_link_that_is_fast_enough_is_only_noted():
+    report = Machine("--pci-id 1015", f"echo 4 >{SYS}{DEVICE[4:]}/current_link_width").doctor()
+    assert report.summary() == ["note pcie"]
+
+
+def test_a_mellanox_device_that_mlxq_does_not_drive_is_listed():
+    report = Machine(before=f"echo 0x6750 >{SYS}{DEVICE[4:]}/device").doctor()
+    assert (report.status, report.summary()) == (3, ["warning model"])
+    assert report.json["devices"][0]["model"] is None
+
+
+def test_a_card_on_a_node_without_processors_or_pages_is_named():
+    report = Machine(before=f"echo 31 >{SYS}{DEVICE[4:]}/numa_node").doctor()
+    assert "NUMA node 31" in report.finding("numa")["cause"]
+    assert "--no-huge" in report.command
+
+
+def test_a_vf_beneath_netvsc_is_named():
+    master = f"{SYS}/class/net/sim0/master"
+    report = Machine("--pci-id 1018", f"mkdir -p {master}/f8615163 && ln -s f8615163 "
+                     f"{master}/device && ln -s hv_netvsc {master}/device/driver").doctor()
+    assert report.finding("netvsc")["fix"].endswith("set-override f8615163 uio_hv_generic")
+
+
+def test_a_provider_library_that_does_not_load_names_its_package(tmp_path):
+    (tmp_path / "libmlx4.so.1").touch()
+    report = Machine(before=f"export LD_LIBRARY_PATH='{tmp_path}'").doctor()
+    assert (report.status, report.summary()) == (1, ["error providers"])
+    finding = report.finding("providers")
+    assert "libmlx4.so.1" in finding["cause"] and finding["fix"].endswith("ibverbs-providers")
+
+
+def test_a_plugin_for_another_dpdk_is_named():
+    before = f'exec 9<"{BUILD}/test/install/libother-release.so"; LD_PRELOAD="$LD_PRELOAD /dev/fd/9"'
+    report = Machine(before=before).doctor()
+    assert (report.status, report.summary(), report.works_now) == (1, ["error plugin"], False)
+    finding = report.finding("plugin")
+    assert "runs DPDK 21.11" in finding["cause"] and "meson setup --wipe" in finding["fix"]
+
+
+def test_a_missing_plugin_or_testpmd_is_named(untrusted_mlxq):
+    assert Machine(before="PATH=/nowhere").doctor().finding("testpmd")["fix"].endswith("dpdk-dev")
+    os.remove(untrusted_mlxq.removesuffix("mlxq") + "drivers/net/mlxq/librte_net_mlxq.so")
+    report = Machine(mlxq=untrusted_mlxq).doctor()
+    assert "librte_net_mlxq.so is missing" in report.finding("plugin")["cause"]
+
+
+@needs_root
+def test_an_ordinary_user_is_told_how_to_get_capabilities_and_it_works(trusted_mlxq):
+    limit = ("prlimit", "--memlock=8388608")
+    report = Machine(None, launcher=(*limit, *NOBODY), mlxq=trusted_mlxq).doctor()
+    assert {"net-raw", "net-admin", "locked-memory"}.isdisjoint(report.passed)
+    # sudo would run it as root, after the user's shell had put its own ids in.
+    fix = report.finding("net-raw")["fix"].removeprefix("sudo ").replace("$(id -", "$(id nobody -")
+    inside = Machine(None, launcher=(*limit, "sh", "-c", fix + " -c 'exec \"$@\"' bash \"$@\"", "sh"),
+                     mlxq=trusted_mlxq)
+    assert inside.run("id", "-un").stdout == "nobody\n"
+    assert {"net-raw", "net-admin", "locked-memory"} - set(inside.doctor().passed) == {"net-admin"}
+
+
+@needs_root
+def test_capabilities_in_a_user_namespace_do_not_lift_the_limit():
+    launcher = ("prlimit", "--memlock=8388608", "unshare", "--map-root-user")
+    if subprocess.run([*launcher, "true"], capture_output=True).returncode != 0:
+        pytest.skip("user namespaces are not allowed here")
+    assert "8 MiB" in Machine(None, launcher=launcher).doctor().finding("locked-memory")["cause"]
+    report = Machine("--fault no-net-raw", launcher=launcher).doctor()
+    assert "user namespace" in report.finding("net-raw")["cause"]
