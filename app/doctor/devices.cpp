@@ -63,6 +63,7 @@ public:
             device_.ports.push_back(read_port(function_, number));
         }
         check_way_in(has_providers);
+        check_scan();
         for (const Port& port : device_.ports) {
             if (device_.named_ports.empty() || device_.named_ports.contains(port.number)) {
                 check_port(port);
@@ -91,6 +92,17 @@ private:
             sysfs::read<int>(steering) > 0) {
             add(Severity::error, problem::no_steering());
             device_.can_start = false;
+        }
+    }
+
+    // EAL passes over a device if it cannot read one of these.
+    void check_scan() {
+        for (const char* file :
+             {"class", "driver", "resource", "subsystem_device", "subsystem_vendor"}) {
+            if (device_.can_start && !sysfs::has(function_.path() / file)) {
+                add(Severity::error, problem::hidden(function_.path() / file));
+                device_.can_start = false;
+            }
         }
     }
 

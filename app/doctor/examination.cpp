@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "device/privileges.h"
 #include "doctor/devices.h"
 #include "doctor/host.h"
 #include "doctor/names.h"
@@ -11,34 +12,34 @@
 namespace mlxq::doctor {
 namespace {
 
-bool spares_root(const Finding& finding) {
-    const std::string_view check = finding.problem.check;
-    return geteuid() != 0 && (check == "net-raw" || check == "locked-memory" ||
-                              check == "device-access" || check == "disabled" || check == "mtu");
+bool is_lifted_by_sudo(std::string_view check) {
+    constexpr std::array<std::string_view, 5> privileges{"net-raw", "locked-memory",
+                                                         "device-access", "disabled", "mtu"};
+    return geteuid() != 0 && !in_user_namespace() && std::ranges::count(privileges, check) != 0;
 }
 
-// Whether an error stands in the way of the command, and whether sudo gets round it.
+// A name that is no device's leaves the command as it is, and so does a function's other port.
+bool is_in_the_way(const Finding& finding, const std::vector<Choice>& ports) {
+    const std::string_view check = finding.problem.check;
+    const auto concerns = [&](const Choice& choice) {
+        return std::ranges::count(finding.devices, choice.device->function.address()) != 0;
+    };
+    return finding.severity == Severity::error && check != "device" && check != "link-type" &&
+           (finding.devices.empty() || std::ranges::any_of(ports, concerns));
+}
+
 void judge(Examination& result, const std::vector<Choice>& ports) {
-    result.works_now = true;
+    result.works_now = std::ranges::all_of(ports, can_start);
     for (const Finding& finding : result.checks.findings()) {
-        const auto concerns = [&](const Choice& choice) {
-            return std::ranges::count(finding.devices, choice.device->function.address()) != 0;
-        };
-        // An InfiniBand port is chosen only for want of another, as is a device with any other
-        // error.
-        const std::string_view check = finding.problem.check;
-        const bool in_the_way =
-            finding.devices.empty() ? check != "device" : std::ranges::any_of(ports, concerns);
-        if (finding.severity != Severity::error || !in_the_way) {
+        if (!is_in_the_way(finding, ports)) {
             continue;
         }
-        if (spares_root(finding)) {
+        if (is_lifted_by_sudo(finding.problem.check)) {
             result.needs_sudo = true;
-        } else if (check != "link-type") {
+        } else {
             result.works_now = false;
         }
     }
-    result.works_now = result.works_now && std::ranges::all_of(ports, can_start);
 }
 
 }  // namespace

@@ -64,10 +64,12 @@ std::vector<std::string> hugetlbfs_mounts() {
 
 std::optional<Problem> lack_on(int node, uint64_t bytes) {
     const std::vector<Pool> pools = pools_on(node);
+    const std::string place = node >= 0 ? fmt::format("NUMA node {}", node) : "the machine";
     if (pools.empty()) {
-        return Problem{"hugepages", "the kernel has no hugepages",
-                       "run programs with --no-huge, or boot a kernel that has this set",
-                       "grep CONFIG_HUGETLBFS /boot/config-*"};
+        return Problem{
+            "hugepages", place + " can have no hugepages",
+            "run programs with --no-huge; hugepages need memory there, and a kernel with",
+            "grep CONFIG_HUGETLBFS /boot/config-*"};
     }
     const auto enough = std::ranges::find_if(pools, [&](const Pool& pool) {
         return pool.count("free_hugepages") * pool.page_size >= bytes;
@@ -78,8 +80,7 @@ std::optional<Problem> lack_on(int node, uint64_t bytes) {
         return Problem{
             "hugepages",
             fmt::format("{} has less than {} of free hugepages, so the command below does without",
-                        node >= 0 ? fmt::format("NUMA node {}", node) : "the machine",
-                        size_in_words(bytes)),
+                        place, size_in_words(bytes)),
             "reserve some, for speed and for secondary processes",
             write_setting(std::to_string(pool.count("nr_hugepages") + more),
                           pool.directory / "nr_hugepages")};

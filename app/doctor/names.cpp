@@ -50,7 +50,9 @@ std::vector<Named> look_up(const std::string& name) {
         for (const std::string& port :
              function_of_interface(name) ? std::vector{name} : ports_beneath(name)) {
             const PciFunction function = PciFunction::beneath(interfaces / port);
-            found.push_back({function, function.port_of(port)});
+            if (function.is_mlx4() || !is_representor(interfaces / port)) {
+                found.push_back({function, function.port_of(port)});
+            }
         }
     }
     return found;
@@ -64,10 +66,11 @@ Problem unknown_name(const std::string& name) {
         return missing;
     }
     const bool exists = address || (is_interface_name(name) && sysfs::has(interfaces / name));
-    return {"device",
-            shell_word(name) + (exists ? " is not a Mellanox device"
-                                       : " is no PCI address, interface or RDMA device here"),
-            "give one such as 3b:00.0, or none to see them all", own_command() + " doctor"};
+    const char* cause = function_of_interface(name) ? " is a representor, which needs net/mlx5"
+                        : exists                    ? " is not a Mellanox device"
+                                 : " is no PCI address, interface or RDMA device here";
+    return {"device", shell_word(name) + cause, "give one such as 3b:00.0, or none to see them all",
+            own_command() + " doctor"};
 }
 
 // A card also has bridges and controllers, which are no network ports.
@@ -77,6 +80,17 @@ bool is_network_device(const PciFunction& function) {
     const unsigned kind = sysfs::read<unsigned>(function.path() / "class").value_or(0);
     return function.model() != nullptr ||
            (function.is_mellanox() && (kind >> 16 == network || kind >> 8 == infiniband_bus));
+}
+
+// EAL finds devices on the PCI bus only.
+void check_none_hidden(Checks& checks) {
+    for (const sysfs::Path& rdma : sysfs::list("/sys/class/infiniband")) {
+        const PciFunction function = PciFunction::beneath(rdma);
+        const sysfs::Path listed = pci_devices / function.address();
+        if (function.model() != nullptr && !sysfs::has(listed)) {
+            checks.add(Severity::error, problem::hidden(listed), function.address());
+        }
+    }
 }
 
 // The first port of a bond stands for both.
@@ -115,6 +129,7 @@ std::vector<Device> find_devices(const std::vector<std::string>& names, Checks& 
         }
     }
     if (devices.empty()) {
+        check_none_hidden(checks);
         for (const PciFunction& function : functions_in()) {
             if (is_network_device(function)) {
                 devices.push_back({.function = function});

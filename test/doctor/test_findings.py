@@ -10,6 +10,7 @@ from doctor.harness import FIRST, NOBODY, SECOND, SYS, Machine, needs_root
 from support.build import BUILD, MLXQ, ROOT
 
 DEVICE = f"/sys/bus/pci/devices/{FIRST}"
+FILES = SYS + DEVICE.removeprefix("/sys")
 COUNTERS = "/sys/class/infiniband/mlx5_0/ports/1/hw_counters"
 CX3 = " --card cx3"
 
@@ -27,13 +28,15 @@ STAGED = [
      ["--device /dev/infiniband/uverbs0", "mknod -m 666 /dev/infiniband/uverbs0 c 1 3"], True),
     ("hide,path=/sys/class/infiniband_verbs", "error sysfs", ["infiniband_verbs is missing"], True),
     ("hide,path=/sys/class/infiniband/mlx5_0", "error sysfs", ["mlx5_0 is missing"], True),
+    (f"hide,path={DEVICE}", "error sysfs", [f"{DEVICE} is missing"], False),
+    (f"hide,path={DEVICE}/resource", "error sysfs", ["resource is missing"], False),
     (f"hide,path={DEVICE}/infiniband", "error rdma-device", [DEVICE, "enable_rdma"], True),
     (f"hide,path={COUNTERS}", "warning counters", [COUNTERS, "--network host"], True),
     ("no-netdev", "warning interface", [f"{DEVICE}/net", "--network host"], True),
     ("no-net-raw", "error net-raw", ["CAP_NET_RAW"], True),
     ("no-net-admin", "warning net-admin", ["CAP_NET_ADMIN"], False),
-    ("memlock,bytes=0", "error locked-memory", ["ulimit -l", "--memlock=unlimited"], True),
-    ("memlock,bytes=65536", "error locked-memory", ["64 KiB", "--memlock=unlimited"], True),
+    ("memlock,bytes=0", "error locked-memory", ["ulimit -l", "memlock="], True),
+    ("memlock,bytes=65536", "error locked-memory", ["64 KiB", "memlock="], True),
     ("memlock,bytes=67108864", "warning locked-memory", ["64 MiB"], False),
     ("no-steering" + CX3, "error steering", ["mlx4_core log_num_mgm_entry_size=-1"], True),
     ("infiniband", "error link-type", [f"mstconfig -d {FIRST} set LINK_TYPE_P1=ETH"], True),
@@ -112,20 +115,27 @@ def test_ports_of_two_mtus_are_not_changed_unannounced():
 
 
 def test_a_narrow_link_that_is_fast_enough_is_only_noted():
-    report = Machine("--pci-id 1015", f"echo 4 >{SYS}{DEVICE[4:]}/current_link_width").doctor()
+    report = Machine("--pci-id 1015", f"echo 4 >{FILES}/current_link_width").doctor()
     assert report.summary() == ["note pcie"]
 
 
 def test_a_mellanox_device_that_mlxq_does_not_drive_is_listed():
-    report = Machine(before=f"echo 0x6750 >{SYS}{DEVICE[4:]}/device").doctor()
+    report = Machine(before=f"echo 0x6750 >{FILES}/device").doctor()
     assert (report.status, report.summary()) == (3, ["warning model"])
     assert report.json["devices"][0]["model"] is None
 
 
 def test_a_card_on_a_node_without_processors_or_pages_is_named():
-    report = Machine(before=f"echo 31 >{SYS}{DEVICE[4:]}/numa_node").doctor()
+    machine = Machine(before=f"echo 31 >{FILES}/numa_node")
+    report = machine.doctor()
     assert "NUMA node 31" in report.finding("numa")["cause"]
     assert "--no-huge" in report.command
+    machine.forwards(report.command)
+
+
+def test_a_representor_does_not_stand_for_its_function():
+    report = Machine(before=f"echo pf0vf1 >{SYS}/class/net/sim0/phys_port_name").doctor("sim0")
+    assert "representor" in report.finding("device")["cause"]
 
 
 def test_a_vf_beneath_netvsc_is_named():

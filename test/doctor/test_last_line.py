@@ -10,6 +10,7 @@ import pytest
 from doctor.harness import FIRST, NOBODY, SECOND, Machine, needs_root
 from support import hugepages
 
+pytestmark = pytest.mark.xdist_group("hugepages")  # It takes them where there are some.
 NO_HUGEPAGES = "mount -t tmpfs none /sys/devices/system/node/node0/hugepages"
 
 
@@ -127,7 +128,6 @@ def test_too_few_hugepages_are_named_with_the_count_to_reserve():
     machine.forwards(report.command)
 
 
-@pytest.mark.xdist_group("hugepages")
 @pytest.mark.parametrize("as_nobody", [False, pytest.param(True, marks=needs_root)])
 def test_it_uses_hugepages_where_there_are_some(trusted_mlxq, as_nobody):
     if reason := hugepages.why_not():

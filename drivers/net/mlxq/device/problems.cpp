@@ -23,12 +23,6 @@ Problem not_loaded(const PciFunction& function, const std::string& module) {
     return {"modules", "the module " + module + " is not loaded", "load it", as_root(command)};
 }
 
-Problem hidden(const sysfs::Path& path) {
-    return {"sysfs", path.string() + " is missing",
-            "a container needs an unmasked /sys, and the network namespace that has the device",
-            "docker run --network host IMAGE"};
-}
-
 Problem wrongly_bound(const PciFunction& function) {
     const std::string wanted = function.family() + "_core";
     const std::string driver = function.driver();
@@ -146,7 +140,7 @@ std::optional<Problem> find_obstacle(const PciFunction& function) {
         return bound ? no_rdma_device(function) : wrongly_bound(function);
     }
     if (function.verbs_device().empty()) {
-        return is_loaded("ib_uverbs") ? hidden(function.path() / "infiniband_verbs")
+        return is_loaded("ib_uverbs") ? problem::hidden(function.path() / "infiniband_verbs")
                                       : not_loaded(function, "ib_uverbs");
     }
     const sysfs::Path node = function.device_node();
@@ -174,6 +168,12 @@ Problem no_such_device(const std::vector<PciFunction>& present) {
                 (list.empty() ? "there is no ConnectX here, but mlxq sim provides one" : list),
             "if it was unplugged or removed, have the kernel look again",
             write_setting("1", "/sys/bus/pci/rescan")};
+}
+
+Problem hidden(const sysfs::Path& path) {
+    return {"sysfs", path.string() + " is missing",
+            "a container needs an unmasked /sys, and the network namespace that has the device",
+            "docker run --network host IMAGE"};
 }
 
 Problem no_provider(const std::string& cause) {
@@ -260,9 +260,13 @@ Problem no_net_admin() {
 }
 
 Problem little_locked_memory(uint64_t limit) {
-    return {"locked-memory", "locked memory (ulimit -l) is limited to " + size_in_words(limit),
-            "get CAP_IPC_LOCK, or lift this shell's limit",
-            as_root("prlimit --pid $$ --memlock=unlimited")};
+    const std::string cause = "locked memory (ulimit -l) is limited to " + size_in_words(limit);
+    if (geteuid() == 0) {
+        return {"locked-memory", cause, "give the container or service CAP_IPC_LOCK, or no limit",
+                "docker run --cap-add IPC_LOCK --ulimit memlock=-1 IMAGE"};
+    }
+    return {"locked-memory", cause, "get CAP_IPC_LOCK, or lift this shell's limit",
+            "sudo prlimit --pid $$ --memlock=unlimited"};
 }
 
 std::optional<Problem> behind(int code) {

@@ -42,6 +42,7 @@ std::vector<std::string> modules_for(const PciFunction& function);
 namespace problem {
 
 Problem no_such_device(const std::vector<PciFunction>& present);
+Problem hidden(const sysfs::Path& path);
 Problem no_provider(const std::string& cause);
 Problem not_listed(const PciFunction& function);  // By verbs, although there is no obstacle.
 Problem bonded(const PciFunction& function, const PciFunction& owner);
