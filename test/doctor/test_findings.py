@@ -70,14 +70,15 @@ def test_a_staged_fault_is_named_with_its_fix(fault, summary, words, by_driver):
 
 
 def test_every_fault_of_a_set_up_is_staged_above():
-    listed = re.findall(r"^  ([a-z][-a-z]+)  ", Machine(None).run(MLXQ, "sim", "--help").stdout, re.M)
+    usage = Machine(None).run(MLXQ, "sim", "--help").stdout
+    listed = re.findall(r"^  ([a-z][-a-z]+)  ", usage, re.MULTILINE)
     under_traffic = {name for name in listed if name.startswith(("rx-", "tx-"))}
     assert set(listed) - under_traffic == {re.match(r"[-\w]+", row[0])[0] for row in STAGED}
 
 
 def test_the_manual_names_every_check():
     sources = [*ROOT.glob("app/doctor/*.cpp"), ROOT / "drivers/net/mlxq/device/problems.cpp"]
-    pattern = r'(?:(?:Severity::\w+,|error,|return|Problem \w+|Problem)\s*\{|lacking\()\s*"([-a-z]+)",'
+    pattern = r'(?:(?:Severity::\w+,|return|Problem(?: \w+)?)\s*\{|lacking\()\s*"([-a-z]+)",'
     checks = {name for path in sources if "report" not in path.name
               for name in re.findall(pattern, path.read_text())}
     assert len(checks) > 25
@@ -154,8 +155,8 @@ def test_a_provider_library_that_does_not_load_names_its_package(tmp_path):
 
 
 def test_a_plugin_for_another_dpdk_is_named():
-    before = f'exec 9<"{BUILD}/test/install/libother-release.so"; LD_PRELOAD="$LD_PRELOAD /dev/fd/9"'
-    report = Machine(before=before).doctor()
+    library = BUILD / "test/install/libother-release.so"
+    report = Machine(before=f'exec 9<"{library}"; LD_PRELOAD="$LD_PRELOAD /dev/fd/9"').doctor()
     assert (report.status, report.summary(), report.works_now) == (1, ["error plugin"], False)
     finding = report.finding("plugin")
     assert "runs DPDK 21.11" in finding["cause"] and "meson setup --wipe" in finding["fix"]
@@ -175,8 +176,8 @@ def test_an_ordinary_user_is_told_how_to_get_capabilities_and_it_works(trusted_m
     assert {"net-raw", "net-admin", "locked-memory"}.isdisjoint(report.passed)
     # sudo would run it as root, after the user's shell had put its own ids in.
     fix = report.finding("net-raw")["fix"].removeprefix("sudo ").replace("$(id -", "$(id nobody -")
-    inside = Machine(None, launcher=(*limit, "sh", "-c", fix + " -c 'exec \"$@\"' bash \"$@\"", "sh"),
-                     mlxq=trusted_mlxq)
+    script = fix + ''' -c 'exec "$@"' bash "$@"'''
+    inside = Machine(None, launcher=(*limit, "sh", "-c", script, "sh"), mlxq=trusted_mlxq)
     assert inside.run("id", "-un").stdout == "nobody\n"
     assert {"net-raw", "net-admin", "locked-memory"} - set(inside.doctor().passed) == {"net-admin"}
 

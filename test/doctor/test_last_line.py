@@ -11,6 +11,7 @@ from doctor.harness import FIRST, NOBODY, SECOND, Machine, needs_root
 from support import hugepages
 
 pytestmark = pytest.mark.xdist_group("hugepages")  # It takes them where there are some.
+ORDINARY = NOBODY if os.geteuid() == 0 else ()
 NO_HUGEPAGES = "mount -t tmpfs none /sys/devices/system/node/node0/hugepages"
 
 
@@ -43,9 +44,11 @@ def test_it_forwards_on_the_ports_that_can(options, names, ports):
     assert "Burst mode: " + report.json["devices"][-1]["ports"][-1]["path"] in output
 
 
-@pytest.mark.parametrize("options, names", [("--card cx3", []), ("--ports 2 --mtu 9000", [FIRST, SECOND])])
+@pytest.mark.parametrize("options, names", [
+    ("--card cx3", []), ("--ports 2 --mtu 9000", [FIRST, SECOND])])
 def test_the_locked_memory_that_it_asks_for_is_enough(options, names):
-    cause = Machine(options + " --fault memlock,bytes=2000000").doctor(*names).finding("locked-memory")["cause"]
+    short = Machine(options + " --fault memlock,bytes=2000000").doctor(*names)
+    cause = short.finding("locked-memory")["cause"]
     needed = int(re.search(r"needs (\d+) MiB", cause)[1]) << 20
     machine = Machine(f"{options} --fault memlock,bytes={needed}")
     report = machine.doctor(*names)
@@ -74,7 +77,7 @@ def test_it_works_for_an_ordinary_user_from_an_awkward_path(request, trusted_dir
     cache.mkdir()
     if os.geteuid() == 0:
         shutil.chown(cache, "nobody")
-    launcher = (*(NOBODY if os.geteuid() == 0 else ()), "env", "--chdir=/", f"XDG_CACHE_HOME={cache}",
+    launcher = (*ORDINARY, "env", "--chdir=/", f"XDG_CACHE_HOME={cache}",
                 f"XDG_RUNTIME_DIR={cache}")
     machine = Machine(launcher=launcher, mlxq=request.getfixturevalue(copy))
     line = last_line(machine)
@@ -85,8 +88,7 @@ def test_it_works_for_an_ordinary_user_from_an_awkward_path(request, trusted_dir
 
 @pytest.mark.parametrize("fault", ["no-net-raw", "memlock", "no-access"])
 def test_it_has_sudo_where_that_is_all_that_an_ordinary_user_lacks(trusted_mlxq, fault):
-    machine = Machine("--fault " + fault, launcher=NOBODY if os.geteuid() == 0 else (),
-                      mlxq=trusted_mlxq)
+    machine = Machine("--fault " + fault, launcher=ORDINARY, mlxq=trusted_mlxq)
     report = machine.doctor()
     assert (report.status, report.works_now) == (1, True)
     assert re.match(r"sudo \S*dpdk-testpmd ", report.command)
@@ -100,7 +102,8 @@ def test_root_is_not_told_that_sudo_helps():
 
 
 @needs_root
-@pytest.mark.parametrize("name, route", [("sim0", "route"), ("sim0", "-6 route"), ("simbond", "route")])
+@pytest.mark.parametrize("name, route", [
+    ("sim0", "route"), ("sim0", "-6 route"), ("simbond", "route")])
 def test_the_port_that_carries_the_default_route_is_spared(name, route):
     script = (f"PATH=$PATH:/usr/sbin; ip link add {name} up type veth peer name far && "
               f'ip link set far up && ip {route} add default dev {name} && exec "$@"')

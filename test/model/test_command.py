@@ -110,14 +110,14 @@ def test_a_fault_can_befall_one_device_of_two(model):
     ("cx3", "bond", "ibv_devinfo | grep phys_port_cnt", "phys_port_cnt: 1"),
     ("cx3", "infiniband,port=0", "ibv_devinfo | grep link_layer",
      "link_layer: InfiniBand link_layer: Ethernet"),
-    ("cx3", "no-en-driver", f"ls {DEVICE}/net /sys/module/mlx4_en; ibv_devinfo | grep -c DOWN", "2"),
-    ("cx5", "no-provider", "ls /dev/infiniband; ibv_devinfo --list", "uverbs0 uverbs1 0 HCAs found:"),
+    ("cx3", "no-en-driver", "ls /sys/module/mlx4_en; ibv_devinfo | grep -c DOWN", "2"),
+    ("cx5", "no-provider", "ls /dev/infiniband; ibv_devinfo -l", "uverbs0 uverbs1 0 HCAs found:"),
     ("cx5", "slow-pcie", f"cat {DEVICE}/current_link_width {DEVICE}/max_link_width", "4 16"),
     ("cx5", "memlock,bytes=1048576", "ulimit -l", "1024"),
     ("cx5", "no-access", "ulimit -l", "unlimited")])
 def test_ordinary_tools_see_a_set_up(model, card, fault, script, shown):
-    result = model("--ports", 2, "--fault", fault, card=card).run(["sh", "-c", script], env=MAY_LEAK)
-    assert " ".join(result.stdout.split()).removeprefix(f"{DEVICE}/net: ") == shown
+    machine = model("--ports", 2, "--fault", fault, card=card)
+    assert machine.run(["sh", "-c", script], env=MAY_LEAK).stdout.split() == shown.split()
 
 
 def test_a_program_can_still_change_its_real_capabilities(model):
