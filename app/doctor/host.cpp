@@ -93,7 +93,7 @@ sysfs::Path find_program(const std::string& name) {
     std::istringstream directories(variable != nullptr ? variable : "/usr/local/bin:/usr/bin");
     for (std::string directory; std::getline(directories, directory, ':');) {
         std::error_code ignored;
-        const sysfs::Path path = absolute(sysfs::Path(directory) / name, ignored);
+        sysfs::Path path = absolute(sysfs::Path(directory) / name, ignored);
         if (access(path.c_str(), X_OK) == 0 && is_regular_file(path, ignored)) {
             return path;
         }

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <functional>
+#include <map>
 
 #include "device/privileges.h"
 #include "doctor/host.h"
@@ -54,6 +55,12 @@ int node_of(unsigned processor) {
         std::sscanf(entry.filename().c_str(), "node%d", &node);
     }
     return node;
+}
+
+Problem far_from_card(int node) {
+    return Problem{"numa", fmt::format("this process may use no processor of NUMA node {}", node),
+                   "run where the card is, which has these",
+                   fmt::format("cat /sys/devices/system/node/node{}/cpulist", node)};
 }
 
 // `mlxq plugin` makes a copy where EAL needs one. That is left to the user's shell.
@@ -128,26 +135,28 @@ Testpmd::Testpmd(std::vector<Choice> ports, Checks& checks)
     has_hugepages_ = check_hugepages(nodes_, pool_bytes() + besides_pools, lack, checks);
 }
 
+// The second one forwards, which keeps that off processor 0 where there is a choice.
 void Testpmd::choose_processors(Checks& checks) {
-    const int node = ports_.empty() ? -1 : ports_.front().device->function.numa_node();
-    processors_ = allowed_processors();
-    const auto far = std::ranges::stable_partition(
-        processors_, [&](unsigned processor) { return node < 0 || node_of(processor) == node; });
-    if (far.size() == processors_.size() && node_of(processors_.front()) >= 0) {
-        checks.add(Severity::warning,
-                   {"numa", fmt::format("this process may use no processor of NUMA node {}", node),
-                    "run where the card is, which has these",
-                    fmt::format("cat /sys/devices/system/node/node{}/cpulist", node)},
-                   ports_.front().device->function.address());
+    std::map<int, std::vector<unsigned>> by_node;
+    for (const unsigned processor : allowed_processors()) {
+        by_node[node_of(processor)].push_back(processor);
     }
-    // The one that forwards is the second, which keeps it off processor 0 where it can.
-    const size_t near = processors_.size() - far.size();
-    processors_ = {processors_[0], processors_[near == 1 || processors_.size() == 1 ? 0 : 1]};
-    nodes_ = {node_of(processors_[0]), node_of(processors_[1])};
+    auto near = by_node.end();
     for (const Choice& choice : ports_) {
-        if (const int own = choice.device->function.numa_node(); own >= 0) {
-            nodes_.insert(own);
+        const PciFunction& function = choice.device->function;
+        const int node = function.numa_node();
+        if (by_node.contains(node)) {
+            near = nodes_.empty() ? by_node.find(node) : near;
+            nodes_.insert(node);
+        } else if (node >= 0 && !by_node.contains(-1)) {
+            has_one_pool_ = true;  // EAL has no heap for a node without processors.
+            checks.add(Severity::warning, far_from_card(node), function.address());
         }
+    }
+    const auto& [node, processors] = nodes_.empty() ? *by_node.begin() : *near;
+    processors_ = {processors.front(), processors[processors.size() > 1 ? 1 : 0]};
+    if (nodes_.empty() || has_one_pool_) {
+        nodes_ = {node};
     }
 }
 
@@ -201,6 +210,9 @@ std::string Testpmd::device_options() const {
 // testpmd would otherwise set the interface's MTU to 1500.
 std::string Testpmd::own_options() const {
     std::string options = fmt::format("-i --total-num-mbufs {}", mbuf_count());
+    if (has_one_pool_) {
+        options += fmt::format(" --no-numa --socket-num {}", std::max(*nodes_.begin(), 0));
+    }
     if (mtu_ != default_mtu) {
         options += fmt::format(" --max-pkt-len {}", mtu_ + frame_overhead);
     }

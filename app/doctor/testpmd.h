@@ -33,6 +33,7 @@ private:
     unsigned mtu_;
     std::vector<unsigned> processors_;  // For the prompt, and for forwarding.
     std::set<int> nodes_;               // testpmd makes a pool on each.
+    bool has_one_pool_ = false;
     bool has_hugepages_ = false;
 };
 

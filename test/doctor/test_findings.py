@@ -126,11 +126,10 @@ def test_a_mellanox_device_that_mlxq_does_not_drive_is_listed():
     assert report.json["devices"][0]["model"] is None
 
 
-def test_a_card_on_a_node_without_processors_or_pages_is_named():
+def test_a_card_on_a_node_without_processors_is_named_and_still_forwards():
     machine = Machine(before=f"echo 31 >{FILES}/numa_node")
     report = machine.doctor()
     assert "NUMA node 31" in report.finding("numa")["cause"]
-    assert "--no-huge" in report.command
     machine.forwards(report.command)
 
 

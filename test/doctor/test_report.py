@@ -38,8 +38,10 @@ def test_the_text_has_the_same_and_ends_with_the_command():
 
 def test_what_a_virtual_machine_hides_is_unknown():
     device = f"{SYS}/bus/pci/devices/{FIRST}"
-    report = Machine("--pci-id 1018", f"echo -1 >{device}/numa_node && "
-                     f"echo Unknown >{device}/current_link_speed").doctor()
+    machine = Machine("--pci-id 1018", f"echo -1 >{device}/numa_node && "
+                      f"echo Unknown >{device}/current_link_speed")
+    report = machine.doctor()
+    machine.forwards(report.command)
     listed, = report.json["devices"]
     assert (listed["model"], listed["numa_node"], listed["pcie"]) == ("ConnectX-5 VF", None, None)
     assert (report.status, report.summary()) == (0, [])

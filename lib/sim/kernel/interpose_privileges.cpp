@@ -21,32 +21,37 @@ bool is_self(pid_t process) {
     return intercepting() && (process == 0 || process == getpid() || process == gettid());
 }
 
-[[gnu::noinline]] int report_locked_memory(rlimit& limit) {
-    if (!intercepting()) {
-        return 0;
-    }
-    return system_call([&](Machine::Access&) {
-        const Faults& faults = run().faults;
-        limit.rlim_cur = faults.active(Fault::memlock) ? faults.memlock_bytes() : RLIM_INFINITY;
-        limit.rlim_max = limit.rlim_cur;
+// A process that cannot reach the run, as after a change of user, keeps the host's answer.
+template <typename Amend>
+void amend(Amend change) {
+    system_call([&](Machine::Access&) {
+        change(run().faults);
         return 0;
     });
+}
+
+[[gnu::noinline]] void report_locked_memory(rlimit& limit) {
+    if (intercepting()) {
+        amend([&](const Faults& faults) {
+            limit.rlim_cur = faults.active(Fault::memlock) ? faults.memlock_bytes() : RLIM_INFINITY;
+            limit.rlim_max = limit.rlim_cur;
+        });
+    }
 }
 
 }  // namespace
 
 MLXQ_HOOK(int, capget, cap_user_header_t header, cap_user_data_t sets) {
     const int result = MLXQ_REAL(capget)(header, sets);
-    if (result != 0 || sets == nullptr || !is_self(header->pid)) {
-        return result;
+    if (result == 0 && sets != nullptr && is_self(header->pid)) {
+        amend([&](const Faults& faults) {
+            for (const auto& [mask, fault] : capabilities) {
+                uint32_t& effective = sets->effective;
+                effective = faults.active(fault) ? effective & ~mask : effective | mask;
+            }
+        });
     }
-    return system_call([&](Machine::Access&) {
-        for (const auto& [mask, fault] : capabilities) {
-            sets->effective =
-                run().faults.active(fault) ? sets->effective & ~mask : sets->effective | mask;
-        }
-        return 0;
-    });
+    return result;
 }
 
 // The host would refuse to be given back what only the model had granted.
@@ -67,7 +72,10 @@ MLXQ_HOOK(int, capset, cap_user_header_t header, const __user_cap_data_struct* s
     extern "C" [[gnu::no_sanitize("address", "thread")]] int hook_##name(int, rlimit*);           \
     MLXQ_HOOK(int, name, int resource, rlimit* limit) {                                           \
         const int result = static_cast<int>(syscall(SYS_prlimit64, 0, resource, nullptr, limit)); \
-        return result == 0 && resource == RLIMIT_MEMLOCK ? report_locked_memory(*limit) : result; \
+        if (result == 0 && resource == RLIMIT_MEMLOCK) {                                          \
+            report_locked_memory(*limit);                                                         \
+        }                                                                                         \
+        return result;                                                                            \
     }
 
 MLXQ_LIMIT_HOOK(getrlimit)
