@@ -95,6 +95,16 @@ def test_it_has_sudo_where_that_is_all_that_an_ordinary_user_lacks(trusted_mlxq,
 
 
 @needs_root
+def test_it_works_with_only_net_raw_and_ipc_lock(trusted_mlxq):
+    two = "-all,+net_raw,+ipc_lock"
+    launcher = (*NOBODY, *(f"--{kind}={two}" for kind in ("inh-caps", "ambient-caps")))
+    machine = Machine("--fault no-net-admin", launcher=launcher, mlxq=trusted_mlxq)
+    report = machine.doctor()
+    assert (report.status, report.summary()) == (0, ["warning net-admin"])
+    machine.forwards(report.command)
+
+
+@needs_root
 def test_root_is_not_told_that_sudo_helps():
     report = Machine("--fault no-net-raw").doctor()
     assert not report.works_now and report.command.startswith("dpdk-testpmd ")
