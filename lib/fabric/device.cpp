@@ -38,9 +38,9 @@ std::set<fs::path> entries_of(const fs::path& directory) {
     return {fs::directory_iterator(directory, missing), fs::directory_iterator()};
 }
 
-std::string link_name(const fs::path& link) {
+std::string target_name(const fs::path& link) {
     std::error_code missing;
-    return fs::read_symlink(link, missing).filename();
+    return fs::canonical(link, missing).filename();
 }
 
 bool has_address(const std::string& interface) {
@@ -62,13 +62,13 @@ std::vector<Interface> connectx_interfaces() {
     std::vector<Interface> found;
     for (const fs::path& verbs : entries_of("/sys/class/infiniband")) {
         const fs::path function = verbs / "device";
-        const std::string driver = link_name(function / "driver");
+        const std::string driver = target_name(function / "driver");
         if (driver != "mlx4_core" && driver != "mlx5_core") {
             continue;
         }
         for (const fs::path& interface : entries_of(function / "net")) {
             if (is_ethernet_port(interface)) {
-                found.push_back({interface.filename(), link_name(function),
+                found.push_back({interface.filename(), target_name(function),
                                  first_word(interface / "carrier") == "1",
                                  has_address(interface.filename())});
             }

@@ -158,3 +158,32 @@ def test_figures_are_not_drawn_from_a_failed_cell(tmp_path):
 
     assert result.returncode == 1 and BASE in result.stderr
     assert not (tmp_path / "performance.svg").exists()
+
+
+def test_mpi_is_measured_on_every_transport_and_judged_by_its_ratios(measure):
+    result = measure("mpi", "--mpi-rounds", "1", "--json")
+    assert result.returncode == 0, result.stdout + result.stderr
+    mpi = json.loads(result.stdout)["mpi"]
+
+    def median(transport, quantity):
+        return mpi["transports"][transport][quantity]["median"]
+
+    assert [name for name, each in mpi["transports"].items() if each["frames_lost"]] \
+        == ["mlxq_lossy"]
+    assert 0.005 < mpi["transports"]["mlxq_lossy"]["frames_lost"] < 0.015
+    assert median("shared_memory", "latency_us") > 0
+    latency, bandwidth, lossy = ratios = [
+        median("mlxq", "latency_us") / median("tcp", "latency_us"),
+        median("mlxq", "gigabytes_per_second") / median("tcp", "gigabytes_per_second"),
+        median("mlxq_lossy", "gigabytes_per_second") / median("mlxq", "gigabytes_per_second")]
+    assert [target["ratio"]["median"] for target in mpi["targets"]] == pytest.approx(ratios)
+    assert [target["met"] for target in mpi["targets"]] \
+        == [latency <= 0.15, bandwidth >= 1, lossy >= 0.5]
+
+
+def test_mpi_needs_open_mpi_and_stays_out_of_the_gate():
+    result = subprocess.run([MLXQ, "bench", "mpi"], capture_output=True, text=True,
+                            env={"PATH": "/nowhere"}, timeout=TIMEOUT)
+
+    assert result.returncode == 1 and "install openmpi-bin" in result.stdout
+    assert bench("mpi", "--check").returncode == 2

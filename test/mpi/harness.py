@@ -1,0 +1,102 @@
+"""Runs programs on the provider, over the model's switch."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.build import BUILD, TIMEOUT
+from support.sim import Sim, kill_session, read_report
+
+SEMANTICS = BUILD / "test/mpi/mpi-semantics"
+MPIRUN = ("mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo "
+          "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include mlxq").split()
+
+# buildtools/mpi-sweep sets this, to try every network with other seeds.
+SWEEP = os.environ.get("MLXQ_MPI_SEED")
+NETWORKS = {
+    "cx5": Sim("cx5", wire="switch"),
+    "cx5-lossy": Sim("cx5", wire="switch", loss=1, reorder=1, seed=int(SWEEP or 1)),
+    "cx5-shared": Sim("cx5", wire="switch", per_host=2, compress=8, mtu=9000),
+    "cx3": Sim("cx3", wire="switch", mtu=9000),
+    "cx3-lossy": Sim("cx3", wire="switch", loss=1, reorder=1, seed=int(SWEEP or 2)),
+    "cx3-shared-lossy": Sim("cx3", wire="switch", per_host=2, loss=1, reorder=1,
+                            seed=int(SWEEP or 3)),
+}
+
+
+def on(*names):
+    names = list(NETWORKS) if SWEEP else names
+    return pytest.mark.parametrize("network", [NETWORKS[name] for name in names], ids=names)
+
+
+def environment(**settings):
+    """Through /proc, since FI_PROVIDER_PATH cannot hold a colon and the checkout's path may."""
+    return {"FI_PROVIDER_PATH": f"/proc/{os.getpid()}/fd/{PROVIDERS}",
+            "LSAN_OPTIONS": "detect_leaks=0",  # Open MPI and libfabric leak.
+            **{f"FI_MLXQ_{name.upper()}": str(value) for name, value in settings.items()}}
+
+
+PROVIDERS = os.open(BUILD / "lib/fabric", os.O_RDONLY)
+
+
+def mpirun(network, *words, ranks=4, **settings):
+    return network.run([*MPIRUN, "--timeout", 2 * TIMEOUT, "-n", ranks, *words],
+                       env=environment(**settings), timeout=3 * TIMEOUT)
+
+
+def check_run(network, result, ranks=4):
+    """It ended well, and used the network as that was set up."""
+    assert result.status == 0, result.stdout[-2000:] + result.stderr
+    assert "mlxq:" not in result.stderr
+    counts = result.report["switch"]
+    assert (counts["processes"], counts["hosts"]) == (ranks, ranks // (network.per_host or 1))
+    assert counts["own_port"] == counts["flooded"] == 0
+    assert (counts["forwarded"] > 0) == (counts["hosts"] > 1)
+    if counts["forwarded"] > 3000:
+        assert (counts["lost"] > 0) == (counts["reordered"] > 0) == bool(network.loss)
+    check_nothing_left(result, ranks)
+
+
+def check_nothing_left(result, processes=1):
+    """libfabric's own verbs provider opens the card in each process, and never closes it."""
+    assert result.report["objects_left"] in ({}, {"context": processes})
+
+
+class OpenRun:
+    """A run of the model that a test starts its own processes in, with `variables`."""
+
+    SCRIPT = 'printf "%s\\n" "$LD_PRELOAD" "$MLXQ_SIM_DIRECTORY" "$ASAN_OPTIONS"; exec cat'
+
+    def __init__(self, network):
+        self._stack = contextlib.ExitStack()
+        self._report = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), "report")
+        self.variables = {}
+        self._sim = self.start(network.command(["sh", "-c", self.SCRIPT], self._report))
+        self.variables = {name: self._sim.stdout.readline().removesuffix("\n")
+                          for name in ("LD_PRELOAD", "MLXQ_SIM_DIRECTORY", "ASAN_OPTIONS")}
+
+    def start(self, command, env=None):
+        process = self._stack.enter_context(subprocess.Popen(
+            command, env={**os.environ, **self.variables, **(env or {})}, text=True,
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True))
+        self.at_end(lambda: process.poll() is None and kill_session(process.pid))
+        return process
+
+    def at_end(self, action):
+        self._stack.callback(action)
+
+    def finish(self):
+        """Returns the report."""
+        self._sim.communicate(timeout=TIMEOUT)
+        assert self._sim.returncode == 0
+        return read_report(self._report)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()

@@ -1,0 +1,10 @@
+executable('mpi-semantics', 'semantics.cpp',
+    dependencies: [mpi, threads],
+    override_options: ['optimization=0'],
+)
+
+executable('fabric_test', 'fabric_test.cpp',
+    cpp_args: '-Wno-missing-field-initializers',
+    dependencies: [libfabric, dependency('gtest_main')],
+    override_options: ['optimization=0'],
+)
