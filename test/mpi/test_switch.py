@@ -58,8 +58,9 @@ def test_a_frame_goes_to_its_address_or_to_all_but_never_back():
             assert station.mac == f"02:00:00:00:{number:02x}:01"
             assert socket.inet_ntoa(address) == f"198.18.{number}.1"
             station.port.promiscuous_enable()
-        reader = run.start(["cat", "/sys/class/net/sim0/address"])
-        assert reader.stdout.read() == "02:00:00:00:03:01\n"
+        reader = run.start(["bash", "-c", "exec 3</dev/infiniband/uverbs0; "
+                            "mapfile </sys/class/net/sim0/address; printf $MAPFILE"])
+        assert reader.stdout.read() == "02:00:00:00:03:01"
 
         own, direct, unknown, broadcast = (
             frames(mac) for mac in (stations[0].mac, stations[1].mac, "02:99:00:00:00:00", BROADCAST))

@@ -34,10 +34,7 @@ public:
             const Machine::Inside inside;
             redirected_ = list_interfaces(Machine::directory());
         } else if (is_live_file(redirected_)) {
-            system_call([this](Machine::Access& machine) {
-                if (redirected_.ends_with("/address")) {
-                    machine->join_wire();
-                }
+            system_call([this](Machine::Access&) {
                 tree_lock_.emplace(refresh_live_files(Machine::directory(), run()));
                 return 0;
             });
