@@ -49,11 +49,16 @@ bool can_take_page(uint64_t size) {
     return taken;
 }
 
+// Those that EAL would take: the first for each size of page.
 std::vector<std::string> hugetlbfs_mounts() {
     std::vector<std::string> places;
+    std::set<std::string> sizes;
     if (FILE* table = setmntent("/proc/mounts", "r")) {
         while (const mntent* entry = getmntent(table)) {
-            if (std::string_view(entry->mnt_type) == "hugetlbfs") {
+            const char* option = hasmntopt(entry, "pagesize");
+            const std::string size = option != nullptr ? option : "";
+            if (std::string_view(entry->mnt_type) == "hugetlbfs" &&
+                sizes.insert(size.substr(0, size.find(','))).second) {
                 places.emplace_back(entry->mnt_dir);
             }
         }

@@ -37,6 +37,13 @@ def test_what_the_host_withholds_is_named_and_a_later_try_works(rig, fault, word
     assert_carries_traffic(rig.open().start())
 
 
+@TWO_CARDS
+def test_a_locked_memory_limit_is_named_even_if_the_provider_loses_its_errno(rig):
+    rig.fault("memlock,bytes=1073741824", f"fail-command,name=create_cq,errno={errno.EINVAL}")
+    with refused(errno.EINVAL, naming=["may be because", "ulimit -l"]):
+        rig.open().start()
+
+
 @on(card="cx5", path="direct")
 def test_a_function_bound_to_vfio_is_named_and_the_other_still_probes(rig):
     rig.launch(ports=2).reusable = False

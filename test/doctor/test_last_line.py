@@ -141,11 +141,25 @@ def test_too_few_hugepages_are_named_with_the_count_to_reserve():
     machine.forwards(report.command)
 
 
-@pytest.mark.parametrize("as_nobody", [False, pytest.param(True, marks=needs_root)])
-def test_it_uses_hugepages_where_there_are_some(trusted_mlxq, as_nobody):
+def test_it_uses_hugepages_where_there_are_some():
     if reason := hugepages.why_not():
         pytest.skip(reason)
-    machine = Machine(launcher=NOBODY if as_nobody else (), mlxq=trusted_mlxq)
-    report = machine.doctor()
+    report = Machine().doctor()
     assert "hugepages" in report.passed and "--in-memory" in report.command
+    Machine().forwards(report.command)
+
+
+@needs_root
+@pytest.mark.parametrize("mode, finding, option", [
+    (None, "hugetlbfs", "--in-memory"), ("755", "hugetlbfs", "--in-memory"),
+    ("700", "hugepages", "--no-huge")])
+def test_an_ordinary_user_needs_no_mount_but_none_closed(trusted_mlxq, mode, finding, option):
+    if reason := hugepages.why_not():
+        pytest.skip(reason)
+    mount = f"mount -t hugetlbfs -o mode={mode} none /mnt" if mode else ":"
+    script = f'umount --all --lazy --types hugetlbfs && {mount} && exec "$@"'
+    machine = Machine(launcher=("unshare", "--mount", "sh", "-c", script, "sh", *NOBODY),
+                      mlxq=trusted_mlxq)
+    report = machine.doctor()
+    assert report.finding(finding) and option in report.command
     machine.forwards(report.command)

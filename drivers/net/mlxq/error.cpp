@@ -2,6 +2,7 @@
 
 #include <cstdarg>
 
+#include "device/privileges.h"
 #include "device/problems.h"
 
 namespace mlxq {
@@ -9,7 +10,18 @@ namespace {
 
 RTE_LOG_REGISTER(log_type, pmd.net.mlxq, NOTICE);
 
-std::string explanation(int code) {
+// A provider that frees a failed queue's ring calls madvise, which some kernels refuse for
+// hugepages. Its EINVAL then hides the real error.
+std::optional<Problem> behind_lost_errno() {
+    return has_capability(CAP_NET_RAW) ? problem::behind(ENOMEM) : problem::no_net_raw();
+}
+
+std::string explanation(int code, std::string_view action) {
+    if (code == EINVAL && action.starts_with("create")) {
+        if (const std::optional<Problem> suspect = behind_lost_errno()) {
+            return "that may be because " + suspect->line();
+        }
+    }
     const std::optional<Problem> known = problem::behind(code);
     if (code == ENOMEM) {
         return "EAL may need more memory" + (known ? "; also, " + known->line() : "");
@@ -40,7 +52,7 @@ Error::Error(int code, const char* format, ...) : code_(code > 0 ? code : EINVAL
 }
 
 Error verbs_error(int code, const char* action) {
-    return {code, "cannot %s: %s; %s", action, strerror(code), explanation(code).c_str()};
+    return {code, "cannot %s: %s; %s", action, strerror(code), explanation(code, action).c_str()};
 }
 
 }  // namespace mlxq
