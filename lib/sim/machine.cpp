@@ -192,6 +192,7 @@ unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
         frames += context->send(send_budget);
         sends_left |= wire_->pacing() == Pacing::lossless && context->sending();
     }
+    wire_->flush();
     // A replay must not outrun the sends, or a forwarding program would have to drop.
     for (Port& port : ports_) {
         frames += sends_left ? 0 : port.receive(receive_budget);

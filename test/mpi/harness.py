@@ -21,8 +21,8 @@ NETWORKS = {
     "cx5": Sim("cx5", wire="switch"),
     "cx5-lossy": Sim("cx5", wire="switch", loss=1, reorder=1, seed=int(SWEEP or 1)),
     "cx5-shared": Sim("cx5", wire="switch", per_host=2, compress=8, mtu=9000),
-    "cx3": Sim("cx3", wire="switch", mtu=9000),
-    "cx3-lossy": Sim("cx3", wire="switch", loss=1, reorder=1, seed=int(SWEEP or 2)),
+    "cx3": Sim("cx3", wire="switch"),
+    "cx3-lossy": Sim("cx3", wire="switch", mtu=9000, loss=1, reorder=1, seed=int(SWEEP or 2)),
     "cx3-shared-lossy": Sim("cx3", wire="switch", per_host=2, loss=1, reorder=1,
                             seed=int(SWEEP or 3)),
 }

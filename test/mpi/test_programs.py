@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mpi.harness import NETWORKS, SEMANTICS, OpenRun, check_run, environment, mpirun, on
+from mpi.harness import NETWORKS, SEMANTICS, SWEEP, OpenRun, check_run, environment, mpirun, on
 from support.build import BUILD, ROOT, TIMEOUT
 from support.console import wait_until
 
@@ -63,12 +63,14 @@ def test_netpipe_finds_every_message_intact(network, tmp_path):
 
 @on("cx5-shared", "cx3-lossy")
 def test_hpcc_passes_its_own_checks(network, tmp_path):
-    lines = ["", "", "HPL.out", 8, 1, 200, 1, 40, 0, 1, 2, 2, 16.0, 1, 2, 1, 4, 1, 2, 1, 1, 1, 1, 1,
-             1, 2, 64, 0, 0, 1, 8, "", 0, 0, 0, 0]  # One problem of 200, on a grid of 2 by 2.
+    ranks = 4 if SWEEP or not network.loss else 2  # Each pair moves about 600 MB.
+    lines = ["", "", "HPL.out", 8, 1, 200, 1, 40, 0, 1, ranks // 2, 2, 16.0, 1, 2, 1, 4, 1, 2, 1, 1,
+             1, 1, 1, 1, 2, 64, 0, 0, 1, 8, "", 0, 0, 0, 0]  # One problem, of order 200.
     (tmp_path / "hpccinf.txt").write_text("".join(f"{line}\n" for line in lines))
-    result = mpirun(network, "--wdir", tmp_path, "-x", "OPENBLAS_NUM_THREADS=1", "hpcc")
+    result = mpirun(network, "--wdir", tmp_path, "-x", "OPENBLAS_NUM_THREADS=1", "hpcc",
+                    ranks=ranks)
 
-    check_run(network, result)
+    check_run(network, result, ranks)
     output = (tmp_path / "hpccoutf.txt").read_text()
     assert {"Success=1", "HPL_N=200", "MPIRandomAccess_Errors=0"} <= set(output.split())
     assert "PASSED" in output and "FAILED" not in output
@@ -80,6 +82,21 @@ def test_mpi4py_passes_messages_round_a_ring(network):
 
     check_run(network, result)
     assert re.fullmatch(r"time for 50 loops = .* \(4 processes, 50000 bytes\)\n", result.stdout)
+
+
+OWN_EAL = """
+import ctypes, ctypes.util
+words = b"own --no-huge --no-shconf --no-pci --no-telemetry -m128 --log-level=error".split()
+arguments = (ctypes.c_char_p * len(words))(*words)
+assert ctypes.CDLL(ctypes.util.find_library("rte_eal")).rte_eal_init(len(words), arguments) >= 0
+from mpi4py.MPI import COMM_WORLD as world
+assert world.allreduce(world.rank + 1) == 3
+"""
+
+
+def test_a_program_that_has_started_eal_keeps_it():
+    network = NETWORKS["cx5"]
+    check_run(network, mpirun(network, PYTHON, "-c", OWN_EAL, ranks=2, eal_args="--unused"), 2)
 
 
 def free_port():

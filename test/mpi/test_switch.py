@@ -8,10 +8,10 @@ import types
 import pytest
 
 from mpi.harness import OpenRun
+from support.console import wait_until
 from support.ethdev.port import Port, contents
 from support.ethdev.rig import NO_DEVICE
 from support.ethdev.shell import PROGRAM, Shell
-from support.console import wait_until
 from support.sim import Sim
 from support.target import Target, unprivileged_eal_args
 
@@ -86,6 +86,16 @@ def test_processes_on_one_port_each_get_what_their_rules_steer():
         assert (plain.receive(), promiscuous.receive()) == (addressed, addressed + unknown)
 
 
+def test_one_step_takes_the_frames_of_every_port():
+    with switch(ports=2) as run:
+        sender, receiver = Station(run), Station(run)
+        wanted, second_port = frames(receiver.mac, 20), frames("02:00:00:00:01:02", 20)
+        sender.send([frame for pair in zip(second_port, wanted) for frame in pair])
+
+        assert receiver.receive() == wanted
+        assert [port["frames"]["offered"] for port in run.finish()["ports"]] == [20, 20]
+
+
 def arrivals(seed):
     """The numbers of 1,000 frames as they come, and the switch's counts."""
     with switch(loss=10, reorder="10%", seed=seed) as run:
@@ -106,7 +116,7 @@ def test_loss_and_reordering_are_counted_and_follow_the_seed():
     assert set(arrivals(seed=5)[0]) == set(numbers) != set(arrivals(seed=6)[0])
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
 def test_a_process_that_dies_or_stops_holds_nobody_up(ending):
     with switch() as run:
         sender, victim, bystander = (Station(run) for _ in range(3))

@@ -52,10 +52,13 @@ bool Inbox::push(unsigned port, unsigned overtakers, Bytes frame) {
                                 static_cast<uint16_t>(overtakers)},
                                frame);
     pthread_mutex_unlock(&writing_);
+    return fitted;
+}
+
+void Inbox::wake_reader() {
     if (reader_sleeps_.exchange(false)) {
         syscall(SYS_futex, &written_, FUTEX_WAKE, 1, nullptr, nullptr, 0);
     }
-    return fitted;
 }
 
 bool Inbox::append(Label label, Bytes frame) {

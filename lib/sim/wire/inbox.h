@@ -29,6 +29,7 @@ public:
 
     // False if there is no room.
     bool push(unsigned port, unsigned overtakers, Bytes frame);
+    void wake_reader();
 
     // It stays valid until it is popped.
     std::optional<Letter> front();

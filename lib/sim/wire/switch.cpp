@@ -20,6 +20,7 @@ using namespace std::chrono_literals;
 using Time = std::chrono::steady_clock;
 
 constexpr unsigned most_overtakers = 8;
+constexpr size_t most_held = 4096;
 constexpr auto longest_hold = 1ms;
 
 struct Host {
@@ -119,45 +120,46 @@ public:
         return true;
     }
 
-    Bytes peek(unsigned port) override {
-        if (seat_ == nullptr) {
-            return {};
-        }
-        for (;;) {
-            offered_ = std::ranges::find_if(held_, [&](const Held& held) {
-                return held.port == port && (held.overtakers == 0 || Time::now() >= held.due);
-            });
-            if (offered_ != held_.end()) {
-                return offered_->frame;
-            }
-            const auto letter = seat_->inbox().front();
-            if (!letter) {
-                return {};
-            }
-            // One for another port waits for that port's turn.
-            if (letter->label.overtakers == 0) {
-                return letter->label.port == port ? letter->frame : Bytes();
-            }
-            held_.push_back({letter->label.port,
-                             letter->label.overtakers,
-                             Time::now() + longest_hold,
-                             {letter->frame.begin(), letter->frame.end()}});
-            seat_->inbox().pop();
+    // A reader that was woken for each frame would take the CPU for each.
+    void flush() override {
+        for (; !written_to_.empty(); written_to_.pop_back()) {
+            written_to_.back()->wake_reader();
         }
     }
 
-    void pop(unsigned port) override {
-        for (Held& earlier : std::ranges::subrange(held_.begin(), offered_)) {
-            if (earlier.port == port) {
-                --earlier.overtakers;
-                earlier.was_overtaken = true;
+    Bytes peek(unsigned port) override {
+        while (seat_ != nullptr) {
+            offered_ = std::ranges::find_if(held_[port], [](const Held& held) {
+                return held.overtakers == 0 || Time::now() >= held.due;
+            });
+            if (offered_ != held_[port].end()) {
+                return offered_->frame;
             }
+            const auto letter = seat_->inbox().front();
+            if (!letter || held_[letter->label.port].size() == most_held) {
+                break;
+            }
+            const auto& [label, frame] = *letter;
+            if (label.port == port && label.overtakers == 0) {
+                return frame;
+            }
+            held_[label.port].push_back(
+                {label.overtakers, Time::now() + longest_hold, {frame.begin(), frame.end()}});
+            seat_->inbox().pop();
         }
-        if (offered_ == held_.end()) {
+        return {};
+    }
+
+    void pop(unsigned port) override {
+        for (auto earlier = held_[port].begin(); earlier != offered_; ++earlier) {
+            --earlier->overtakers;
+            earlier->was_overtaken = true;
+        }
+        if (offered_ == held_[port].end()) {
             seat_->inbox().pop();
         } else {
             run().switched[Switched::reordered].add(offered_->was_overtaken ? 1 : 0);
-            held_.erase(offered_);
+            held_[port].erase(offered_);
         }
     }
 
@@ -170,8 +172,8 @@ private:
 
         bool operator==(const Outlet&) const = default;
     };
+    // A frame that is being delayed, or that was in the way of another port's.
     struct Held {
-        unsigned port;
         unsigned overtakers;
         Time::time_point due;
         std::vector<uint8_t> frame;
@@ -217,13 +219,16 @@ private:
     }
 
     // Rules are known only to the process that made them, so each process on the port gets a copy.
-    void deliver(Outlet outlet, unsigned overtakers, Bytes frame) const {
+    void deliver(Outlet outlet, unsigned overtakers, Bytes frame) {
         Board& board = seat_->board();
         const unsigned first = outlet.host * run().config.per_host;
         const unsigned end = std::min(first + run().config.per_host, board.seats_used.load());
         for (unsigned seat = first; seat < end; ++seat) {
-            if (!board.inboxes[seat].push(outlet.port, overtakers, frame)) {
+            Inbox& inbox = board.inboxes[seat];
+            if (!inbox.push(outlet.port, overtakers, frame)) {
                 run().switched[Switched::overflowed].add();
+            } else if (std::ranges::count(written_to_, &inbox) == 0) {
+                written_to_.push_back(&inbox);
             }
         }
     }
@@ -231,7 +236,8 @@ private:
     std::string directory_;
     std::unique_ptr<Seat> seat_;
     std::mt19937_64 random_;
-    std::list<Held> held_;
+    std::vector<Inbox*> written_to_;
+    std::array<std::list<Held>, max_ports> held_;
     std::list<Held>::iterator offered_;  // By the last peek; the end for the inbox's frame.
 };
 

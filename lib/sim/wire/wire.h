@@ -28,6 +28,8 @@ public:
 
     // False if there is no room for it.
     virtual bool send(unsigned port, Bytes frame) = 0;
+    // Ends a batch of sends.
+    virtual void flush() {}
 
     // The next frame for the port, which stays valid until it is popped. Empty if there is none.
     virtual Bytes peek(unsigned port) = 0;
