@@ -61,7 +61,7 @@ std::string lcore_on(const cpu_set_t& cpus) {
 // No device is probed, and no file is shared with other ranks.
 std::vector<std::string> eal_arguments(const Settings& settings, const cpu_set_t& cpus) {
     std::vector<std::string> words{program_invocation_short_name, lcore_on(cpus), "--no-pci",
-                                   "--no-telemetry", "--log-level=warning"};
+                                   "--no-telemetry", "--log-level=*:warning"};
     if (rte_bus_find_by_name("auxiliary") != nullptr) {
         words.emplace_back("--allow=auxiliary:");  // Or net/mlx5 would take every sub-function.
     }

@@ -16,7 +16,7 @@ constexpr uint64_t send_caps = kinds | FI_SEND;
 constexpr uint64_t receive_caps = kinds | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE;
 constexpr uint64_t all_caps = send_caps | receive_caps | reach;
 
-constexpr uint32_t protocol = FI_PROV_SPECIFIC | 0x6d6c78;
+constexpr uint32_t protocol = 0x806d'6c78;  // The top bit marks a provider's own.
 constexpr size_t max_message_size = SSIZE_MAX;
 // Queues grow as they must, so this is only what a program that asks for nothing is told.
 constexpr size_t usual_queue_size = 1 << 16;

@@ -45,7 +45,9 @@ def test_fi_info_and_the_manual_list_the_same_settings():
     ((), {"device": " 3B:00.1,path=verbs\r"}, "sim1"),
     (("-d", "sim1"), {"network": Sim("cx3", ports=2)}, "sim1")])
 def test_one_device_is_offered(options, how, interface):
-    assert re.findall(r"domain: (\S+)", fi_info("-p", "mlxq", *options, **how).stdout) == [interface]
+    listing = fi_info("-p", "mlxq", *options, **how).stdout
+
+    assert re.findall(r"domain: (\S+)", listing) == [interface]
 
 
 @pytest.mark.parametrize("how, message", [

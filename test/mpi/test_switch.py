@@ -17,6 +17,7 @@ from support.target import Target, unprivileged_eal_args
 
 SIOCGIFADDR = 0x8915
 BROADCAST = "ff:ff:ff:ff:ff:ff"
+UNKNOWN = "02:99:00:00:00:00"
 
 
 class Station:
@@ -62,8 +63,8 @@ def test_a_frame_goes_to_its_address_or_to_all_but_never_back():
                             "mapfile </sys/class/net/sim0/address; printf $MAPFILE"])
         assert reader.stdout.read() == "02:00:00:00:03:01"
 
-        own, direct, unknown, broadcast = (
-            frames(mac) for mac in (stations[0].mac, stations[1].mac, "02:99:00:00:00:00", BROADCAST))
+        own, direct, unknown, broadcast = map(
+            frames, (stations[0].mac, stations[1].mac, UNKNOWN, BROADCAST))
         stations[0].send(own + direct + unknown + broadcast)
 
         assert [each.receive() for each in stations] == [
@@ -81,7 +82,7 @@ def test_processes_on_one_port_each_get_what_their_rules_steer():
 
         plain.send(frames(plain.mac) + frames(BROADCAST))
         assert (promiscuous.receive(), other.receive()) == ([], frames(BROADCAST))
-        addressed, unknown = frames(plain.mac), frames("02:99:00:00:00:00")
+        addressed, unknown = frames(plain.mac), frames(UNKNOWN)
         other.send(addressed + unknown)
         assert (plain.receive(), promiscuous.receive()) == (addressed, addressed + unknown)
 
