@@ -55,12 +55,13 @@ int offer(const fi_info& hints, fi_info** info) {
     }
 }
 
-int get_info(uint32_t version, const char* node, const char* service, uint64_t /*flags*/,
+int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints, fi_info** info) {
     if (version < oldest_api) {
         return decline("the API's version is older than 1.5");
     }
-    if (node != nullptr || service != nullptr) {
+    // Many programs give a local service as a matter of course. No peer could use it.
+    if (node != nullptr || (service != nullptr && (flags & FI_SOURCE) == 0)) {
         return decline("a node or a service names no endpoint; exchange what fi_getname gives");
     }
     try {

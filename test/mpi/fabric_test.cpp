@@ -47,6 +47,17 @@ TEST(Hints, WhatCannotBeMetIsDeclined) {
     }
 }
 
+TEST(Hints, OnlyALocalServiceIsTolerated) {
+    const auto is_offered = [](const char* service, uint64_t flags) {
+        const Info hints = offer([](fi_info&) {});
+        fi_info* info = nullptr;
+        fi_getinfo(FI_VERSION(1, 9), nullptr, service, flags, hints.get(), &info);
+        return Info(info, fi_freeinfo) != nullptr;
+    };
+    EXPECT_TRUE(is_offered("9228", FI_SOURCE));
+    EXPECT_FALSE(is_offered("9228", 0));
+}
+
 TEST(Hints, OnlyWhatIsAskedForIsGrantedAndNothingStarts) {
     const auto threads = [] {
         return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
