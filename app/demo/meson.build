@@ -1,1 +1,2 @@
 executable('heat', 'heat.cpp', dependencies: mpi)
+install_data('heat.cpp', install_dir: get_option('datadir') / 'doc/mlxq/examples')

@@ -45,3 +45,9 @@ fabric_provider = shared_library('mlxq-fi',
     override_options: ['unity=on', 'unity_size=16', 'optimization=2'],
     kwargs: install_privately,
 )
+
+# Where a libfabric of the same prefix looks. Another finds it by FI_PROVIDER_PATH.
+install_symlink('libmlxq-fi.so',
+    pointing_to: '../mlxq/libmlxq-fi.so',
+    install_dir: get_option('libdir') / 'libfabric',
+)

@@ -31,6 +31,7 @@ constexpr std::array<FaultKind, fault_count> kinds{{
     {"no-net-admin", machine, "", "CAP_NET_ADMIN is missing"},
     {"no-access", function, "port", "the uverbs node cannot be opened"},
     {"no-capabilities", function, "port", "every optional capability is off"},
+    {"old-kernel", machine, "", "verbs takes no ioctl, so mlx5 doorbells are fixed"},
     {"no-steering", machine, "", "a cx3 has flow steering off"},
     {"no-netdev", port, "port", "the interface is in another namespace"},
     {"no-uverbs", machine, "", "ib_uverbs is not loaded"},

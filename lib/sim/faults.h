@@ -31,6 +31,7 @@ enum class Fault : uint8_t {
     no_net_admin,
     no_access,
     no_capabilities,
+    old_kernel,
     no_steering,
     no_netdev,
     no_uverbs,

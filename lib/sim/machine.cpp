@@ -145,26 +145,32 @@ int Machine::open_device(unsigned function) {
         start_thread();
     }
     const int descriptor = context->share();
-    contexts_[descriptor] = std::move(context);
-    mark(descriptor, Descriptor::device);
+    refer(descriptor, *contexts_.emplace_back(std::move(context)));
     return descriptor;
+}
+
+void Machine::refer(int descriptor, Context& context) {
+    devices_[descriptor] = &context;
+    mark(descriptor, Descriptor::device);
 }
 
 void Machine::closed(int descriptor) {
     netlink_.close(descriptor);
     event_files_.erase(descriptor);
-    for (const auto& [key, context] : contexts_) {
+    for (const auto& context : contexts_) {
         context->close_channel(descriptor);
     }
-    if (contexts_.contains(descriptor)) {
+    const auto device = devices_.extract(descriptor);
+    const auto refers = [&](const auto& other) { return other.second == device.mapped(); };
+    if (device && std::ranges::none_of(devices_, refers)) {
         catch_up();
-        context(descriptor).close();
-        contexts_.erase(descriptor);
+        device.mapped()->close();
+        std::erase_if(contexts_, [&](const auto& each) { return each.get() == device.mapped(); });
     }
 }
 
 void Machine::unmapped(Range range) {
-    for (const auto& [key, context] : contexts_) {
+    for (const auto& context : contexts_) {
         context->unmapped(range);
     }
 }
@@ -172,7 +178,7 @@ void Machine::unmapped(Range range) {
 // What was posted still leaves. The thread then rests, so that no frame is cut off half-way.
 void Machine::at_exit() {
     exiting_ = true;
-    for (const auto& [key, context] : contexts_) {
+    for (const auto& context : contexts_) {
         context->send(config_.stepped ? 0 : max_ring_slots);
         if (config_.stepped) {
             context->check_nothing_unrung();
@@ -188,7 +194,7 @@ unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
     announce_changes();
     unsigned frames = 0;
     bool sends_left = false;
-    for (const auto& [key, context] : contexts_) {
+    for (const auto& context : contexts_) {
         frames += context->send(send_budget);
         sends_left |= wire_->pacing() == Pacing::lossless && context->sending();
     }
@@ -197,7 +203,7 @@ unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
     for (Port& port : ports_) {
         frames += sends_left ? 0 : port.receive(receive_budget);
     }
-    for (const auto& [key, context] : contexts_) {
+    for (const auto& context : contexts_) {
         context->finish();
     }
     return frames;
@@ -208,7 +214,7 @@ unsigned Machine::step() {
     const unsigned frames = work(max_ring_slots, unlimited);
     // The only thread that sends is here, so no post is half-way.
     if (!several_ringers_ && first_ringer_ == std::this_thread::get_id()) {
-        for (const auto& [key, context] : contexts_) {
+        for (const auto& context : contexts_) {
             context->check_nothing_unrung(true);
         }
     }
@@ -230,7 +236,7 @@ Machine::Link Machine::link_of(unsigned port) {
 void Machine::announce_changes() {
     run().faults.advance();
     update_sysfs(directory(), run());
-    for (const auto& [key, context] : contexts_) {
+    for (const auto& context : contexts_) {
         context->follow_faults();
     }
     for (unsigned port = 0; port < ports_.size(); ++port) {
@@ -240,7 +246,7 @@ void Machine::announce_changes() {
             (link.has_interface && link.has_carrier != before.has_carrier)) {
             netlink_.announce_link(port);
         }
-        for (const auto& [key, context] : contexts_) {
+        for (const auto& context : contexts_) {
             if (link.up != before.up) {
                 context->announce_link(port, link.up);
             }
@@ -254,7 +260,7 @@ void Machine::doorbell_written() {
         first_ringer_ = std::this_thread::get_id();
     }
     several_ringers_ |= first_ringer_ != std::this_thread::get_id();
-    for (const auto& [key, context] : contexts_) {
+    for (const auto& context : contexts_) {
         context->poll_doorbells(!several_ringers_);
     }
 }

@@ -47,7 +47,9 @@ public:
     void require_node(unsigned function);
     // Returns the program's descriptor.
     int open_device(unsigned function);
-    Context& context(int descriptor) { return *contexts_.at(descriptor); }
+    Context& context(int descriptor) { return *devices_.at(descriptor); }
+    // Makes a descriptor, or a copy of one, lead to a context. That lives until the last is closed.
+    void refer(int descriptor, Context& context);
     void closed(int descriptor);
     void unmapped(Range range);
     void at_exit();
@@ -91,7 +93,8 @@ private:
     std::unique_ptr<Wire> wire_;
     std::vector<Port> ports_;
     std::vector<Link> announced_;
-    std::map<int, std::unique_ptr<Context>> contexts_;
+    std::vector<std::unique_ptr<Context>> contexts_;
+    std::map<int, Context*> devices_;
     // They outlive their context, or closing that would hang them up.
     std::map<int, std::shared_ptr<EventFile>> event_files_;
     Netlink netlink_;

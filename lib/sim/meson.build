@@ -39,6 +39,7 @@ sim_core = declare_dependency(
         'kernel/interface_list.cpp',
         'kernel/mlx4.cpp',
         'kernel/mlx5.cpp',
+        'kernel/mlx5_pages.cpp',
         'kernel/netdev.cpp',
         'kernel/netlink.cpp',
         'kernel/queue_commands.cpp',

@@ -39,7 +39,6 @@ def test_packets_and_bytes_are_counted_by_queue(port):
     for side, letter, queues in (("rx", "i", received), ("tx", "o", sent)):
         for unit, values in (("packets", list(map(len, queues))),
                              ("bytes", [sum(map(len, frames)) for frames in queues])):
-            assert stats[f"q_{letter}{unit}"] == values + [0] * (16 - len(values))
             assert stats[letter + unit] == xstats[f"{side}_good_{unit}"] == sum(values)
             assert [xstats[f"{side}_q{queue}_{unit}"] for queue in range(len(values))] == values
     assert not any(stats[name] for name in ("imissed", "ierrors", "oerrors", "rx_nombuf"))

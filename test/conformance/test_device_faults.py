@@ -85,6 +85,15 @@ def test_a_removed_device_is_detached_and_probed_again(port, rig, fault):
     assert_carries_traffic(rig.open().start())
 
 
+@pytest.mark.on(driver="mlxq")
+def test_a_kernel_that_fixes_the_doorbells_at_open_forwards(rig):
+    rig.fault("old-kernel")
+    port = rig.open().start(tx_queues=20)
+    frames = numbered(4)
+    for queue in range(20):
+        assert port.send(frames, queue) == frames
+
+
 def test_a_card_with_no_optional_capability_forwards(rig):
     rig.fault("no-capabilities")
     port = rig.open("rxq_pkt_pad_en=1")

@@ -51,8 +51,10 @@ def test_a_secondary_runs_bursts_and_the_primary_goes_on_after_it(rig, session):
 
 
 @on(path="direct")
-def test_each_process_has_its_own_queues(rig, session):
-    primary = rig.open(session=session).start(rx_queues=2, tx_queues=2, rss=Rss.ALL)
+@pytest.mark.parametrize("old_kernel", [False, True])
+def test_each_process_has_its_own_queues(rig, session, old_kernel):
+    rig.launch(session=session).fault(*["old-kernel"] * old_kernel)
+    primary = rig.open().start(rx_queues=2, tx_queues=2, rss=Rss.ALL)
     frames = flows("udp4", 32)
     with secondary(session, primary) as port:
         primary.offer(frames)

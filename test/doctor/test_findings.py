@@ -73,7 +73,9 @@ def test_every_fault_of_a_set_up_is_staged_above():
     usage = Machine(None).run(MLXQ, "sim", "--help").stdout
     listed = re.findall(r"^  ([a-z][-a-z]+)  ", usage, re.MULTILINE)
     under_traffic = {name for name in listed if name.startswith(("rx-", "tx-"))}
-    assert set(listed) - under_traffic == {re.match(r"[-\w]+", row[0])[0] for row in STAGED}
+    harmless = {"old-kernel"}
+    assert set(listed) - under_traffic - harmless == {re.match(r"[-\w]+", row[0])[0]
+                                                      for row in STAGED}
 
 
 def test_the_manual_names_every_check():

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,20 @@ def test_bench_finds_its_worker(installation):
         "sh", "-c", '"$0" bench cx3/direct/base --no-cycles --json 2>/dev/null', installation.mlxq)
     [cell] = json.loads(printed)["cells"]
     assert cell["mlxq"]["driver"] == "net_mlxq" and cell["mlxq"]["instructions"]["total"] > 0
+
+
+def test_doctor_is_content_with_the_installation(installation):
+    printed = installation.run(installation.mlxq, "sim", "--", installation.mlxq, "doctor")
+    assert "dpdk-testpmd" in printed.splitlines()[-1]
+
+
+def test_libfabric_finds_the_provider_and_others_do_without_it(installation):
+    search = {"FI_PROVIDER_PATH": str(installation.libdir / "libfabric")}
+    env = {} if installation.prefix == Path("/usr") else search
+    offered = installation.run(installation.mlxq, "sim", "--", "fi_info", "-p", "mlxq", env=env)
+    assert "domain: sim0" in offered
+    unasked = installation.run(installation.mlxq, "sim", "--", "fi_info", env=env)
+    assert "EAL" not in unasked and not unasked.startswith("provider: mlxq")
 
 
 @pytest.mark.parametrize("card", ["cx3", "cx5"])

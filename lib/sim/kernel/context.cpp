@@ -1,6 +1,7 @@
 #include "kernel/context.h"
 
 #include <fcntl.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,7 +10,7 @@
 namespace mlxq::sim {
 namespace {
 
-// In the first doorbell page, on both families.
+// In a doorbell page, on both families.
 constexpr size_t arm_register_offset = 0x20;
 
 constexpr const char* register_file_name = "mlxq-sim-uverbs";
@@ -37,14 +38,12 @@ Context::Context(unsigned function, std::span<Port> ports, Chance& chance)
       removals_at_open_(removals()),
       memory_(make_register_file()),
       registers_(memory_, Hardware::page_count * Hardware::page_size()),
-      clock_(card_.clock_khz(), registers_.data()) {
+      clock_(card_.clock_khz(), registers_.data()),
+      hardware_{card_, registers_, clock_, chance, !run().faults.active(Fault::old_kernel)} {
     if (run().faults.active(Fault::fatal, ports.front().index())) {
         health_ = Health::failed;
     }
-    const Hardware hardware{card_, registers_, clock_, chance};
-    arm_register_ = reinterpret_cast<uint64_t*>(hardware.page(Hardware::first_doorbell_page) +
-                                                arm_register_offset);
-    driver_ = card_.is_mlx4() ? make_mlx4_driver(hardware) : make_mlx5_driver(hardware);
+    driver_ = card_.is_mlx4() ? make_mlx4_driver(hardware_) : make_mlx5_driver(hardware_);
 }
 
 Context::Handler Context::handler_for(const Command& command) {
@@ -85,6 +84,44 @@ void Context::execute(Bytes written) {
     (this->*handler)(command);
 }
 
+// The methods that no command can stand in for. libibverbs writes the others as commands.
+void Context::invoke(const Method& method) {
+    require(hardware_.has_methods, ENOTTY);
+    require(health_ != Health::removed, EIO);
+    if (method.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT)) {
+        require(events_ != nullptr);
+        method.respond(UVERBS_ATTR_QUERY_CONTEXT_NUM_COMP_VECTORS, completion_vectors);
+        method.respond(UVERBS_ATTR_QUERY_CONTEXT_CORE_SUPPORT, uint64_t{0});
+        driver_->describe_context(method);
+    } else if (method.is(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC)) {
+        require(events_ != nullptr);
+        std::shared_ptr<EventFile> file;
+        method.set_value(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, open_event_file(file));
+        importers_events_.push_back(file);
+    } else {
+        require(driver_->invoke(method), EPROTONOSUPPORT);
+    }
+}
+
+int Context::open_event_file(std::shared_ptr<EventFile>& file) const {
+    file = std::make_shared<EventFile>();
+    const int descriptor = file->share();
+    on_event_file(descriptor, file);
+    return descriptor;
+}
+
+template <typename Visit>
+void Context::for_each_event_file(Visit visit) const {
+    if (events_) {
+        visit(*events_);
+    }
+    for (const auto& importers : importers_events_) {
+        if (const auto file = importers.lock()) {
+            visit(*file);
+        }
+    }
+}
+
 // Once the firmware has failed, the kernel pretends that teardown works, so that it can unload.
 void Context::check_allowed(const CommandKind& command) const {
     run().commands.add();
@@ -110,7 +147,8 @@ bool Context::is_register_file(int descriptor) {
 off_t Context::translate_mapping(int descriptor, off_t offset, size_t length, int protection) {
     const size_t page_size = Hardware::page_size();
     require(length == page_size && offset % page_size == 0);
-    const size_t page = (run().card().is_mlx4() ? mlx4_page_at : mlx5_page_at)(offset / page_size);
+    const size_t page = run().card().is_mlx4() ? mlx4_page_at(offset / page_size)
+                                               : mlx5_page_at(offset / page_size, descriptor);
     require(page < File(fcntl(descriptor, F_DUPFD_CLOEXEC, 0), "dup").size() / page_size);
     require(page != Hardware::clock_page || (protection & PROT_WRITE) == 0, EPERM);
     return static_cast<off_t>(page * page_size);
@@ -154,9 +192,8 @@ void Context::announce_link(unsigned port, bool up) const {
 }
 
 void Context::post_event(ibv_event_type type, unsigned port_number) const {
-    if (events_) {
-        events_->post(bytes_of(ib_uverbs_async_event_desc{port_number, type, 0}));
-    }
+    const ib_uverbs_async_event_desc event{port_number, type, 0};
+    for_each_event_file([&](const EventFile& file) { file.post(bytes_of(event)); });
 }
 
 uint64_t Context::failures() const {
@@ -187,9 +224,7 @@ void Context::follow_faults() {
 // The kernel destroys the objects itself, and leaves the program only its descriptors to close.
 void Context::disassociate() {
     post_event(IBV_EVENT_DEVICE_FATAL);
-    if (events_) {
-        events_->hang_up();
-    }
+    for_each_event_file([](const EventFile& file) { file.hang_up(); });
     for (const auto& [descriptor, channel] : channels_) {
         channel->hang_up();
     }
@@ -209,9 +244,13 @@ void Context::poll_doorbells(bool trapped) {
     for (Doorbell& doorbell : driver_->doorbells()) {
         doorbell.poll(trapped);
     }
-    if (__atomic_load_n(arm_register_, __ATOMIC_RELAXED) != 0) {
-        __atomic_exchange_n(arm_register_, 0, __ATOMIC_ACQ_REL);
-        cqs_.for_each([](Cq& cq) { cq.queue->read_arm_record(); });
+    for (size_t page = 0; page < driver_->arming_page_count(); ++page) {
+        auto* arm = reinterpret_cast<uint64_t*>(
+            hardware_.page(Hardware::first_doorbell_page + page) + arm_register_offset);
+        if (__atomic_load_n(arm, __ATOMIC_RELAXED) != 0) {
+            __atomic_exchange_n(arm, 0, __ATOMIC_ACQ_REL);
+            cqs_.for_each([](Cq& cq) { cq.queue->read_arm_record(); });
+        }
     }
 }
 

@@ -20,6 +20,7 @@ public:
 
     // Throws Refusal.
     void execute(Bytes written);
+    void invoke(const Method& method);
 
     // Told of each descriptor for events that a command gives the program.
     std::function<void(int descriptor, std::shared_ptr<EventFile>)> on_event_file;
@@ -52,6 +53,9 @@ private:
     Port& port(unsigned number) const;
     void check_allowed(const CommandKind& command) const;
     void allocate_registers() const;
+    int open_event_file(std::shared_ptr<EventFile>& file) const;
+    template <typename Visit>
+    void for_each_event_file(Visit visit) const;
     void post_event(ibv_event_type type, unsigned port_number = 0) const;
     uint64_t failures() const;
     uint64_t removals() const;
@@ -91,9 +95,10 @@ private:
     File memory_;
     Mapping registers_;
     Clock clock_;
-    uint64_t* arm_register_;
+    Hardware hardware_;
     std::unique_ptr<Driver> driver_;
     std::shared_ptr<EventFile> events_;  // There once the context has been allocated.
+    std::vector<std::weak_ptr<EventFile>> importers_events_;
     std::map<int, std::shared_ptr<EventFile>> channels_;
     Handles<ProtectionDomain, Object::pd> pds_;
     Handles<Mr, Object::mr> mrs_;

@@ -49,9 +49,7 @@ void Context::get_context(Command& command) {
     driver_->open(command);
     allocate_registers();
     ib_uverbs_get_context_resp response{};
-    events_ = std::make_shared<EventFile>();
-    response.async_fd = events_->share();
-    on_event_file(static_cast<int>(response.async_fd), events_);
+    response.async_fd = open_event_file(events_);
     response.num_comp_vectors = completion_vectors;
     run().objects[Object::context].add();
     command.respond(response);

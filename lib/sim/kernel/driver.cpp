@@ -47,7 +47,7 @@ void Driver::attach_sends(Qp& qp, std::unique_ptr<SendQueue> queue, Doorbell& do
     doorbell.attach(*qp.sends);
 }
 
-std::vector<uint32_t*> Driver::blueflame_words(uint8_t* blueflame) {
+std::vector<uint32_t*> blueflame_words(uint8_t* blueflame) {
     return {reinterpret_cast<uint32_t*>(blueflame) + 1,
             reinterpret_cast<uint32_t*>(blueflame + Hardware::blueflame_size / 2) + 1};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel/flow_request.h"
+#include "kernel/method.h"
 #include "kernel/objects.h"
 
 namespace mlxq::sim {
@@ -9,7 +10,9 @@ namespace mlxq::sim {
 struct Hardware {
     static constexpr size_t clock_page = 0;
     static constexpr size_t first_doorbell_page = 1;
-    static constexpr size_t page_count = 257;
+    // Says which doorbell pages are allocated, to any process that would map one.
+    static constexpr size_t ledger_page = 257;
+    static constexpr size_t page_count = 258;
     static constexpr size_t blueflame_size = 512;  // Two halves, which are written in turn.
 
     static size_t page_size();
@@ -19,6 +22,7 @@ struct Hardware {
     const Mapping& registers;
     Clock& clock;
     Chance& chance;
+    bool has_methods;  // Whether the kernel takes ioctls on the uverbs node.
 };
 
 // The part of each command that belongs to mlx4_ib or mlx5_ib. One serves one context.
@@ -31,6 +35,13 @@ public:
     virtual void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const = 0;
     // The register pages that the context was given, the clock's included.
     virtual size_t page_count() const = 0;
+    // Completion queues are armed through this many doorbell pages, from the first.
+    virtual size_t arming_page_count() const { return 1; }
+
+    // For a context that is imported.
+    virtual void describe_context(const Method& /*method*/) const { throw Refusal{EOPNOTSUPP}; }
+    // Returns false if the method is not the driver's.
+    virtual bool invoke(const Method& /*method*/) { return false; }
 
     virtual std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) = 0;
 
@@ -55,12 +66,13 @@ protected:
     // Refuses a ring that is not in the program's memory.
     static Ring pin(Ring ring);
     void attach_sends(Qp& qp, std::unique_ptr<SendQueue> queue, Doorbell& doorbell);
-    // Where a write to each half of a BlueFlame register leaves the queue's number.
-    static std::vector<uint32_t*> blueflame_words(uint8_t* blueflame);
 
     Hardware hardware_;
     std::vector<Doorbell> doorbells_;
 };
+
+// Where a write to each half of a BlueFlame register leaves the queue's number.
+std::vector<uint32_t*> blueflame_words(uint8_t* blueflame);
 
 // Refuses with EFAULT unless the program itself may read all of it, and if need be write it.
 void require_accessible(Range range, bool write);
@@ -70,7 +82,7 @@ std::shared_ptr<void> lock_pages(Range range);
 
 // The register page that an mmap at this page offset gets. Both throw Refusal.
 size_t mlx4_page_at(size_t offset);
-size_t mlx5_page_at(size_t offset);
+size_t mlx5_page_at(size_t offset, int register_file);
 
 QueueState queue_state(ibv_wq_state state);
 

@@ -55,6 +55,9 @@ auto system_call(Body body) -> decltype(body(std::declval<Machine::Access&>())) 
     return -1;
 }
 
+// An ioctl on a uverbs descriptor.
+int invoke_method(int device, unsigned long request, void* header);
+
 // The datagram's size if the model took it, or 0 if it is for the host.
 ssize_t send_netlink(int socket, Bytes datagram);
 

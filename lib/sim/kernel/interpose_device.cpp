@@ -48,6 +48,16 @@ bool maps_registers(int descriptor, size_t length, int flags) {
 
 }  // namespace
 
+int invoke_method(int device, unsigned long request, void* header) {
+    return system_call([&](Machine::Access& machine) {
+        require(request == RDMA_VERBS_IOCTL, ENOTTY);
+        require(header != nullptr, EFAULT);
+        machine->catch_up();
+        machine->context(device).invoke(Method(*static_cast<ib_uverbs_ioctl_hdr*>(header)));
+        return 0;
+    });
+}
+
 MLXQ_HOOK(ssize_t, write, int descriptor, const void* data, size_t size) {
     const Bytes written(static_cast<const uint8_t*>(data), size);
     if (is_ours(descriptor, Descriptor::device)) {
@@ -68,6 +78,15 @@ MLXQ_HOOK(ssize_t, read, int descriptor, void* data, size_t room) {
         return -1;
     }
     return size;
+}
+
+MLXQ_HOOK(int, dup, int descriptor) {
+    const int copy = MLXQ_REAL(dup)(descriptor);
+    if (copy >= 0 && is_ours(descriptor, Descriptor::device)) {
+        const Machine::Access machine;
+        machine->refer(copy, machine->context(descriptor));
+    }
+    return copy;
 }
 
 MLXQ_HOOK(int, close, int descriptor) {

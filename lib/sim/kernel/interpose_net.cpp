@@ -104,6 +104,9 @@ MLXQ_HOOK(int, ioctl, int descriptor, unsigned long request, ...) {
     va_start(rest, request);
     void* argument = va_arg(rest, void*);
     va_end(rest);
+    if (is_ours(descriptor, Descriptor::device)) {
+        return invoke_method(descriptor, request, argument);
+    }
     const ssize_t result = takes_ifreq(request) && argument != nullptr
                                ? interface_ioctl(request, *static_cast<ifreq*>(argument))
                                : for_the_host;

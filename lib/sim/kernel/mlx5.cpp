@@ -2,11 +2,12 @@
 #include <linux/if_ether.h>
 #include <netinet/in.h>
 #include <rdma/mlx5-abi.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
 
 #include <bit>
 #include <utility>
 
-#include "kernel/driver.h"
+#include "kernel/mlx5_pages.h"
 #include "shapes.h"
 
 namespace mlxq::sim {
@@ -19,11 +20,6 @@ constexpr uint32_t max_table_size = 2048;
 constexpr unsigned max_priority = 15;
 constexpr uint32_t raw_packet = 1U << IBV_QPT_RAW_PACKET;
 
-// A page has four registers from this offset, of which programs get the first two.
-constexpr size_t first_register = 0x800;
-constexpr uint32_t registers_per_page = 4;
-constexpr uint32_t usable_per_page = 2;
-
 constexpr uint64_t ipv4_fields = MLX5_RX_HASH_SRC_IPV4 | MLX5_RX_HASH_DST_IPV4;
 constexpr uint64_t ipv6_fields = MLX5_RX_HASH_SRC_IPV6 | MLX5_RX_HASH_DST_IPV6;
 constexpr uint64_t tcp_fields = MLX5_RX_HASH_SRC_PORT_TCP | MLX5_RX_HASH_DST_PORT_TCP;
@@ -33,6 +29,12 @@ constexpr uint64_t hash_fields =
 
 constexpr uint32_t known_qp_flags =
     MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_TUNNEL_OFFLOADS;
+
+// Clears the flag, and returns whether it was set.
+template <typename Flags>
+bool take_flag(Flags& flags, unsigned flag) {
+    return (std::exchange(flags, flags & ~flag) & flag) != 0;
+}
 
 Ring make_ring(uint64_t buffer, uint32_t count, uint32_t stride, uint64_t record) {
     require(std::has_single_bit(count) && buffer % cache_line == 0);
@@ -87,24 +89,18 @@ public:
     void open(Command& command) override {
         const auto request = command.driver_request<mlx5_ib_alloc_ucontext_req_v2>();
         require((request.flags & MLX5_IB_ALLOC_UCTX_DEVX) == 0, EOPNOTSUPP);
-        const uint32_t total = round_up(request.total_num_bfregs, usable_per_page);
-        require(request.num_low_latency_bfregs < total);
-        require(total / usable_per_page <= Hardware::page_count - Hardware::first_doorbell_page,
-                ENOMEM);
-        for (uint32_t index = 0; index < total; ++index) {
-            doorbells_.emplace_back(blueflame_words(
-                hardware_.page(Hardware::first_doorbell_page + index / usable_per_page) +
-                first_register + index % usable_per_page * Hardware::blueflame_size));
+        mlx5_ib_alloc_ucontext_resp& response = description_;
+        if (hardware_.has_methods && (request.lib_caps & MLX5_LIB_CAP_DYN_UAR) != 0) {
+            pages_.give_on_request();
+        } else {
+            response.tot_bfregs =
+                pages_.give_all(request.total_num_bfregs, request.num_low_latency_bfregs);
         }
-        first_dedicated_ = total - request.num_low_latency_bfregs;
-
-        mlx5_ib_alloc_ucontext_resp response{};
         response.response_length = sizeof response;
         response.comp_mask =
             hardware_.card.shows_clock() ? MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET : 0;
         response.qp_tab_size = 1U << 18;
         response.bf_reg_size = Hardware::blueflame_size;
-        response.tot_bfregs = total;
         response.cache_line_size = cache_line;
         response.max_sq_desc_sz = max_send_size;
         response.max_rq_desc_sz = max_receive_size;
@@ -116,6 +112,21 @@ public:
         response.eth_min_inline = hardware_.card.min_inline() != 0 ? MLX5_USER_INLINE_MODE_L2
                                                                    : MLX5_USER_INLINE_MODE_NONE;
         command.set_driver_response(response);
+    }
+
+    void describe_context(const Method& method) const override {
+        method.respond(MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX, description_);
+    }
+
+    bool invoke(const Method& method) override {
+        if (method.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) {
+            pages_.allocate(method);
+        } else if (method.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY)) {
+            pages_.destroy(method);
+        } else {
+            return false;
+        }
+        return true;
     }
 
     void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const override {
@@ -135,11 +146,19 @@ public:
     }
 
     size_t page_count() const override {
-        return Hardware::first_doorbell_page + doorbells_.size() / usable_per_page;
+        return pages_.on_request() ? Hardware::page_count
+                                   : Hardware::first_doorbell_page + pages_.used();
     }
 
+    size_t arming_page_count() const override { return pages_.on_request() ? pages_.used() : 1; }
+
     std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) override {
-        const auto request = command.driver_request<mlx5_ib_create_cq>();
+        auto request = command.driver_request<mlx5_ib_create_cq>();
+        if (take_flag(request.flags, MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX)) {
+            pages_.named(request.uar_page_index);
+        } else {
+            require(!pages_.on_request());
+        }
         require(request.cqe_size == 64 || request.cqe_size == 128);
         require((request.flags & ~MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD) == 0);
         require(request.flags == 0 || request.cqe_size == 128, EOPNOTSUPP);
@@ -162,7 +181,8 @@ public:
     }
 
     void create_qp(Command& command, uint32_t flags, Qp& qp) override {
-        const auto request = command.driver_request<mlx5_ib_create_qp>();
+        auto request = command.driver_request<mlx5_ib_create_qp>();
+        const bool names_page = take_flag(request.flags, MLX5_QP_FLAG_UAR_PAGE_INDEX);
         constexpr uint32_t known = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB | IBV_QP_CREATE_SCATTER_FCS |
                                    IBV_QP_CREATE_CVLAN_STRIPPING |
                                    IBV_QP_CREATE_PCI_WRITE_END_PADDING;
@@ -182,7 +202,10 @@ public:
                                     (flags & IBV_QP_CREATE_PCI_WRITE_END_PADDING) != 0};
             qp.receiver.sees_tunnels = (request.flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0;
         }
-        const uint32_t index = pick_register();
+        constexpr uint32_t no_register = 1U << 31;
+        const Mlx5Pages::Choice choice =
+            names_page ? Mlx5Pages::Choice{pages_.named(request.bfreg_index), no_register}
+                       : pages_.choose();
         if (request.sq_wqe_count != 0) {
             // The send counter is the record's second word.
             const Ring ring =
@@ -192,11 +215,10 @@ public:
                 qp,
                 make_mlx5_sq({qp.number, request.uidx, pin(ring), *qp.pd, *qp.send_cq->queue},
                              hardware_.card, hardware_.chance.enabled()),
-                doorbells_[index]);
+                choice.doorbell);
         }
         mlx5_ib_create_qp_resp response{};
-        response.bfreg_index =
-            index / usable_per_page * registers_per_page + index % usable_per_page;
+        response.bfreg_index = choice.register_number;
         command.set_driver_response(response);
     }
 
@@ -283,33 +305,11 @@ private:
         require(!wanted || hardware_.card.has_options, EOPNOTSUPP);
     }
 
-    // libmlx5 writes a dedicated register without a lock, so only the others are ever shared.
-    uint32_t pick_register() const {
-        for (uint32_t index = first_dedicated_; index < doorbells_.size(); ++index) {
-            if (doorbells_[index].users() == 0) {
-                return index;
-            }
-        }
-        const auto first = doorbells_.begin();
-        return std::ranges::min_element(first + (first_dedicated_ > 1 ? 1 : 0),
-                                        first + first_dedicated_, {}, &Doorbell::users) -
-               first;
-    }
-
-    uint32_t first_dedicated_ = 0;
+    Mlx5Pages pages_{hardware_, doorbells_};
+    mlx5_ib_alloc_ucontext_resp description_{};
 };
 
 }  // namespace
-
-size_t mlx5_page_at(size_t offset) {
-    const size_t kind = offset >> 8;
-    if (kind == MLX5_IB_MMAP_CORE_CLOCK) {
-        return Hardware::clock_page;
-    }
-    require(kind == MLX5_IB_MMAP_REGULAR_PAGE || kind == MLX5_IB_MMAP_WC_PAGE ||
-            kind == MLX5_IB_MMAP_NC_PAGE);
-    return Hardware::first_doorbell_page + (offset & 0xff);
-}
 
 std::unique_ptr<Driver> make_mlx5_driver(const Hardware& hardware) {
     return std::make_unique<Mlx5Driver>(hardware);

@@ -112,17 +112,56 @@ TEST_F(Verbs, OnlyPagesThatAreThereCanBeRegistered) {
 }
 
 TEST_F(Verbs, ACopyOfTheDescriptorMapsOnlyRegisters) {
-    const int copy = dup(context->cmd_fd);
+    // As one that came over a socket, which the model has not seen being made.
+    const int copy = fcntl(context->cmd_fd, F_DUPFD, 0);
     const auto size = static_cast<size_t>(getpagesize());
-    void* doorbell = mmap(nullptr, size, PROT_WRITE, MAP_SHARED, copy, 0);
+    mlx5dv_qp found{};
+    found.comp_mask = MLX5DV_QP_MASK_UAR_MMAP_OFFSET;
+    mlx5dv_obj object{};
+    object.qp = {qp, &found};
+    ASSERT_TRUE(is_mlx4() || mlx5dv_init_obj(&object, MLX5DV_OBJ_QP) == 0);
+    const off_t offset = found.uar_mmap_offset;
+    void* doorbell = mmap(nullptr, size, PROT_WRITE, MAP_SHARED, copy, offset);
     EXPECT_NE(doorbell, MAP_FAILED);
-    EXPECT_EQ(mmap(nullptr, size, PROT_WRITE, MAP_SHARED, copy, 100L * getpagesize()), MAP_FAILED);
+    EXPECT_EQ(mmap(nullptr, size, PROT_WRITE, MAP_SHARED, copy, offset + 100L * getpagesize()),
+              MAP_FAILED);
     EXPECT_EQ(write(copy, frame.data(), frame.size()), -1);
     munmap(doorbell, size);
     close(copy);
 }
 
 // Each of these is a violation, so test/model runs them one at a time.
+TEST_F(Verbs, AnImportedContextEndsWithItsLastDescriptor) {
+    const int copy = dup(context->cmd_fd);
+    ibv_context* imported = ibv_import_device(copy);
+    if (is_mlx4()) {
+        EXPECT_EQ(error_of(imported), EOPNOTSUPP);
+        close(copy);
+        return;
+    }
+    ASSERT_NE(imported, nullptr);
+    ibv_close_device(imported);
+    EXPECT_EQ(send(), Statuses{done});
+
+    ibv_context* first = open_device();
+    imported = ibv_import_device(dup(first->cmd_fd));
+    ibv_close_device(first);
+    ibv_pd* own = ibv_alloc_pd(imported);
+    ASSERT_NE(own, nullptr);
+    EXPECT_EQ(ibv_dealloc_pd(own), 0);
+    ibv_close_device(imported);
+}
+
+TEST_F(Verbs, AnOldKernelImportsNothing) {
+    ASSERT_EQ(SIM(fault)("old-kernel"), 0);
+    ibv_context* old = open_device();
+    ASSERT_NE(old, nullptr);
+    const int copy = dup(old->cmd_fd);
+    EXPECT_EQ(ibv_import_device(copy), nullptr);
+    close(copy);
+    ibv_close_device(old);
+}
+
 class Misuse : public Verbs {
 protected:
     // Posts an mlx5 no-op by hand, and returns its doorbell.
