@@ -36,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     using namespace mlxq::fuzz;
     static const std::map<std::string, void (*)(Input&)> parsers{
         {"devargs", devargs},   {"flows", flows},   {"frames", frames},
-        {"commands", commands}, {"faults", faults},
+        {"commands", commands}, {"faults", faults}, {"messages", messages},
     };
     static const auto parser = parsers.at(variable("MLXQ_FUZZ"));
     Input input({data, size});

@@ -60,5 +60,6 @@ void flows(Input& input);
 void frames(Input& input);
 void commands(Input& input);
 void faults(Input& input);
+void messages(Input& input);
 
 }  // namespace mlxq::fuzz

@@ -1,7 +1,8 @@
-fuzz_sources = ['devargs.cpp', 'entry.cpp', 'flows.cpp', 'model.cpp']
+fuzz_sources = ['devargs.cpp', 'entry.cpp', 'flows.cpp', 'messages.cpp', 'model.cpp']
 
 executable('mlxq-fuzz', fuzz_sources, get_option('libfuzzer') ? [] : 'random_inputs.cpp',
-    dependencies: [stepped_port, sim_core],
+    dependencies: [stepped_port, sim_core, msg_protocol],
+    include_directories: '../unit/msg',
     link_args: get_option('libfuzzer') ? '-fsanitize=fuzzer' : [],
     override_options: ['optimization=0'],
 )

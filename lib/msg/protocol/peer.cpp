@@ -6,7 +6,7 @@ namespace {
 // A silent peer is asked for a sign of life from this tick of the watchdog on.
 constexpr unsigned ticks_to_ask = 2;
 // The last acknowledgement of a close may be lost, with nobody left to repeat it.
-constexpr unsigned last_probes = 6;
+constexpr unsigned last_probes = 8;
 
 Duration tick_of(const Settings& settings) {
     return Duration(settings.peer_timeout) / ticks_to_timeout;

@@ -20,11 +20,11 @@ public:
         is_measured_ = true;
     }
 
-    // It doubles with each wait that was in vain.
+    // It doubles with every other wait that was in vain: faster, and incast leaves the link idle.
     Duration timeout(unsigned failures) const {
         const Duration wait =
             std::max(shortest_wait, smoothed_ + 4 * variation_ + acknowledgement_delay);
-        return std::min(std::min(wait, longest_wait_) * (1 << std::min(failures, 16U)),
+        return std::min(std::min(wait, longest_wait_) * (1 << std::min(failures / 2, 16U)),
                         longest_wait_);
     }
 

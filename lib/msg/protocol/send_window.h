@@ -88,7 +88,7 @@ public:
     Time deadline() const {
         const bool needs_timer = size() > due_ && !is_probing_;
         return std::min(loss_deadline_,
-                        needs_timer ? last_sent_ + round_trip_.timeout(doublings_) : never);
+                        needs_timer ? last_sent_ + round_trip_.timeout(failures_) : never);
     }
 
     void expire(Time now) {
@@ -97,7 +97,7 @@ public:
         } else if (now >= deadline()) {
             ++counters_.timeouts;
             ++probes_;
-            ++doublings_;
+            ++failures_;
             is_probing_ = true;
             make_due(oldest_);
         }
@@ -132,7 +132,7 @@ private:
     // The timeout stays long until there is a new measurement, or there might never be one.
     void sample(Duration trip) {
         round_trip_.sample(trip);
-        doublings_ = 0;
+        failures_ = 0;
     }
 
     void make_due(uint32_t sequence) {
@@ -209,7 +209,7 @@ private:
     Time last_sent_;
     Time loss_deadline_ = never;
     unsigned probes_ = 0;
-    unsigned doublings_ = 0;
+    unsigned failures_ = 0;
     unsigned stalls_ = 0;
     bool is_probing_ = false;
 };
