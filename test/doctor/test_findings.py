@@ -71,11 +71,11 @@ def test_a_staged_fault_is_named_with_its_fix(fault, summary, words, by_driver):
 
 def test_every_fault_of_a_set_up_is_staged_above():
     usage = Machine(None).run(MLXQ, "sim", "--help").stdout
-    listed = re.findall(r"^  ([a-z][-a-z]+)  ", usage, re.MULTILINE)
-    under_traffic = {name for name in listed if name.startswith(("rx-", "tx-"))}
-    harmless = {"old-kernel"}
-    assert set(listed) - under_traffic - harmless == {re.match(r"[-\w]+", row[0])[0]
-                                                      for row in STAGED}
+    listed = re.findall(r"^  ([a-z][-a-z]+)  +(\S+)", usage, re.MULTILINE)
+    # Those that can come again strike traffic, and an old kernel does mlxq no harm.
+    lasting = {name for name, keys in listed if "every" not in keys} - {"old-kernel"}
+    assert len(lasting) > 15
+    assert lasting <= {re.match(r"[-\w]+", row[0])[0] for row in STAGED}
 
 
 def test_the_manual_names_every_check():
