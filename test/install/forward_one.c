@@ -17,6 +17,7 @@ static void start_port(void) {
     REQUIRE(rte_eth_rx_queue_setup(0, 0, descriptors, SOCKET_ID_ANY, NULL, pool) == 0);
     REQUIRE(rte_eth_tx_queue_setup(0, 0, descriptors, SOCKET_ID_ANY, NULL) == 0);
     REQUIRE(rte_eth_dev_start(0) == 0);
+    REQUIRE(rte_eth_promiscuous_enable(0) == 0);
 }
 
 int main(int argc, char** argv) {

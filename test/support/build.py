@@ -25,6 +25,11 @@ def plugin():
     return printed.removesuffix("\n")
 
 
+@functools.cache
+def dpdk_version():
+    return subprocess.check_output(["pkg-config", "--modversion", "libdpdk"], text=True).strip()
+
+
 def skip_if_sanitized(reason="valgrind cannot run a sanitized program"):
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_bytes())
     if any(option["name"] == "b_sanitize" and option["value"] != "none" for option in options):

@@ -135,6 +135,10 @@ void Port::start(const Workload& workload) {
     }
     check(rte_eth_dev_start(id()), "rte_eth_dev_start");
     check(rte_eth_macaddr_get(id(), &mac_), "rte_eth_macaddr_get");
+    // On a PF, net/mlx5 of DPDK 24.11.8 starts with no rule for the port's own address.
+    if (std::string_view(probe_->info.driver_name) == "mlx5_pci") {
+        check(rte_eth_promiscuous_enable(id()), "rte_eth_promiscuous_enable");
+    }
 }
 
 void Port::check_identity(const Driver& driver) {

@@ -4,11 +4,14 @@ import dataclasses
 import functools
 import types
 
+from ..build import dpdk_version
 from .constants import Rx
 from .flow import FlowRefused
 
 ANY_SOCKET = -1
 MQ_RX_RSS = 1
+
+MLX5_VFS = ("1014", "1016", "1018", "101a", "101c", "101e")
 
 
 @dataclasses.dataclass
@@ -73,6 +76,16 @@ class Port:
     def __getattr__(self, name):
         command = name if name in self.SHELL_COMMANDS else "rte_eth_" + name
         return functools.partial(self.shell.call, command, self.id)
+
+    def dev_start(self):
+        result = self.shell.call("rte_eth_dev_start", self.id)
+        # On a PF, this release's net/mlx5 makes a rule for an address only as it changes to it.
+        target = self.rig.target
+        if (target.is_stock and target.family == "mlx5" and dpdk_version().startswith("24.11")
+                and self.rig.sim.pci_id not in MLX5_VFS):
+            for address in ("02:00:00:00:ff:ff", self.macaddr_get()):
+                self.dev_default_mac_addr_set(address)
+        return result
 
     def info(self):
         return types.SimpleNamespace(**self.dev_info_get())
