@@ -16,6 +16,8 @@ using enum FaultKind::Scope;
 
 // In the order of Fault.
 constexpr std::array<FaultKind, fault_count> kinds{{
+    {"corrupt", port, "port,after,every", "a sent frame's last byte changes"},
+    {"chatter", port, "port,after,every", "the kernel sends frames of its own"},
     {"rx-error", port, "port,after,every", "a receive queue goes into error"},
     {"rx-length-error", port, "port,after,every", "a receive fails; its queue goes on"},
     {"tx-error", port, "port,after,every", "a send queue goes into error"},
@@ -23,6 +25,8 @@ constexpr std::array<FaultKind, fault_count> kinds{{
     {"tx-stall", port, "port,after,every,ms", "nothing is sent or completed"},
     {"link-down", port, "port,after,every,ms", "the link goes down, or flaps"},
     {"no-carrier", port, "port,after,every,ms", "verbs has a link, the interface not yet"},
+    {"bad-offloads", port, "port,after,every,ms", "checksums, types, hashes and marks are wrong"},
+    {"bad-steering", port, "port,after,every,ms", "rules see only the port's own address"},
     {"fatal", function, "port,after", "the device fails"},
     {"remove", function, "port,after,ms", "the device is unplugged"},
     {"fail-command", machine, "nth,times,errno,name", "a verbs command fails"},

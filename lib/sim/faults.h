@@ -15,7 +15,9 @@
 namespace mlxq::sim {
 
 enum class Fault : uint8_t {
-    // These three strike one descriptor. The others are conditions, which last.
+    // These five strike one frame. The others are conditions, which last.
+    corrupt,
+    chatter,
     rx_error,
     rx_length_error,
     tx_error,
@@ -23,6 +25,8 @@ enum class Fault : uint8_t {
     tx_stall,
     link_down,
     no_carrier,
+    bad_offloads,
+    bad_steering,
     fatal,
     remove,
     fail_command,

@@ -50,6 +50,21 @@ void Port::transmit(Bytes frame) {
     }
 }
 
+void Port::chatter() {
+    constexpr std::array<std::pair<Mac, uint16_t>, 3> kinds{{
+        {broadcast_mac, 0x0806},
+        {{0x33, 0x33, 0, 0, 0, 0x02}, 0x86dd},
+        {{0x01, 0x80, 0xc2, 0, 0, 0x0e}, 0x88cc},
+    }};
+    for (const auto& [destination, type] : kinds) {
+        std::array<uint8_t, min_frame_size> frame{};
+        store(&frame[0], destination);
+        store(&frame[sizeof(Mac)], interface_.mac);
+        store_be16(&frame[2 * sizeof(Mac)], type);
+        transmit(frame);
+    }
+}
+
 bool Port::wire_may_start() const {
     if (wire_.pacing() == Pacing::immediate) {
         // All of the run's processes share a TAP, so only one that has rules may read it.
@@ -133,7 +148,11 @@ std::optional<Drop> Port::filter(Bytes frame) const {
 
 std::optional<Drop> Port::steer(Bytes frame) {
     headers_ = parse_headers(frame, card_.parses_vxlan());
-    const Fields fields = extract_fields(frame, headers_);
+    Fields fields = extract_fields(frame, headers_);
+    if (run().faults.active(Fault::bad_steering, index_)) {
+        fields = {};
+        fields.outer.destination = interface_.mac;
+    }
     const Steering::Entry* entry =
         steering_.match(fields, interface().accepts(fields.outer.destination));
     if (entry == nullptr) {
@@ -145,6 +164,13 @@ std::optional<Drop> Port::steer(Bytes frame) {
     if (run().faults.active(Fault::rx_stall, index_)) {
         return Drop::no_buffer;
     }
+    uint32_t tag = entry->tag;
+    if (run().faults.active(Fault::bad_offloads, index_)) {
+        headers_.outer.ip_version = headers_.inner.ip_version = 0;
+        headers_.outer.transport = headers_.inner.transport = Transport::none;
+        headers_.outer.tci ^= 1;
+        tag = 0;
+    }
     std::optional<Drop> drop;
     for (const Steering::Target& target : entry->targets) {
         const Receiver& receiver = *target.receiver;
@@ -154,7 +180,7 @@ std::optional<Drop> Port::steer(Bytes frame) {
         }
         const Hash hash = receiver.rss.hash(frame, headers_);
         deliveries_.push_back({receiver.queues[hash.value & (receiver.queues.size() - 1)],
-                               {frame, headers_, hash, entry->tag, receiver.sees_tunnels}});
+                               {frame, headers_, hash, tag, receiver.sees_tunnels}});
     }
     return drop;
 }

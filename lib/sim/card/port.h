@@ -16,6 +16,8 @@ public:
     const Interface& interface() const { return run().interfaces[index_]; }
 
     void transmit(Bytes frame);
+    // Sends what a kernel does unasked: empty ARP, IPv6 and LLDP frames, to their groups.
+    void chatter();
 
     // Takes up to `budget` frames from the wire, and returns how many.
     unsigned receive(unsigned budget);

@@ -226,7 +226,7 @@ void SendQueue::send(Checksums checksums) {
     if (packet_.size() < ethernet_header_size) {
         reject("frame_size", "a frame of {} bytes has no Ethernet header", packet_.size());
     }
-    if (checksums.any()) {
+    if (checksums.any() && !run().faults.active(Fault::bad_offloads, port_->index())) {
         fill_checksums(packet_, parse_packet(), checksums);
     }
     transmit(packet_);
@@ -252,7 +252,9 @@ void SendQueue::send_segmented(Checksums checksums, size_t header_size, size_t m
         (headers.is_vxlan ? checksums.inner_transport : checksums.transport) = true;
     }
     for (Segmenter segmenter(packet_, headers, mss); segmenter.next(segment_);) {
-        fill_checksums(segment_, segmenter.headers(), checksums);
+        if (!run().faults.active(Fault::bad_offloads, port_->index())) {
+            fill_checksums(segment_, segmenter.headers(), checksums);
+        }
         transmit(segment_);
     }
 }
@@ -260,6 +262,12 @@ void SendQueue::send_segmented(Checksums checksums, size_t header_size, size_t m
 void SendQueue::transmit(std::vector<uint8_t>& frame) {
     if (frame.size() < min_frame_size) {
         frame.resize(min_frame_size);
+    }
+    if (run().faults.strikes(Fault::corrupt, port_->index())) {
+        frame.back() ^= 1;
+    }
+    if (run().faults.strikes(Fault::chatter, port_->index())) {
+        port_->chatter();
     }
     port_->transmit(frame);
     ++frames_;
