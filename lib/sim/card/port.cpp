@@ -59,7 +59,7 @@ void Port::chatter() {
     for (const auto& [destination, type] : kinds) {
         std::array<uint8_t, min_frame_size> frame{};
         store(&frame[0], destination);
-        store(&frame[sizeof(Mac)], interface_.mac);
+        store(&frame[sizeof(Mac)], interface().mac);
         store_be16(&frame[2 * sizeof(Mac)], type);
         transmit(frame);
     }
@@ -151,7 +151,7 @@ std::optional<Drop> Port::steer(Bytes frame) {
     Fields fields = extract_fields(frame, headers_);
     if (run().faults.active(Fault::bad_steering, index_)) {
         fields = {};
-        fields.outer.destination = interface_.mac;
+        fields.outer.destination = interface().mac;
     }
     const Steering::Entry* entry =
         steering_.match(fields, interface().accepts(fields.outer.destination));

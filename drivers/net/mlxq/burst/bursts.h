@@ -24,7 +24,7 @@ struct Bursts {
     const char* variant;
 
     eth_rx_burst_t receive;
-    void (*post_first)(RxRing&);  // Gives the card a new ring's buffers.
+    bool (*post_first)(RxRing&);  // Gives the card a new ring's buffers. False if that failed it.
     unsigned (*count_waiting)(RxRing&);
 
     eth_tx_burst_t transmit;
@@ -32,6 +32,11 @@ struct Bursts {
     bool (*signal_tail)(TxRing&);
 
     void (*discard_completions)(Ring&);
+
+    // After an error, what follows in the completion queue is no frame.
+    unsigned frames_waiting(RxRing& ring) const {
+        return ring.state == State::running ? count_waiting(ring) : 0;
+    }
 };
 
 // Whether this CPU, and EAL's limit on SIMD, allow the vector variant.

@@ -114,6 +114,11 @@ inline void hand_over_buffers(RxRing& ring) {
     ring.counters(Count::doorbells).add(1);
 }
 
+inline bool post_first(RxRing& ring) {
+    hand_over_buffers(ring);
+    return true;
+}
+
 [[gnu::noinline]] inline void post_buffers(RxRing& ring) {
     if (refill<Layout::card>(ring) != 0) {
         hand_over_buffers(ring);

@@ -17,7 +17,7 @@ Bursts bursts_of(const char* mode) {
         .mode = mode,
         .variant = RTE_STR(MLXQ_VARIANT),
         .receive = receive<Cqe>,
-        .post_first = hand_over_buffers,
+        .post_first = post_first,
         .count_waiting = count_waiting<Cqe>,
         .transmit = transmit<Sender, Cqe>,
         .reap = reap<Sender, Cqe>,

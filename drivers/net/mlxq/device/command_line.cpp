@@ -33,7 +33,10 @@ int check_addresses() {
             continue;
         }
         rte_pci_device_name(&parsed, address, sizeof address);
-        guarded(address, [&] { check_address(address); });
+        // This address is the usual way to allow no device, as Open vSwitch's users do.
+        if (std::string_view(address) != "0000:00:00.0") {
+            guarded(address, [&] { check_address(address); });
+        }
     }
     return 0;
 }

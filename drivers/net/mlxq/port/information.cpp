@@ -84,8 +84,7 @@ void get_pause(rte_eth_dev& dev, rte_eth_fc_conf* pause) {
 }
 
 unsigned frames_waiting(RxRing& ring) {
-    const Bursts bursts = pick_bursts(shared_of(rte_eth_devices[ring.port]).bursts);
-    return ring.state == State::running ? bursts.count_waiting(ring) : 0;
+    return pick_bursts(shared_of(rte_eth_devices[ring.port]).bursts).frames_waiting(ring);
 }
 
 // Descriptors count buffers, and a frame takes all those of its slot.

@@ -11,16 +11,15 @@ namespace mlxq {
 
 Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
     : dev_(dev),
-      shared_(shared_of(dev)),
-      netdev_(location.interface),
+      shared_(with_netdev(shared_of(dev), location)),
       device_(location, devargs),
       memory_(device_.domain(), shared_.key_epoch),
-      steering_(device_, netdev_, own_address()) {
+      steering_(device_, shared_.netdev, own_address()) {
     const sysfs::Path missed = location.function.missed_counter(location.port);
     const auto warn = [&](const Problem& found) {
         log(RTE_LOG_WARNING, "%s: %s", dev.data->name, found.line().c_str());
     };
-    if (!netdev_.flags()) {
+    if (!shared_.netdev.flags()) {
         warn(problem::no_interface(location.function));
     }
     if (!device_.can().is_mlx4() && !sysfs::has(missed)) {
@@ -30,12 +29,11 @@ Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
         warn(problem::no_steering());
     }
     shared_.can = device_.can();
-    shared_.netdev = netdev_;
-    shared_.supported_speeds = netdev_.link_settings().supported_speeds;
-    shared_.card_counters.open(device_.can().family, netdev_, missed);
+    shared_.supported_speeds = shared_.netdev.link_settings().supported_speeds;
+    shared_.card_counters.open(device_.can().family, shared_.netdev, missed);
     choose_bursts();
 
-    dev.data->mtu = netdev_.mtu().value_or(RTE_ETHER_MTU);
+    dev.data->mtu = shared_.netdev.mtu().value_or(RTE_ETHER_MTU);
     store(dev.data->mac_addrs, steering_.filters().addresses.at(0));
     link_watch_.emplace(dev, device_);
 }
@@ -49,8 +47,14 @@ Port::~Port() {
     }
 }
 
+// The members that follow `shared_` are made from the interface.
+SharedPort& Port::with_netdev(SharedPort& shared, const Location& location) {
+    shared.netdev = Netdev(location.interface);
+    return shared;
+}
+
 Mac Port::own_address() const {
-    std::optional<rte_ether_addr> address = netdev_.mac();
+    std::optional<rte_ether_addr> address = shared_.netdev.mac();
     if (!address && !(address = device_.mac())) {
         throw Error(ENODEV,
                     "cannot learn the MAC address; move the interface in %s/device/net into this "
@@ -89,7 +93,7 @@ void Port::configure() {
         spread.key = rss_key_from(rss.rss_key, rss.rss_key_len);
     }
     check_spread(spread, device_.can());
-    netdev_.set_mtu(dev_.data->mtu);
+    shared_.netdev.set_mtu(dev_.data->mtu);
     change_filters([&](Filters& filters) { filters.rss = spread; });
     spread_over_ = queues;
     choose_bursts();
@@ -101,7 +105,7 @@ void Port::set_mtu(unsigned mtu) {
     for (uint16_t index = 0; shared_.running && index < dev_.data->nb_rx_queues; ++index) {
         rx_queues_[index]->check_mtu(mtu);
     }
-    netdev_.set_mtu(mtu);
+    shared_.netdev.set_mtu(mtu);
 }
 
 void Port::choose_bursts() {
@@ -187,8 +191,8 @@ void Port::start() {
                 }
             }
         }
-        if (netdev_.flags()) {
-            netdev_.set_flag(IFF_UP, true, "bring the interface up");
+        if (shared_.netdev.flags()) {
+            shared_.netdev.set_flag(IFF_UP, true, "bring the interface up");
         }
         steering_.install();
         update_link(dev_, &device_);
@@ -207,9 +211,7 @@ void Port::stop() {
     set_bursts(dev_, nullptr);
     for (uint16_t index = 0; index < dev_.data->nb_rx_queues; ++index) {
         RxRing& ring = rx_queues_[index]->ring();
-        if (ring.state == State::running) {
-            ring.counters(Count::lost).add(bursts_.count_waiting(ring));
-        }
+        ring.counters(Count::lost).add(bursts_.frames_waiting(ring));
     }
     close_queues();
 }

@@ -54,6 +54,7 @@ public:
     void read_marks();
 
 private:
+    static SharedPort& with_netdev(SharedPort& shared, const Location& location);
     Mac own_address() const;
     void require_present() const;
     void require_queues() const;
@@ -66,7 +67,6 @@ private:
 
     rte_eth_dev& dev_;
     SharedPort& shared_;
-    Netdev netdev_;
     Device device_;
     Registry memory_;
     std::vector<std::unique_ptr<RxQueue>> rx_queues_{max_queues};

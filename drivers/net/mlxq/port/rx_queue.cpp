@@ -33,15 +33,11 @@ RxQueue::RxQueue(Device& device, Registry& memory, const rte_eth_dev& dev, uint1
       socket_(socket),
       ring_(make_in_eal<RxRing>(socket)) {
     RxRing& ring = *ring_;
-    ring.port = dev.data->port_id;
-    ring.queue = index;
-    ring.descriptors = std::max(std::bit_ceil(descriptors), min_descriptors);
-    ring.offloads = configuration.offloads | dev.data->dev_conf.rxmode.offloads;
-    ring.deferred_start = configuration.rx_deferred_start != 0;
+    set_up_ring(ring, dev, Direction::rx, index, descriptors, configuration.offloads,
+                configuration.rx_deferred_start != 0);
     ring.pool = &pool;
     ring.buffer_size = rte_pktmbuf_data_room_size(&pool);
     ring.allowed_vlans = dev.data->vlan_filter_conf.ids;
-    ring.keys.attach(ring.port, &shared_of(dev).key_epoch);
     if (has(RTE_ETH_RX_OFFLOAD_TIMESTAMP) &&
         rte_mbuf_dyn_rx_timestamp_register(&ring.timestamp_offset, &ring.timestamp_flag) != 0) {
         throw Error(rte_errno, "mbufs have no room left for a timestamp field");
@@ -144,7 +140,7 @@ void RxQueue::open() {
     const Capabilities& can = device_.can();
     lay_out();
     describe_packets();
-    memory_.add(*ring.pool);
+    pool_has_one_key_ = memory_.add(*ring.pool).size() == 1;
 
     device_.allocate_on(socket_);
     if (dev_.data->dev_conf.intr_conf.rxq != 0) {
@@ -210,8 +206,7 @@ void RxQueue::change_state(ibv_wq_state state) {
 void RxQueue::run(const Bursts& bursts, bool must_fill) {
     RxRing& ring = *ring_;
     halt(bursts);  // An earlier try may have come half way.
-    const bool has_one_key = memory_.add(*ring.pool).size() == 1;
-    ring.fill_first(has_one_key);
+    ring.fill_first(pool_has_one_key_);
     try {
         if (must_fill && ring.head != ring.size()) {
             throw Error(ENOMEM, "Rx queue %u needs %u mbufs, and the pool '%s' had about %u for it",
@@ -227,9 +222,7 @@ void RxQueue::run(const Bursts& bursts, bool must_fill) {
         ring.free_buffers();
         throw;
     }
-    const uint64_t failures = ring.counters(Count::resets).get();
-    bursts.post_first(ring);
-    if (ring.counters(Count::resets).get() == failures) {
+    if (bursts.post_first(ring)) {
         ring.state.store(State::running, std::memory_order_release);
     }
 }
@@ -237,8 +230,7 @@ void RxQueue::run(const Bursts& bursts, bool must_fill) {
 void RxQueue::halt(const Bursts& bursts) {
     RxRing& ring = *ring_;
     if (wq_->state != IBV_WQS_RESET) {
-        // After an error, what follows in the completion queue is no frame.
-        const unsigned waiting = ring.state == State::running ? bursts.count_waiting(ring) : 0;
+        const unsigned waiting = bursts.frames_waiting(ring);
         change_state(IBV_WQS_RESET);
         ring.counters(Count::lost).add(waiting);
         bursts.discard_completions(ring);

@@ -59,6 +59,7 @@ private:
     CqAlarm alarm_{};
     unsigned entry_size_ = 0;
     bool card_strips_ = false;
+    bool pool_has_one_key_ = false;
 };
 
 }  // namespace mlxq

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <bit>
 #include <span>
 
 #include "card_counters.h"
@@ -60,6 +61,20 @@ struct SharedPort {
 
 inline SharedPort& shared_of(const rte_eth_dev& dev) {
     return *static_cast<SharedPort*>(dev.data->dev_private);
+}
+
+// Fills in what the application asked of a queue, to which the port's offloads are added.
+inline void set_up_ring(Ring& ring, const rte_eth_dev& dev, Direction direction, uint16_t index,
+                        unsigned descriptors, uint64_t offloads, bool deferred_start) {
+    const rte_eth_conf& port = dev.data->dev_conf;
+    ring.direction = direction;
+    ring.port = dev.data->port_id;
+    ring.queue = index;
+    ring.descriptors = std::max(std::bit_ceil(descriptors), min_descriptors);
+    ring.offloads =
+        offloads | (direction == Direction::rx ? port.rxmode.offloads : port.txmode.offloads);
+    ring.deferred_start = deferred_start;
+    ring.keys.attach(ring.port, &shared_of(dev).key_epoch);
 }
 
 // One entry for each configured queue: its ring, or null until it is set up.

@@ -1,6 +1,5 @@
 #include "tx_queue.h"
 
-#include <bit>
 #include <climits>
 
 #include "burst/mlx5/wqe.h"
@@ -63,13 +62,8 @@ TxQueue::TxQueue(Device& device, const rte_eth_dev& dev, uint16_t index, unsigne
     : device_(device), dev_(dev), socket_(socket), ring_(make_in_eal<TxRing>(socket)) {
     const Capabilities& can = device.can();
     TxRing& ring = *ring_;
-    ring.direction = Direction::tx;
-    ring.port = dev.data->port_id;
-    ring.queue = index;
-    ring.descriptors = std::max(std::bit_ceil(descriptors), min_descriptors);
-    ring.offloads = configuration.offloads | dev.data->dev_conf.txmode.offloads;
-    ring.deferred_start = configuration.tx_deferred_start != 0;
-    ring.keys.attach(ring.port, &shared_of(dev).key_epoch);
+    set_up_ring(ring, dev, Direction::tx, index, descriptors, configuration.offloads,
+                configuration.tx_deferred_start != 0);
 
     mbufs_ = make_in_eal<rte_mbuf*>(socket, ring.descriptors);
     ring.mbufs = mbufs_.get();

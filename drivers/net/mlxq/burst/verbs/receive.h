@@ -116,8 +116,8 @@ MLXQ_INLINE unsigned take_packets(RxRing& ring, rte_mbuf** packets, unsigned wan
     return false;
 }
 
-// Posts the last `count` descriptors before `ring.head` as one chain.
-inline void post_chain(RxRing& ring, unsigned count) {
+// Posts the last `count` descriptors before `ring.head` as one chain. False if it failed.
+inline bool post_chain(RxRing& ring, unsigned count) {
     VerbsRx& path = *ring.verbs;
     ibv_recv_wr& last = path.requests[(ring.head - 1) & ring.mask];
     ibv_recv_wr* after = std::exchange(last.next, nullptr);
@@ -129,6 +129,7 @@ inline void post_chain(RxRing& ring, unsigned count) {
     if (result != 0) [[unlikely]] {
         ring.fail("post error", result, 0);
     }
+    return result == 0;
 }
 
 [[gnu::noinline]] inline void repost(RxRing& ring) {
@@ -165,10 +166,8 @@ inline uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     return count == 0 ? 0 : deliver(ring, packets, count, bytes);
 }
 
-inline void post_first(RxRing& ring) {
-    if (ring.head != 0) {
-        post_chain(ring, ring.head);
-    }
+inline bool post_first(RxRing& ring) {
+    return ring.head == 0 || post_chain(ring, ring.head);
 }
 
 // Verbs cannot look without taking, so the completions are kept for the next burst.
