@@ -1,6 +1,5 @@
 """Secondary processes, which need hugepages, and the tap wire, which needs a namespace."""
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -12,25 +11,19 @@ from model.harness import Model, read_capture
 from support import hugepages
 from support.build import MLXQ, TIMEOUT
 from support.console import Console
+from support.network import host, inside, needs_taps
 from support.target import Target
 from support.testpmd import Testpmd
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 needs_hugepages = pytest.mark.skipif(bool(hugepages.why_not()), reason=str(hugepages.why_not()))
-needs_namespaces = pytest.mark.skipif(
-    subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0,
-    reason="needs the right to make a network namespace")
-
-
-def launcher_of(testpmd):
-    return testpmd._child.pid
 
 
 class SameRun:
     """Starts a program as a further process of the run that `testpmd` is in."""
 
     def __init__(self, testpmd):
-        pid = launcher_of(testpmd)
+        pid = testpmd.pid
         child = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
         self._variables = [
             entry for entry in Path(f"/proc/{child}/environ").read_text().split("\0")
@@ -83,23 +76,6 @@ def test_stock_secondary_processes_forward_count_and_capture(card, short_path):
         assert primary.quit()["frames"]["sent"] > forwarded
 
 
-def inside(pid, *program):
-    return ["nsenter", f"--net=/proc/{pid}/ns/net", *map(str, program)]
-
-
-@contextlib.contextmanager
-def host(name, address, switch):
-    """A network namespace, into which the interface `name` is moved. Gives its process's id."""
-    with subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec cat"],
-                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
-        for command in (inside(switch, "ip", "link", "set", name, "netns", holder.pid),
-                        inside(holder.pid, "ip", "address", "add", address, "dev", name),
-                        inside(holder.pid, "ip", "link", "set", name, "up")):
-            subprocess.run(command, check=True, timeout=TIMEOUT)
-        yield holder.pid
-
-
 SERVER = """
 import socket
 server = socket.create_server(("192.0.2.1", 7000))
@@ -114,15 +90,14 @@ assert data == bytes(range(251)) * 4000
 """
 
 
-@needs_namespaces
-@pytest.mark.skipif(not Path("/dev/net/tun").exists(), reason="needs /dev/net/tun")
+@needs_taps
 def test_tcp_passes_between_two_hosts_through_testpmd():
     model = Model(["unshare", "--net", MLXQ], "--wire", "tap:wire", "--ports", 2)
     with (model.forwarding(ports=2) as testpmd,
-          host("wire0", "192.0.2.1/24", launcher_of(testpmd)) as first,
-          host("wire1", "192.0.2.2/24", launcher_of(testpmd)) as second,
-          subprocess.Popen(inside(first, sys.executable, "-c", SERVER),
+          host("wire0", "192.0.2.1", testpmd.pid) as first,
+          host("wire1", "192.0.2.2", testpmd.pid) as second,
+          subprocess.Popen(inside(first.pid, sys.executable, "-c", SERVER),
                            stdout=subprocess.PIPE) as server):
         server.stdout.readline()
-        subprocess.run(inside(second, sys.executable, "-c", CLIENT), check=True, timeout=TIMEOUT)
+        second.run(sys.executable, "-c", CLIENT)
         assert testpmd.quit()["ports"][1]["frames"]["sent"] > 1_004_000 // 1500

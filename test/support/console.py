@@ -34,6 +34,10 @@ class Console:
         self._child.ptyproc.delayafterclose = 0
         self.output = ""
 
+    @property
+    def pid(self):
+        return self._child.pid
+
     def __enter__(self):
         return self
 

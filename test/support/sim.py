@@ -39,13 +39,16 @@ class Sim:
     per_host: int | None = None
     loss: float | None = None
     reorder: float | None = None
+    faults: tuple[str, ...] = ()
 
     def command(self, program, report=None):
         """The argument list that runs the argument list `program` on this card."""
         words = [MLXQ, "sim"]
         for name, value in {**dataclasses.asdict(self), "report": report}.items():
             option = "--" + name.replace("_", "-")
-            if value is True:
+            if name == "faults":
+                words += [f"--fault={fault}" for fault in value]
+            elif value is True:
                 words.append(option)
             elif value is not None and value is not False:
                 words += [option, value]
