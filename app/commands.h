@@ -24,6 +24,7 @@ struct UsageError : std::runtime_error {
 // Each describes its subcommand (summary, options, example) and returns what runs it.
 Action bench_command(CLI::App& command);
 Action doctor_command(CLI::App& command);
+Action selftest_command(CLI::App& command);
 Action sim_command(CLI::App& command);
 Action plugin_command(CLI::App& command);
 

@@ -26,6 +26,7 @@ int run(int argc, char** argv) {
     };
     add("bench", mlxq::bench_command);
     add("doctor", mlxq::doctor_command);
+    add("selftest", mlxq::selftest_command);
     add("sim", mlxq::sim_command);
     add("plugin", mlxq::plugin_command);
 

@@ -34,3 +34,5 @@ endif
 subdir('bench')
 subdir('demo')
 subdir('doctor')
+subdir('selftest')
+subdir('examples')

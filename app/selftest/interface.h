@@ -1,0 +1,40 @@
+#pragma once
+
+#include <net/if.h>
+
+#include <string>
+#include <vector>
+
+#include "file.h"
+
+namespace mlxq::selftest {
+
+// A port's interface in the kernel, and how it was when this was made. Drivers change it, and one
+// that crashes changes nothing back.
+class Interface {
+public:
+    Interface(std::string name, bool is_vf);
+
+    // Also shows that this process may change the interface.
+    void bring_up() const;
+    bool has_link() const;
+
+    // Returns a line for each thing that it could not put back.
+    std::vector<std::string> restore() const;
+
+    const std::string& name() const { return name_; }
+
+private:
+    ifreq ask(unsigned long request, const std::string& action, ifreq data = {}) const;
+    void set_flags(unsigned mask, unsigned values, const std::string& action) const;
+    void remove_added_addresses() const;
+
+    std::string name_;
+    bool is_vf_;
+    sim::File socket_;
+    ifreq flags_;
+    ifreq mtu_;
+    ifreq mac_;
+};
+
+}  // namespace mlxq::selftest

@@ -1,0 +1,114 @@
+#include "selftest/ports.h"
+
+#include <fmt/core.h>
+#include <ifaddrs.h>
+#include <netinet/in.h>
+
+#include "commands.h"
+#include "doctor/names.h"
+
+namespace mlxq::selftest {
+namespace {
+
+std::vector<NamedPort> ports_named(const std::string& name) {
+    doctor::Checks checks;
+    const std::vector<doctor::Device> devices = doctor::find_devices({name}, checks);
+    if (checks.count(doctor::Severity::error) != 0) {
+        throw UsageError(checks.findings().front().problem.cause + "; mlxq doctor lists the ports");
+    }
+    std::vector<NamedPort> ports;
+    for (const doctor::Device& device : devices) {
+        for (const unsigned number : device.named_ports) {
+            ports.push_back({device.function, number, device.function.interface_of(number)});
+            if (ports.back().interface.empty()) {
+                throw std::runtime_error(
+                    fmt::format("{0} has no interface here; mlxq doctor {0} says why",
+                                device.function.address()));
+            }
+        }
+    }
+    if (ports.empty()) {
+        throw UsageError(name + " is not a ConnectX port; mlxq doctor lists the ports");
+    }
+    return ports;
+}
+
+std::string first_line(const sysfs::Path& file) {
+    std::string line;
+    return std::getline(std::ifstream(file), line) ? line : "unknown";
+}
+
+// The kernel gives every interface a link-local IPv6 address by itself.
+bool has_address(const std::string& interface) {
+    ifaddrs* list = nullptr;
+    if (getifaddrs(&list) != 0) {
+        throw std::system_error(errno, std::generic_category(), "cannot list the IP addresses");
+    }
+    bool found = false;
+    for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
+        const std::string label = each->ifa_name;
+        if (each->ifa_addr != nullptr && label.substr(0, label.find(':')) == interface) {
+            const auto* ipv6 = reinterpret_cast<const sockaddr_in6*>(each->ifa_addr);
+            found |= each->ifa_addr->sa_family == AF_INET ||
+                     (ipv6->sin6_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&ipv6->sin6_addr));
+        }
+    }
+    freeifaddrs(list);
+    return found;
+}
+
+}  // namespace
+
+Facts NamedPort::facts() const {
+    const sysfs::Path& pci = function.path();
+    const sysfs::Path rdma = function.rdma_device();
+    return {
+        {"interface", interface},
+        {"address", function.address()},
+        {"port", std::to_string(number)},
+        {"card", function.model()->name},
+        {"pci_id", fmt::format("{:04x}:{:04x}", mellanox, function.model()->id)},
+        {"board", rdma.empty() ? "unknown" : first_line(rdma / "board_id")},
+        {"firmware", rdma.empty() ? "unknown" : first_line(rdma / "fw_ver")},
+        {"pcie",
+         first_line(pci / "current_link_speed") + " x" + first_line(pci / "current_link_width")},
+        {"numa_node", std::to_string(function.numa_node())},
+        {"mtu", first_line(interfaces / interface / "mtu")},
+    };
+}
+
+std::string NamedPort::sign_of_use() const {
+    if (carries_default_route(interface)) {
+        return "carries the default route";
+    }
+    for (const sysfs::Path& entry : sysfs::list(interfaces / interface)) {
+        constexpr std::string_view upper = "upper_";
+        if (const std::string link = entry.filename(); link.starts_with(upper)) {
+            return "lies beneath " + link.substr(upper.size());
+        }
+    }
+    return has_address(interface) ? "has an IP address" : "";
+}
+
+PortPair find_ports(const std::string& first, const std::string& second) {
+    const std::vector<NamedPort> a = ports_named(first);
+    const std::vector<NamedPort> b = ports_named(second);
+    // A ConnectX-3's address, given twice.
+    if (a.size() == 2 && b.size() == 2 && a[0].interface == b[0].interface &&
+        a[0].function.address() == a[1].function.address()) {
+        return {a[0], a[1]};
+    }
+    for (const auto& [name, ports] : {std::pair(first, a), std::pair(second, b)}) {
+        if (ports.size() != 1) {
+            throw UsageError(fmt::format("{} has several ports; name one, such as {} or {}", name,
+                                         ports[0].interface, ports[1].interface));
+        }
+    }
+    if (a[0].interface == b[0].interface) {
+        throw UsageError(
+            fmt::format("{} and {} are one port; name both ends of the cable", first, second));
+    }
+    return {a[0], b[0]};
+}
+
+}  // namespace mlxq::selftest

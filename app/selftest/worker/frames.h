@@ -1,0 +1,85 @@
+// The frames that cases send, with checksums and hashes worked out in software.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "selftest/protocol.h"
+
+namespace mlxq::selftest {
+
+using Bytes = std::vector<uint8_t>;
+using RssKey = std::array<uint8_t, 40>;
+
+constexpr unsigned shortest_frame = 60;
+constexpr unsigned longest_frame = 1514;
+constexpr uint16_t first_udp_port = 20000;
+
+// A probe is raw too, but belongs to no case: it only asks whether the cable works.
+enum class Kind : uint8_t { udp4, tcp4, udp6, tcp6, other4, raw, probe };
+enum class Spoil : uint8_t { nothing, ip_checksum, transport_checksum };
+
+constexpr std::array transport_kinds{Kind::udp4, Kind::tcp4, Kind::udp6, Kind::tcp6};
+constexpr std::array all_kinds{Kind::udp4, Kind::tcp4,   Kind::udp6,
+                               Kind::tcp6, Kind::other4, Kind::raw};
+
+struct Recipe {
+    Kind kind = Kind::udp4;
+    unsigned size = 0;  // Without the CRC. 0 is the shortest that needs no padding.
+    unsigned flow = 0;  // Picks the source address, and adds to both ports.
+    std::optional<Mac> to;
+    std::optional<uint16_t> vlan;
+    bool in_vxlan = false;
+    Spoil spoil = Spoil::nothing;
+
+    bool is_ipv4() const {
+        return kind == Kind::udp4 || kind == Kind::tcp4 || kind == Kind::other4;
+    }
+    bool is_ipv6() const { return kind == Kind::udp6 || kind == Kind::tcp6; }
+    bool is_udp() const { return kind == Kind::udp4 || kind == Kind::udp6; }
+    bool is_tcp() const { return kind == Kind::tcp4 || kind == Kind::tcp6; }
+
+    // A card need keep frames in order only if this holds.
+    bool same_flow(const Recipe& other) const {
+        return kind == other.kind && flow == other.flow && to == other.to && vlan == other.vlan &&
+               in_vxlan == other.in_vxlan;
+    }
+};
+
+struct Frame {
+    Recipe recipe;
+    Bytes bytes;
+    // Offsets. In a tunnel, all but the first are the inner packet's.
+    unsigned outer_ip = 0;
+    unsigned ip = 0;
+    unsigned transport = 0;
+    unsigned payload = 0;
+
+    // How it is given to the driver.
+    std::vector<unsigned> first_segments;
+    uint64_t tx_flags = 0;
+    uint16_t tx_vlan = 0;
+    uint16_t mss = 0;
+
+    // Such as "a 64-byte UDP/IPv4 frame".
+    std::string describe() const;
+    // Of the outermost addresses and ports.
+    uint32_t hash(const RssKey& key) const;
+
+    // A copy with rubbish in its checksums, which asks the card to fill them in.
+    Frame for_checksum_offload() const;
+    Frame without_tag() const;
+    // What a card must make of it, with TSO.
+    std::vector<Frame> segmented(unsigned segment_size) const;
+};
+
+// The payload starts with the serial number, and the rest follows from it.
+Frame make_frame(Recipe recipe, const Mac& from, uint32_t serial);
+
+// The kernels at both ends use the cable too.
+enum class Origin : uint8_t { stranger, probe, test };
+Origin origin_of(std::span<const uint8_t> frame);
+
+}  // namespace mlxq::selftest
