@@ -111,6 +111,8 @@ void set_environment(const std::string& directory) {
         // The handlers allocate, which is safe: only a write to a register enters them.
         prepend_to_variable("TSAN_OPTIONS", "report_signal_unsafe=0");
     }
+    // Open MPI 5 would overwrite the model's mmap with one that goes straight to the kernel.
+    setenv("OMPI_MCA_memory", "^patcher", 0);
     // These would lead around the model's sysfs.
     unsetenv("SYSFS_PATH");
     unsetenv("SYSFS_PCI_DEVICES");
