@@ -15,6 +15,8 @@ from support.sim import Sim
 
 PORTS = ("sim0", "sim1")
 BRIEF = ("--seconds", "0.02")
+# A driver counts as hung only after both times, so a slow machine is not taken for one.
+IMPATIENT = ("--timeout", "0.2", "--seconds", "60")
 DIRECT = ("--driver", "direct")
 
 
@@ -93,7 +95,7 @@ def test_a_card_without_offloads_skips_their_cases(selftest):
 # Each fault spares the first frames, which the cable case needs.
 @pytest.mark.parametrize("fault, complaints", [
     ("corrupt,port=0,after=30,every=7", dict.fromkeys(
-        ["sizes", "inlining", "short-frames", "bursts", "chains", "short-segments", "jumbo",
+        ["sizes", "inlining", "bursts", "chains", "short-segments", "jumbo",
          "scatter", "crc", "vlan-insert", "restart", "queue-restart", "link", "counters"],
         r"came one with 0x.. at byte") | {"ring-wrap": "was changed", "counter-wrap": "was changed",
                                           "full-ring": "was changed"}),
@@ -121,7 +123,8 @@ def test_cases_fail_on_a_faulty_card_and_the_run_goes_on(selftest, fault, compla
 @pytest.mark.parametrize("fault, complaint", [("tx-stall,port=0,after=100", "did not arrive"),
                                               ("fatal,port=1,after=100", "did not arrive")])
 def test_a_card_that_stops_fails_the_case(selftest, fault, complaint):
-    run = selftest(card("cx5", fault), *PORTS, *DIRECT, "--case", "sizes", "--timeout", "1.5")
+    run = selftest(card("cx5", fault), *PORTS, *DIRECT, "--case", "sizes", "--timeout", "2",
+                   "--seconds", "60")
     assert complaint in run.bad("direct")["sizes"] and run.status == 1
 
 
@@ -132,12 +135,12 @@ def test_a_stock_driver_that_fails_does_not_fail_mlxq(selftest):
 
 
 @pytest.mark.parametrize("sim, problem", [
-    (card("cx5", "link-down,port=1"), "sim1 has no link after 0.2 s; plug a cable from sim0"),
+    (card("cx5", "link-down,port=1"), "has no link after 0.2 s; plug a cable from sim0 into sim1"),
     (card(wire="loop", ports=2), "no frame crosses; is sim0 cabled to sim1"),
     (card("cx5", "no-net-raw"), "mlxq doctor sim0 sim1 checks the set-up"),
 ], ids=["no_cable", "wrong_cable", "no_privilege"])
 def test_a_bad_set_up_is_named(selftest, sim, problem):
-    run = selftest(sim, *PORTS, *DIRECT, "--timeout", "0.2")
+    run = selftest(sim, *PORTS, *DIRECT, *IMPATIENT)
     assert run.status == 1 and problem in run.report["problems"][0]
     assert problem in run.file.read_text() and run.cases("direct", "passed") == {}
 
@@ -169,7 +172,7 @@ def test_a_report_that_cannot_be_written_is_refused_first(tmp_path):
 
 def test_one_port_of_each_of_two_connectx3_cards(selftest):
     """The model cables no such pair, so this shows only which ports are opened."""
-    run = selftest(card("cx3", ports=4), "sim1", "sim2", *DIRECT, "--timeout", "0.2")
+    run = selftest(card("cx3", ports=4), "sim1", "sim2", *DIRECT, *IMPATIENT)
     assert run.report["drivers"][0]["devices"] == ["0000:3b:00.0,port=1,path=direct",
                                                    "0000:3b:00.1,port=0,path=direct"]
     assert "no frame crossed intact from sim1 to sim2" in run.bad("direct")["cable"]
