@@ -142,4 +142,7 @@ def test_through_open_vswitch_across_an_mtu_change(target, short_path):
         report = daemon.finish()
     assert report["objects_left"] == {} and report["error_completions"] == 0
     log = (short_path / "log").read_text()
-    assert not re.findall(r".*\|(?:netdev_)?dpdk[^|]*\|(?:WARN|ERR)\|.*", log)
+    complaints = re.findall(r"\|(?:netdev_)?dpdk[^|]*\|(?:WARN|ERR)\|(.*?)(?: on port \d)?$", log,
+                            re.MULTILINE)
+    assert set(complaints) == (
+        {"Rx checksum offload is not supported"} if target.path == "verbs" else set())

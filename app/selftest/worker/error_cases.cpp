@@ -127,12 +127,19 @@ rte_mbuf* start_with_forbidden_mbuf(Rig& rig) {
 
 // A failed queue is reset by a later burst.
 void await_reset(Rig& rig, const End& end, const char* counter) {
-    const bool failed = wait_for(rig.patience(), [&] {
-        rig.a().send(rig.frames(16));
+    const auto send_and_look = [&] {
+        rig.a().send(rig.frames(64));
         while (rig.b().poll() != 0) {
         }
+        show_life();
         return end.xstat(counter) > 0;
-    });
+    };
+    // Reading counters is slow, so the clock starts only once the pool has gone round.
+    bool failed = false;
+    for (unsigned round = 0; round < 40 && !failed; ++round) {
+        failed = send_and_look();
+    }
+    failed = failed || wait_for(rig.patience(), send_and_look);
     expect(failed, "the card was given a buffer outside its region, and no queue failed");
     rig.await_cable_and_forget();
 }
@@ -142,10 +149,12 @@ void tx_error(Rig& rig) {
     rig.carry(rig.frames(77));
     const Frame frame = rig.frame({.size = longest_frame});  // Too long to be inlined.
     std::ranges::copy(frame.bytes, rte_pktmbuf_append(forbidden, frame.bytes.size()));
+    rte_mbuf_refcnt_update(forbidden, 1);  // Keeps it out of the pool, and so of B's ring.
     rig.a().send(std::span(&forbidden, 1));
     await_reset(rig, rig.a(), "tx_queue_resets");
     expect(rig.a().stats().oerrors != 0, "a send failed, and oerrors is 0");
     rig.carry(rig.frames(2500));
+    rte_pktmbuf_free(forbidden);
 }
 
 // The pool hands its mbufs out in turn, so the bad one does not come again so soon.
