@@ -2,6 +2,6 @@ foreach name : ['forwarder', 'reflector_test']
     executable(name, name + '.cpp', dependencies: [dpdk, sim_api])
 endforeach
 
-install_data('Makefile', 'forwarder.cpp', 'reflector_test.cpp',
+install_data('Makefile', 'forwarder.cpp', 'greet.cpp', 'reflector_test.cpp',
     install_dir: get_option('datadir') / 'doc/mlxq/examples',
 )

@@ -68,5 +68,5 @@ def test_representors_and_other_classes_are_passed_to_the_stock_driver(rig, deva
         ports = rig.probe_device(f"{pci_address()},dv_flow_en=0,{devargs}")
     except Refused:
         ports = []  # The model has no switch and no DevX, so the stock driver may find nothing.
-    assert "Probe PCI driver: mlx5_pci" in rig.log()
+    assert "leaving it to DPDK's own driver" in rig.log() and "mlx5_" in rig.log()
     assert all(port.info().driver_name == "mlx5_pci" for port in ports)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,13 @@ def test_doctor_is_content_with_the_installation(installation):
     assert "dpdk-testpmd" in printed.splitlines()[-1]
 
 
+def test_selftest_finds_its_worker(installation):
+    installation.run(installation.mlxq, "sim", "--wire", "pair", "--", installation.mlxq,
+                     "selftest", "sim0", "sim1", "--driver", "direct", "--case", "chains",
+                     "--report", "selftest.txt")
+    assert "chains" in (installation.scratch / "selftest.txt").read_text()
+
+
 def test_libfabric_finds_the_provider_and_others_do_without_it(installation):
     search = {"FI_PROVIDER_PATH": str(installation.libdir / "libfabric")}
     env = {} if installation.prefix == Path("/usr") else search
@@ -48,6 +56,14 @@ def test_libfabric_finds_the_provider_and_others_do_without_it(installation):
     assert "domain: sim0" in offered
     unasked = installation.run(installation.mlxq, "sim", "--", "fi_info", env=env)
     assert "EAL" not in unasked and not unasked.startswith("provider: mlxq")
+
+
+def test_the_examples_build_and_pass_from_a_copy(installation):
+    copy = installation.scratch / "examples"
+    shutil.copytree(installation.prefix / "share/doc/mlxq/examples", copy)
+    installation.run("make", "-C", copy, "check", "CXXFLAGS=-O0", f"MLXQ={installation.mlxq}")
+    installation.run("c++", "-std=c++20", copy / "greet.cpp", "-o", copy / "greet",
+                     *installation.pkg_config("--cflags", "--libs", "mlxq-msg"))
 
 
 @pytest.mark.parametrize("card", ["cx3", "cx5"])
