@@ -1,9 +1,11 @@
-"""Where DPDK 22.11's own drivers do not do what the suite asks of mlxq.
+"""Where DPDK's own drivers do not do what the suite asks of mlxq.
 
 Each such test still runs on the witness and must fail there, so an entry cannot go stale.
 """
 
 import re
+
+from support.build import dpdk_version
 
 # By driver: a regular expression for the start of the tests' names, and what the driver does.
 DIFFERENCES = {
@@ -48,6 +50,18 @@ DIFFERENCES = {
         "vlan_insert_needs_no_headroom": "writes a tag of 0 when the first segment is short",
     },
 }
+
+# Debian 13's release.
+if dpdk_version().startswith("24.11"):
+    del DIFFERENCES["mlx5"]["a_52_byte_key"]
+    DIFFERENCES["mlx5"] |= {
+        "extended_statistics_follow": "has a counter named hairpin_out_of_buffer",
+        "l2fwd_forwards|l3fwd_routes|the_most_mac_addresses|a_reset_starts|counters_outlive|"
+        r"the_ports_counters_have|(every_combination_of_filters|filters_hold_in_any).*-pf\]|"
+        r"a_multicast_list_replaces|the_vlan_filter_admits.*running\]|rules_outlive_changes|"
+        "an_update_touches_only|the_witnesses_produce_every_shape":
+            "loses a PF's addresses whenever it makes its rules anew",
+    }
 
 
 def difference(target, test):
