@@ -1,5 +1,6 @@
 """The demo's replay through testpmd, and its judge. Its benchmark has tests of its own."""
 
+import importlib.util
 import struct
 import subprocess
 import sys
@@ -11,8 +12,12 @@ from support.build import MLXQ, ROOT, TIMEOUT
 
 sys.path.append(str(ROOT / "app/demo"))
 
-import demo  # noqa: E402
 from verify import DemoError, compare  # noqa: E402
+
+# By path, because pytest 8 gives the name demo to this folder.
+SPEC = importlib.util.spec_from_file_location("capture_demo", ROOT / "app/demo/demo.py")
+demo = importlib.util.module_from_spec(SPEC)
+SPEC.loader.exec_module(demo)
 
 
 def frame(size, fill=1):

@@ -54,7 +54,8 @@ def test_it_ends_as_a_shell_would_and_still_reports(model, program, status):
 def test_a_bad_option_gets_one_line(model, options, message):
     result = model(*options.split()).run(["echo", "ran"])
     assert (result.status, result.stdout, result.stderr.count("\n")) == (2, "", 1)
-    assert message in result.stderr
+    # CLI11 has written a range in both ways.
+    assert message in result.stderr.replace(" - ", " to ")
 
 
 def test_only_the_models_devices_are_seen(model):

@@ -23,9 +23,11 @@ def check_cases(network, cases, *options, ranks=4, **settings):
 
 @on("cx5", "cx5-lossy", "cx3-shared-lossy")
 def test_point_to_point_and_one_sided_semantics(network):
-    check_cases(
-        network, "ordering wildcards synchronous probe cancel truncation unexpected one-sided",
-        "--mca", "osc", "pt2pt")
+    cases = "ordering wildcards synchronous probe cancel truncation unexpected"
+    if " 4." in subprocess.check_output(["mpirun", "--version"], text=True):
+        check_cases(network, cases + " one-sided", "--mca", "osc", "pt2pt")
+    else:
+        check_cases(network, cases)  # Open MPI 5 has no osc/pt2pt.
 
 
 @on("cx5-shared")
@@ -128,10 +130,10 @@ def test_ranks_of_one_host_need_no_wire():
     check_cases(network, "ordering", ranks=6)
 
 
-def test_the_demo_gets_the_same_result_with_and_without_loss():
+def test_the_demo_gets_the_same_result_with_and_without_loss(tmp_path):
     result = subprocess.run([PYTHON, ROOT / "app/demo/mpi_demo.py", BUILD], capture_output=True,
-                            env={**environment(), "PATH": "/usr/bin:/bin"}, text=True,
-                            timeout=3 * TIMEOUT)
+                            env={**environment(), "PATH": "/usr/bin:/bin", "HOME": str(tmp_path)},
+                            text=True, timeout=3 * TIMEOUT)
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("the result equals one rank's") == 2
