@@ -12,7 +12,8 @@ from support.build import BUILD, TIMEOUT
 from support.sim import Sim, kill_session, read_report
 
 SEMANTICS = BUILD / "test/mpi/mpi-semantics"
-MPIRUN = ("mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo "
+# As a variable, since Open MPI 5 refuses the option and on one host needs no network.
+MPIRUN = ("env OMPI_MCA_oob_tcp_if_include=lo mpirun --allow-run-as-root --oversubscribe "
           "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include mlxq").split()
 
 # buildtools/mpi-sweep sets this, to try every network with other seeds.

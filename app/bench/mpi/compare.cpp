@@ -60,9 +60,11 @@ Words memif_rank(unsigned rank, const Transport& transport) {
 }
 
 Words command_for(const Transport& transport) {
-    Words words{"/usr/bin/env", "mpirun", "--allow-run-as-root", "--timeout", "60"};
+    // As a variable, since Open MPI 5 refuses the option and on one host needs no network.
+    Words words{"/usr/bin/env", "OMPI_MCA_oob_tcp_if_include=lo", "mpirun"};
+    append(words, {"--allow-run-as-root", "--timeout", "60"});
     append(words, {"--oversubscribe", "--bind-to", "core:overload-allowed"});
-    append(words, {"--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"});
+    append(words, {"--mca", "btl_tcp_if_include", "lo"});
     if (transport.btl != nullptr) {
         append(words, {"--mca", "pml", "ob1", "--mca", "btl", transport.btl});
         append(words, {"-n", "2", built_file(program_file)});
