@@ -93,6 +93,7 @@ private:
 
 int run(Options& options) {
     options.plan.cases = chosen_cases(options);
+    options.plan.names_cases = !options.only.empty();
     if (options.list) {
         for (const CaseName& each : options.plan.cases) {
             fmt::print("{:<16} {}\n", each.name, each.summary);

@@ -47,10 +47,14 @@ DriverRun prepare_run(const PortPair& ports, const std::string& driver, const Pl
     if (!run.is_stock()) {
         eal.push_back("-d" + plugin_path().string());
     }
-    const auto link = std::ranges::find(plan.cases, link_case, &CaseName::name);
-    if (link != plan.cases.end() && !ports[1].sign_of_use().empty()) {
-        run.outcomes[link - plan.cases.begin()] = {
-            Status::skipped, ports[1].interface + " is in use, and would lose its routes"};
+    for (size_t index = 0; index < plan.cases.size(); ++index) {
+        const std::string& name = plan.cases[index].name;
+        if (name == link_case && !ports[1].sign_of_use().empty()) {
+            run.outcomes[index] = {Status::skipped,
+                                   ports[1].interface + " is in use, and would lose its routes"};
+        } else if (name == "counter-wrap" && on_model && !plan.names_cases) {
+            run.outcomes[index] = {Status::skipped, "it is slow on the model; --case runs it"};
+        }
     }
     return run;
 }

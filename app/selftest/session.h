@@ -9,6 +9,7 @@ struct Plan {
     std::vector<std::string> drivers{"direct", "verbs", "stock"};
     std::string devargs;
     std::string stock_devargs;
+    bool names_cases = false;
     bool hugepages = false;
     Timing timing;
 };

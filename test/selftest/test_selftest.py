@@ -59,11 +59,12 @@ NOT_ON_CX3 = {"single-sends", "inlining", "single-inlining", "padded-writes", "c
                                          ("cx5", ("3B:00.0", "0000:3b:00.1"))])
 def test_every_case_passes_on_every_driver_amid_the_kernels_frames(selftest, name, ports):
     sim = card(name, "chatter,every=97", "link-down,ms=300", compress=32)
-    run = selftest(sim, *ports, *BRIEF, "--skip", "counter-wrap")
+    run = selftest(sim, *ports, *BRIEF)
     assert {driver: run.bad(driver) for driver in ("direct", "verbs", "stock")} == {
         "direct": {}, "verbs": {}, "stock": {}}
     assert run.status == 0 and run.report["passed"] and run.report["on_model"], run.stderr
-    assert set(run.cases("direct", "skipped")) == (NOT_ON_CX3 if name == "cx3" else set())
+    assert set(run.cases("direct", "skipped")) == {"counter-wrap",
+                                                   *(NOT_ON_CX3 if name == "cx3" else ())}
     assert len(run.cases("stock", "passed")) > len(case_names()) / 2
     assert run.model["faults"]["chatter"] > 1000
     assert (run.model["compressed_groups"] > 0) == (name == "cx5")
@@ -75,7 +76,7 @@ def test_every_case_passes_on_every_driver_amid_the_kernels_frames(selftest, nam
         assert len(driver["figures"]) == 6 and driver["figures"]["round_trip_median_us"] > 0
     text = run.file.read_text()
     for wanted in ("not a card's", "ConnectX-", "firmware", "path=verbs", "DPDK 2", "libibverbs.so",
-                   "net_mlxq: ", "round_trip_p99_us", *set(case_names()) - {"counter-wrap"}):
+                   "net_mlxq: ", "round_trip_p99_us", *case_names()):
         assert wanted in text
 
 
@@ -85,6 +86,11 @@ def test_other_cards_pass(selftest, options):
     run = selftest(card(**options), *PORTS, *DIRECT, "--case",
                    "sizes,inlining,chains,tso,compression,mac-filter,mtu,tx-error,rx-error")
     assert run.bad("direct") == {} and run.status == 0
+
+
+def test_cases_can_be_left_out():
+    listed = output_of([MLXQ, "selftest", "--list", "--skip", "tso,cable"]).splitlines()
+    assert [line.split()[0] for line in listed] == [name for name in case_names() if name != "tso"]
 
 
 def test_a_card_without_offloads_skips_their_cases(selftest):
