@@ -113,7 +113,7 @@ def test_an_ordinary_user_runs_it_from_below_a_world_writable_directory():
             [*(demote if os.geteuid() == 0 else []), "./mlxq", "sim", "--wire", "switch", "--",
              *MPIRUN, "--timeout", str(TIMEOUT), "-n", "2", SEMANTICS.relative_to(BUILD), "probe"],
             cwd=copy, capture_output=True, text=True, timeout=2 * TIMEOUT,
-            env={"PATH": os.environ["PATH"], "HOME": name,
+            env={"PATH": os.environ["PATH"], "HOME": name, "XDG_RUNTIME_DIR": name,
                  "FI_PROVIDER_PATH": str(copy / "lib/fabric")})
 
     assert (result.returncode, result.stdout, result.stderr) == (0, "probe: ok\n", "")
