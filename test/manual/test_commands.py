@@ -41,6 +41,7 @@ class Shell:
         line = re.sub(r"enp59s0f(\d)", r"sim\1", line.removeprefix("sudo "))
         # Such a machine has hugepages, which this one may lack.
         line = line.replace("dpdk-testpmd", "dpdk-testpmd --no-huge -m 1024")
+        line = line.replace("selftest", "selftest --case cable")  # test/selftest runs them all.
         card = Sim(ports=2, wire="gen" if "testpmd" in line else "pair")
         return [*start, *card.command(["sh", "-c", line])]
 
