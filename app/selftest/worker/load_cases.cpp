@@ -33,8 +33,8 @@ public:
             }
         }
         const int node = rte_eth_dev_socket_id(end.id);
-        std::ranges::stable_partition(order_,
-                                      [&](int cpu) { return numa_node_of_cpu(cpu) == node; });
+        std::stable_partition(order_.begin(), order_.end(),
+                              [&](int cpu) { return numa_node_of_cpu(cpu) == node; });
         pin_to(own());
     }
     ~Processors() { sched_setaffinity(0, sizeof allowed_, &allowed_); }
