@@ -172,9 +172,11 @@ void Peer::end(Status status) {
     closing_ = {.is_wanted = core_.is_leaving};
 }
 
-// Once both closing records are out, a peer that has forgotten the connection has only finished.
+// Once our closing record is out, all that we sent has arrived. If we expect nothing either, a peer
+// that has forgotten the connection has only finished.
 void Peer::end_or_fail(Status status) {
-    closing_.is_mutual() ? end(Status::closed) : fail(status);
+    closing_.is_sent && (closing_.is_received || core_.is_leaving) ? end(Status::closed)
+                                                                   : fail(status);
 }
 
 void Peer::fail(Status status) {

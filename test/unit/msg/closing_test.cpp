@@ -90,6 +90,18 @@ TEST_F(Closing, PeerThatDiedWithNothingOwedSpoilsNoClose) {
     EXPECT_TRUE(close(a));
 }
 
+TEST_F(Closing, LostGoodbyeIsNoFailureToOneThatLeaves) {
+    pass(a, b, 8);
+    network.filter = [&](const Datagram& datagram) {
+        return !(datagram.source.is(b.card.address) && carries(datagram, Op::close));
+    };
+    b.engine.disconnect(b.id_of(a));
+    a.engine.leave();
+    network.run_for(2 * timeout);
+    EXPECT_TRUE(a.engine.has_left());
+    EXPECT_EQ(a.counter("peer_failures"), 0);
+}
+
 TEST_F(Closing, DisconnectKeepsTheOrderAndOldFramesStayOut) {
     std::vector<Datagram> old;
     network.filter = [&](const Datagram& datagram) {
