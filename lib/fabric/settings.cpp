@@ -35,7 +35,7 @@ void for_each_setting(Settings& settings, Visit visit) {
           Range{0, UINT16_MAX});
     visit("CRC", protocol.crc, "Protect each frame with a CRC32C");
     visit("TIMEOUT_MS", protocol.peer_timeout, "A peer that is silent for this long has failed",
-          Range{10, day});
+          Range{16, day});
     visit("BACKGROUND_MS", protocol.background_interval,
           "How often a thread runs the protocol while the program computes; 0 for no thread",
           Range{0, 1000});
@@ -43,6 +43,8 @@ void for_each_setting(Settings& settings, Visit visit) {
           Range{msg::max_inject_size, 1 << 20});
     visit("UNEXPECTED_BYTES", protocol.unexpected_bytes,
           "Payload that each peer may leave here unmatched", Range{0, 1 << 30});
+    visit("UNEXPECTED_MESSAGES", protocol.unexpected_messages,
+          "Messages that each peer may leave here unmatched", Range{1, 1 << 30});
     visit("FAST_PEERS", protocol.fast_peers, "Peers that get short headers and reserved buffers",
           Range{0, 255});
     visit("SPIN", settings.spin, "Idle polls before each further one yields the CPU",
@@ -142,6 +144,13 @@ Settings read_settings() {
             throw Error(FI_EINVAL, fmt::format("{}={}: give {}", variable, text, wanted));
         }
     });
+    if (const milliseconds half = settings.protocol.peer_timeout / 2;
+        settings.protocol.background_interval > half) {
+        throw Error(
+            FI_EINVAL,
+            fmt::format("FI_MLXQ_BACKGROUND_MS={}: give at most {}, half of FI_MLXQ_TIMEOUT_MS",
+                        settings.protocol.background_interval.count(), half.count()));
+    }
     const std::string& address = settings.port.address;
     if (in_addr parsed{}; !address.empty() && inet_pton(AF_INET, address.c_str(), &parsed) != 1) {
         throw Error(

@@ -95,6 +95,10 @@ void Endpoint::finish(Operation& operation, const msg::Completion& completion) {
         entry.status = completion.status;
         entry.error = error_for(completion.peer, completion.status);
         entry.overflow = entry.error == FI_ETRUNC ? completion.size - completion.received : 0;
+        // Open MPI acknowledges a synchronous send so, and crashes on an entry with no context.
+        if (operation.context == nullptr && !operation.reports_success) {
+            return;
+        }
     }
     (*queue)->push(entry);
 }

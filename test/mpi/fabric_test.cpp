@@ -170,6 +170,22 @@ TEST_F(Endpoints, PlainAndTaggedMessagesAreMatchedApart) {
     EXPECT_EQ(next(sent, 0).err, FI_EAGAIN);
 }
 
+TEST_F(Endpoints, FailedSendThatNobodyCanOwnGivesNoEntry) {
+    fid_ep* gone = nullptr;
+    open(gone, 0);
+    EXPECT_EQ(fi_tinject(b, "", 0, 2, 0), 0);
+    EXPECT_EQ(fi_trecv(gone, nullptr, 0, nullptr, 1, 0, 0, &context), 0);
+    EXPECT_EQ(next(received).err, 0);
+    EXPECT_EQ(fi_close(&gone->fid), 0);
+
+    for (void* owner : {static_cast<void*>(nullptr), static_cast<void*>(&context)}) {
+        const fi_msg_tagged message{nullptr, nullptr, 0, 2, 0, 0, owner, 0};
+        EXPECT_EQ(fi_tsendmsg(b, &message, 0), 0);
+    }
+    const fi_cq_err_entry entry = next(sent);
+    EXPECT_EQ(std::tuple(entry.err, entry.op_context), std::tuple(FI_ESHUTDOWN, &context));
+}
+
 TEST_F(Endpoints, SendsCompleteAsTheirFlagsSay) {
     char changing[] = "first";
     const iovec buffer{changing, sizeof changing};

@@ -53,7 +53,8 @@ def test_one_device_is_offered(options, how, interface):
 @pytest.mark.parametrize("how, message", [
     ({"device": "eth9"}, "no device 'eth9'; the ConnectX ports are sim0 (0000:3b:00.0), sim1"),
     ({"faults": ["vfio"]}, "there is no ConnectX Ethernet port here"),
-    ({"timeout_ms": "10s"}, "FI_MLXQ_TIMEOUT_MS=10s: give a whole number from 10 to 86400000"),
+    ({"timeout_ms": "10s"}, "FI_MLXQ_TIMEOUT_MS=10s: give a whole number from 16 to 86400000"),
+    ({"timeout_ms": "100", "background_ms": "51"}, "FI_MLXQ_BACKGROUND_MS=51: give at most 50"),
     ({"crc": "maybe"}, "FI_MLXQ_CRC=maybe: give yes or no"),
     ({"address": "10.0.0.1/24"}, "FI_MLXQ_ADDRESS=10.0.0.1/24: give an IPv4 address"),
     ({"eal_args": '--vdev "net_null0'}, "give a closing quote")])

@@ -6,6 +6,7 @@
 #include <rte_eal.h>
 #include <rte_ethdev.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
@@ -173,6 +174,22 @@ TEST(Restart, AtTheSameAddressIsAReset) {
     ASSERT_TRUE(run_until({&a}, [&] { return sent.status.has_value(); }));
     EXPECT_EQ(sent.status, Status::reset);
     pass(a, *b, 1 << 20);
+}
+
+TEST(Host, AddressMayBeAnyOne) {
+    Endpoint a(0, {}, {.address = "192.0.2.1"}), b(1);
+    pass(a, b, 8);
+}
+
+TEST(Local, LackOfDescriptorsIsNamedAndOutlived) {
+    Endpoint a(0), b(1);
+    rlimit usual{};
+    getrlimit(RLIMIT_NOFILE, &usual);
+    const rlimit none{0, usual.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &none);
+    a.inject(a.add_peer(b.card()), {}, {});
+    setrlimit(RLIMIT_NOFILE, &usual);
+    pass(a, b, 8);
 }
 
 TEST(Host, UdpPortsAreReservedAndGivenBack) {

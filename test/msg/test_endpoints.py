@@ -40,9 +40,10 @@ def test_messages_cross_a_cable_on_the_stock_driver():
 
 
 def test_peers_on_one_port_send_nothing_through_it():
-    result = run_cases(Sim(), TWO_PORTS, mlxq("sim0", "sim0"))
+    result = run_cases(Sim(), TWO_PORTS + ":Local.*", mlxq("sim0", "sim0"))
 
     assert result.report["frames"]["sent"] == 0
+    assert (result.stdout + result.stderr).count("Too many open files; each takes") == 1
 
 
 def test_thread_stands_in_for_a_program_that_computes():

@@ -3,13 +3,30 @@
 
 namespace mlxq::msg {
 
+namespace {
+
+// A program that calls less often than this computes in between, so each call catches up.
+constexpr Duration long_absence = std::chrono::microseconds(200);
+constexpr unsigned max_catch_up_rounds = 64;
+
+}  // namespace
+
 bool Engine::turn() {
+    core_.now = clock_.now();
+    if (core_.now - last_round_at_ > long_absence) {
+        unsigned rounds = 0;
+        while (rounds < max_catch_up_rounds && last_turn()) {
+            ++rounds;
+        }
+        return rounds > 0;
+    }
     const bool with_bulk = rounds_to_bulk_ == 0;
     rounds_to_bulk_ = (with_bulk ? core_.settings.bulk_interval : rounds_to_bulk_) - 1;
     return run_round(with_bulk);
 }
 
 bool Engine::last_turn() {
+    core_.now = clock_.now();
     const bool was_busy = run_round(true);
     // An acknowledgement that is delayed has an alarm that rings soon.
     for (const auto& [time, peer] : alarms_) {
@@ -23,7 +40,7 @@ bool Engine::last_turn() {
 }
 
 bool Engine::run_round(bool with_bulk) {
-    core_.now = clock_.now();
+    last_round_at_ = core_.now;
     const uint64_t sent = core_.counters.frames_sent;
     unsigned received = core_.wire.poll(control_lane, *this, core_.now);
     received += with_bulk ? core_.wire.poll(bulk_lane, *this, core_.now) : 0;

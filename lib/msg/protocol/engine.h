@@ -28,7 +28,8 @@ public:
     std::optional<std::pair<Envelope, Claim>> claim(const Pattern& pattern);
     bool cancel(Ticket ticket);
 
-    // One round. True if a frame came or went.
+    // One round or, after a long absence, as many as there is work for. True if a frame came or
+    // went.
     bool turn();
     // A round for when the next is far off: it polls both lanes, and delays no acknowledgement.
     bool last_turn();
@@ -57,6 +58,7 @@ private:
     Request& new_request(std::span<const iovec> buffers, Callback callback);
     Ticket submit(Peer& peer, const Label& label, Request& send, Until until);
     Arrival* find(const Pattern& pattern);
+    Arrival* look_for(const Pattern& pattern);
     void hand_over(Arrival& arrival, Request& receive);
 
     bool run_round(bool with_bulk);
@@ -72,6 +74,7 @@ private:
     List<Peer> ready_;
     std::set<std::pair<Time, PeerId>> alarms_;
     unsigned rounds_to_bulk_ = 0;
+    Time last_round_at_ = clock_.now();
 };
 
 }  // namespace mlxq::msg

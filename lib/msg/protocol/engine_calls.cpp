@@ -93,9 +93,6 @@ PeerId Engine::add_peer(std::string_view text) {
 }
 
 Request& Engine::new_request(std::span<const iovec> buffers, Callback callback) {
-    if (core_.is_leaving) {
-        throw Error("the endpoint is closed; make a new one");
-    }
     Request& request = core_.requests.take();
     request.buffers.assign(buffers);
     request.callback = std::move(callback);
@@ -114,7 +111,7 @@ bool Engine::inject(PeerId peer, const Label& label, std::span<const iovec> buff
     Peer& destination = peer_at(peer);
     Request& send = new_request(buffers, {});
     const size_t size = send.buffers.size();
-    if (size > max_inject_size || destination.failure() != Status::ok ||
+    if (size > max_inject_size || core_.is_leaving || destination.failure() != Status::ok ||
         destination.outbox.backlog_size() >= max_backlog_to_inject) {
         core_.requests.give_back(send);
         if (size > max_inject_size) {
@@ -136,8 +133,8 @@ Ticket Engine::submit(Peer& peer, const Label& label, Request& send, Until until
     send.until = until;
     send.result = {{peer.id(), label, send.buffers.size()}};
     ++core_.outstanding_sends;
-    if (peer.failure() != Status::ok) {
-        core_.finish(send, peer.failure());
+    if (core_.is_leaving || peer.failure() != Status::ok) {
+        core_.finish(send, core_.is_leaving ? Status::cancelled : peer.failure());
         return ticket;
     }
     peer.outbox.submit(send);
@@ -149,11 +146,22 @@ Ticket Engine::submit(Peer& peer, const Label& label, Request& send, Until until
     return ticket;
 }
 
+// Whoever finds nothing waits for the source, which must then be watched.
 Arrival* Engine::find(const Pattern& pattern) {
-    if (pattern.source != any_peer) {
-        peer_at(pattern.source);
+    Peer* source = pattern.source != any_peer ? &peer_at(pattern.source) : nullptr;
+    Arrival* arrival = core_.matcher.find(pattern);
+    if (arrival == nullptr && source != nullptr && !source->is_watched()) {
+        make_ready(*source);
     }
-    return core_.matcher.find(pattern);
+    return arrival;
+}
+
+Arrival* Engine::look_for(const Pattern& pattern) {
+    Arrival* arrival = find(pattern);
+    if (arrival == nullptr && pattern.source != any_peer) {
+        peers_[pattern.source]->note_probe();
+    }
+    return arrival;
 }
 
 void Engine::hand_over(Arrival& arrival, Request& receive) {
@@ -180,9 +188,10 @@ Ticket Engine::receive(const Pattern& pattern, std::span<const iovec> buffers, C
         peer.inbox.expect(receive);
         if (peer.failure() != Status::ok) {
             core_.unpost_and_finish(receive, peer.failure());
-        } else if (!peer.is_watched()) {
-            make_ready(peer);
         }
+    }
+    if (core_.is_leaving && receive.state == Request::State::posted) {
+        core_.unpost_and_finish(receive, Status::cancelled);
     }
     return ticket;
 }
@@ -199,12 +208,12 @@ Ticket Engine::receive(Claim claim, std::span<const iovec> buffers, Callback cal
 }
 
 std::optional<Envelope> Engine::probe(const Pattern& pattern) {
-    const Arrival* arrival = find(pattern);
+    const Arrival* arrival = look_for(pattern);
     return arrival != nullptr ? std::optional(arrival->envelope) : std::nullopt;
 }
 
 std::optional<std::pair<Envelope, Claim>> Engine::claim(const Pattern& pattern) {
-    Arrival* arrival = find(pattern);
+    Arrival* arrival = look_for(pattern);
     if (arrival == nullptr) {
         return std::nullopt;
     }

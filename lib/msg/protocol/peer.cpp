@@ -195,7 +195,8 @@ void Peer::hasten_acknowledgement() {
 }
 
 bool Peer::is_awaited() const {
-    return inbox.is_waiting() || !outbox.is_empty() ||
+    return inbox.is_waiting() || (probed_ticks_ > 0 && failure_ == Status::ok) ||
+           !outbox.is_empty() ||
            (connection_ &&
             (!connection_->is_open() || !connection_->is_settled() || closing_.is_sent));
 }
@@ -220,6 +221,7 @@ void Peer::expire() {
 // Ticks are counted, and not time, so that a process which was stopped blames nobody when it goes
 // on.
 void Peer::watch() {
+    probed_ticks_ -= probed_ticks_ > 0 ? 1 : 0;
     const unsigned stalls = connection_ ? connection_->count_stall() : 0;
     if (!is_awaited()) {
         watch_at_ = never;

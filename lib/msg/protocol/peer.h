@@ -30,6 +30,8 @@ public:
     void expire();
     void hasten_acknowledgement();
 
+    // A program that keeps probing for its message waits for it, as if it had posted a receive.
+    void note_probe() { probed_ticks_ = 2; }
     void forget_failure();
     void close();
     void fail(Status status);
@@ -72,6 +74,7 @@ private:
     bool has_lost_messages_ = false;
     Time watch_at_ = never;
     unsigned silent_ticks_ = 0;
+    unsigned probed_ticks_ = 0;
 };
 
 }  // namespace mlxq::msg

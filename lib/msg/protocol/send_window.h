@@ -126,6 +126,8 @@ private:
     void move(Slot& slot, State state) {
         due_ += int{state == State::due} - int{slot.state == State::due};
         flying_ += int{state == State::flying} - int{slot.state == State::flying};
+        // A probe may be acknowledged while it waits for a busy wire.
+        is_probing_ = is_probing_ && due_ > 0;
         slot.state = state;
     }
 

@@ -30,9 +30,10 @@ struct Address {
     uint32_t ip = 0;                  // In network order.
     std::array<uint16_t, 2> ports{};  // By lane. Every frame is sent from the control port.
 
-    bool shares_port_with(const Address& other) const { return mac == other.mac && ip == other.ip; }
+    bool shares_port_with(const Address& other) const { return mac == other.mac; }
     bool is(const Address& other) const {
-        return shares_port_with(other) && ports[control_lane] == other.ports[control_lane];
+        return mac == other.mac && ip == other.ip &&
+               ports[control_lane] == other.ports[control_lane];
     }
 };
 

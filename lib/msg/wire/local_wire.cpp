@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <rte_log.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -21,23 +22,22 @@ int open_socket() {
 // `attach` is bind or connect.
 int attach_to(const Address& address, const Descriptor& socket, decltype(&connect) attach) {
     sockaddr_un name{.sun_family = AF_UNIX, .sun_path = ""};
-    const char* end =
-        fmt::format_to(name.sun_path + 1, "mlxq-msg/{:02x}/{:08x}/{}", fmt::join(address.mac, ""),
-                       address.ip, address.ports[control_lane]);
+    const char* end = fmt::format_to(name.sun_path + 1, "mlxq-msg/{:02x}/{}",
+                                     fmt::join(address.mac, ""), address.ports[control_lane]);
     return attach(socket.get(), reinterpret_cast<sockaddr*>(&name),
                   end - reinterpret_cast<char*>(&name));
 }
 
-// The one message on a socket: the sender's control port, with the file of its rings.
+// The one message on a socket: the sender's address, with the file of its rings.
 struct Introduction {
-    uint16_t port = 0;
-    iovec part{&port, sizeof port};
+    Address sender;
+    iovec part{&sender, sizeof sender};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
     msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
 };
 
-bool introduce(const Descriptor& socket, uint16_t port, const Descriptor& file) {
-    Introduction introduction{.port = port};
+bool introduce(const Descriptor& socket, const Address& sender, const Descriptor& file) {
+    Introduction introduction{.sender = sender};
     cmsghdr* rights = CMSG_FIRSTHDR(&introduction.message);
     rights->cmsg_len = CMSG_LEN(sizeof(int));
     rights->cmsg_level = SOL_SOCKET;
@@ -46,7 +46,7 @@ bool introduce(const Descriptor& socket, uint16_t port, const Descriptor& file) 
     return sendmsg(socket.get(), &introduction.message, MSG_NOSIGNAL) > 0;
 }
 
-Descriptor take_introduction(const Descriptor& socket, uint16_t& port) {
+Descriptor take_introduction(const Descriptor& socket, Address& sender) {
     Introduction introduction;
     int file = -1;
     if (recvmsg(socket.get(), &introduction.message, MSG_CMSG_CLOEXEC) > 0) {
@@ -55,7 +55,7 @@ Descriptor take_introduction(const Descriptor& socket, uint16_t& port) {
             std::memcpy(&file, CMSG_DATA(rights), sizeof file);
         }
     }
-    port = introduction.port;
+    sender = introduction.sender;
     return Descriptor(file);
 }
 
@@ -67,17 +67,29 @@ LocalWire::LocalWire(const Address& address)
       events_(checked(epoll_create1(EPOLL_CLOEXEC), "make an epoll descriptor")) {
     checked(attach_to(address, listener_, bind), "name the socket for peers on this port");
     checked(listen(listener_.get(), SOMAXCONN), "listen for peers on this port");
-    watch(listener_);
+    checked(watch(listener_), "watch a socket");
 }
 
-void LocalWire::watch(const Descriptor& socket) const {
+int LocalWire::watch(const Descriptor& socket) const {
     epoll_event event{.events = EPOLLIN, .data = {.fd = socket.get()}};
-    checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket.get(), &event), "watch a socket");
+    return epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket.get(), &event);
 }
 
 // Closing alone would leave it watched, if a forked child has a copy.
 void LocalWire::unwatch(int socket) const {
     epoll_ctl(events_.get(), EPOLL_CTL_DEL, socket, nullptr);
+}
+
+// The protocol tries again, and would in the end blame the network for what is this host's trouble.
+void LocalWire::complain() {
+    const bool is_peers_doing =
+        errno == ECONNREFUSED || errno == EAGAIN || errno == EPIPE || errno == ECONNRESET;
+    if (!is_peers_doing && std::exchange(last_complaint_, errno) != errno) {
+        rte_log(RTE_LOG_ERR, RTE_LOGTYPE_USER1,
+                "mlxq: cannot share memory with a peer on this port: %s; each takes two "
+                "descriptors (see ulimit -n) and 1 MB\n",
+                std::strerror(errno));
+    }
 }
 
 SharedRings* LocalWire::rings_to(const Address& destination) {
@@ -86,15 +98,13 @@ SharedRings* LocalWire::rings_to(const Address& destination) {
         return known->second.rings.get();
     }
     Channel channel{Descriptor(open_socket())};
-    if (!channel.socket || attach_to(destination, channel.socket, connect) != 0) {
+    Descriptor file;
+    if (!channel.socket || attach_to(destination, channel.socket, connect) != 0 ||
+        !(file = SharedRings::make_file()) || !(channel.rings = SharedRings::map(file)) ||
+        !introduce(channel.socket, address_, file) || watch(channel.socket) != 0) {
+        complain();
         return nullptr;
     }
-    const Descriptor file = SharedRings::make_file();
-    channel.rings = SharedRings::map(file);
-    if (!channel.rings || !introduce(channel.socket, address_.ports[control_lane], file)) {
-        return nullptr;
-    }
-    watch(channel.socket);
     return outgoing_.emplace(port, std::move(channel)).first->second.rings.get();
 }
 
@@ -139,9 +149,12 @@ void LocalWire::tend_sockets() {
         if (event.data.fd == listener_.get()) {
             while (Descriptor socket{
                 accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
-                watch(socket);
+                if (watch(socket) != 0) {
+                    break;
+                }
                 on_readable(incoming_.emplace_back(Channel{std::move(socket)}));
             }
+            complain();
         } else if (const auto channel = std::ranges::find_if(incoming_, has_socket);
                    channel != incoming_.end()) {
             on_readable(*channel);
@@ -160,9 +173,8 @@ void LocalWire::tend_sockets() {
 void LocalWire::on_readable(Channel& incoming) const {
     if (!incoming.rings) {
         errno = 0;
-        incoming.peer = address_;
-        const Descriptor file =
-            take_introduction(incoming.socket, incoming.peer.ports[control_lane]);
+
+        const Descriptor file = take_introduction(incoming.socket, incoming.peer);
         if (errno == EAGAIN || (file && (incoming.rings = SharedRings::map(file)))) {
             return;
         }

@@ -31,8 +31,9 @@ private:
     };
 
     SharedRings* rings_to(const Address& destination);
-    void watch(const Descriptor& socket) const;
+    int watch(const Descriptor& socket) const;
     void unwatch(int socket) const;
+    void complain();
     void tend_sockets();
     void on_readable(Channel& incoming) const;
 
@@ -40,6 +41,7 @@ private:
     Descriptor listener_;
     Descriptor events_;
     Time tend_at_;
+    int last_complaint_ = 0;
     std::unordered_map<uint16_t, Channel> outgoing_;  // By the peer's control port.
     std::vector<Channel> incoming_;
     std::vector<SharedRings*> unpublished_;

@@ -73,7 +73,13 @@ TEST_F(Closing, NeitherWaitsForAMatchThatCannotCome) {
     EXPECT_LT(network.now() - start, 1ms);
     EXPECT_TRUE(to_a.is(Status::closed) && to_b.is(Status::closed));
     EXPECT_TRUE(receive.is(Status::cancelled));
-    EXPECT_THROW(a.engine.send(0, {}, {}, {}), Error);
+
+    // As a callback might, during the close.
+    const Operation& late_send = a.send(b, 3, 8);
+    const Operation& late_receive = a.receive(Pattern(), 8);
+    EXPECT_FALSE(a.engine.inject(a.id_of(b), {}, {}));
+    a.progress();
+    EXPECT_TRUE(late_send.is(Status::cancelled) && late_receive.is(Status::cancelled));
 }
 
 TEST_F(Closing, CloseSaysWhenSomethingMayNotHaveArrived) {
@@ -165,6 +171,16 @@ TEST_F(Closing, PeerThatWasNeverThereFailsInTime) {
     const Operation& receive = a.receive(other, 0, 8);
     ASSERT_TRUE(network.finish(timeout + 2ms));
     EXPECT_TRUE(send.is(Status::unreachable) && receive.is(Status::unreachable));
+}
+
+TEST_F(Closing, ProbingNoticesADeadPeer) {
+    pass(a, b, 8);
+    network.run_for(timeout);
+    b.is_running = false;
+    const PeerId peer = a.id_of(b);
+    EXPECT_TRUE(network.run_until(
+        [&] { return !a.engine.probe({peer}) && a.engine.status(peer) == Status::unreachable; },
+        timeout + 2ms));
 }
 
 TEST_F(Closing, PathThatDropsOnlyLongFramesFailsInTime) {

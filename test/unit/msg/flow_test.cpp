@@ -68,6 +68,19 @@ TEST_F(Flow, BulkDataHasItsOwnLaneAndIsPolledLessOften) {
     EXPECT_EQ(c.polls[bulk_lane], (c.polls[control_lane] + 9) / 10);
 }
 
+TEST_F(Flow, ProgramThatSeldomCallsStillMovesWholeWindows) {
+    a.send(b, 0, 2000 * 1400);
+    const Operation& receive = b.receive(a, 0, 2000 * 1400);
+    unsigned calls = 0;
+    for (; !receive.result && calls < 1000; ++calls) {
+        network.skip(2ms);
+        a.progress();
+        network.skip(10us);
+        b.progress();
+    }
+    EXPECT_LT(calls, 20);
+}
+
 TEST_F(Flow, BusyPeerGetsShortHeadersThatLeaveOutWhatRepeats) {
     size_t last_size = 0;
     network.filter = [&](const Datagram& datagram) {

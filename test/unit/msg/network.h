@@ -142,7 +142,11 @@ public:
 
     Host& add_host(const Settings& settings = {}, uint16_t fragment_size = 1400) {
         const auto number = static_cast<uint32_t>(hosts.size() + 1);
-        return start({{{2}, number, {4000, 4001}}, fragment_size, 0, settings.crc}, settings);
+        return start({{{2, uint8_t(number >> 8), uint8_t(number)}, number, {4000, 4001}},
+                      fragment_size,
+                      0,
+                      settings.crc},
+                     settings);
     }
 
     // Another process takes the host's address.

@@ -132,6 +132,23 @@ TEST_F(Reliability, TimeoutFollowsTheRoundTrip) {
     }
 }
 
+TEST_F(Reliability, TimerOutlivesAProbeThatWasNeverSent) {
+    pass(a, b, 8);
+    network.run_for(1ms);
+    a.send(b, 1, 8);
+    network.weather.loss = 1;
+    a.send(b, 2, 8);
+    network.weather = {.busy = 1};
+    network.run_for(1ms);
+    a.is_running = false;
+    network.weather.busy = 0;
+    network.run_for(1ms);
+
+    a.is_running = true;
+    b.receive(a, 2, 8);
+    EXPECT_TRUE(network.finish(10ms));
+}
+
 TEST_F(Reliability, WindowBacksOffToWhatTheSwitchHolds) {
     network.weather = {.frame_time = 2us, .switch_buffer = 20};
     const Time start = network.now();

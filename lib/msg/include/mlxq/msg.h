@@ -165,7 +165,8 @@ public:
     // the peer that wait for a rendezvous are refused. The next use connects again.
     void disconnect(PeerId peer);
     // Cancels the receives that have no message, and waits until what was sent has arrived, for
-    // `peer_timeout` at most. False if something may not have. The destructor calls it.
+    // `peer_timeout` at most. False if something may not have. The destructor calls it. Later
+    // sends, and receives that find no message, complete as `cancelled`.
     bool close();
 
     // By the names that the manual lists.
