@@ -86,7 +86,7 @@ def test_example_greets_another_process(per_host, tmp_path):
     script = 'mkfifo "$0" && "$@" <"$0" | "$@" >"$0"'
     result = Sim(wire="switch", per_host=per_host).run(
         ["bash", "-o", "pipefail", "-c", script, tmp_path / "cards",
-         BUILD / "test/msg/greet", *EAL, *mlxq("sim0")])
+         BUILD / "app/examples/greet", *EAL, *mlxq("sim0")])
 
     assert result.status == 0, result.stderr
     assert len(set(re.findall(r"hello from (mlxq1:\S+)", result.stderr))) == 2
