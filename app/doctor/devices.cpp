@@ -5,6 +5,7 @@
 
 #include "device/privileges.h"
 #include "doctor/trial.h"
+#include "doctor/use.h"
 
 namespace mlxq::doctor {
 namespace {
@@ -36,6 +37,7 @@ Port read_port(const PciFunction& function, unsigned number) {
         port.mac = sysfs::read<std::string>(net / "address").value_or("");
         port.mtu = sysfs::read<unsigned>(net / "mtu");
         port.has_default_route = carries_default_route(port.interface);
+        port.sign_of_use = sign_of_use(function, port.interface);
         if (const int speed = sysfs::read<int>(net / "speed").value_or(0); up && speed > 0) {
             port.megabits = speed;
         }
@@ -143,29 +145,45 @@ private:
     }
 
     void check_sharing(const Port& port) {
-        const sysfs::Path master = function_.path() / "net" / port.interface / "master";
+        const std::string cause =
+            port.interface + " " + port.sign_of_use +
+            ", and a started port takes the kernel's traffic, a login's included";
+        const std::string remedy =
+            "use another port, or isolate this one (testpmd's --flow-isolate-all); ";
         if (port.has_default_route) {
             add(Severity::warning,
-                {"default-route",
-                 port.interface + " carries the default route, and a started port takes the "
-                                  "kernel's traffic, a login's included",
-                 "use another port, or isolate this one (testpmd's --flow-isolate-all); the route "
-                 "is",
-                 "ip route show default"});
+                {"default-route", cause, remedy + "the route is", "ip route show default"});
+        } else if (!port.sign_of_use.empty()) {
+            add(Severity::warning, {"in-use", cause, remedy + "see what uses it",
+                                    "ip -details address show dev " + shell_word(port.interface)});
         }
-        if (sysfs::link_name(master / "device/driver") == "hv_netvsc") {
-            add(Severity::warning,
-                {"netvsc",
-                 port.interface + " is a VF on Hyper-V or Azure, and alone misses traffic",
-                 "put it beneath DPDK's netvsc driver, by binding the synthetic device for that",
-                 as_root("driverctl -b vmbus set-override " +
-                         shell_word(sysfs::link_name(master / "device")) + " uio_hv_generic")});
-        }
+        check_netvsc(port);
         // The other function of a later card says so itself.
-        if (function_.is_mlx4() && function_.port_count() == 1 && !function_.bond().empty() &&
-            !function_.interface_of(2).empty()) {
-            add(Severity::warning, problem::bonded(function_, function_));
+        if (const auto bond = port_lost_to_bond(function_); bond && function_.is_mlx4()) {
+            add(Severity::warning, *bond);
         }
+    }
+
+    // A virtual machine that loses its way out may have no console to undo that from.
+    void check_netvsc(const Port& port) {
+        const sysfs::Path master = function_.path() / "net" / port.interface / "master";
+        if (sysfs::link_name(master / "device/driver") != "hv_netvsc") {
+            return;
+        }
+        Problem found{"netvsc",
+                      port.interface + " is a VF on Hyper-V or Azure, and alone misses traffic",
+                      "give the machine another interface for DPDK, as the kernel would lose this "
+                      "one to DPDK's netvsc driver, and with it this route",
+                      "ip route show default"};
+        if (!port.has_default_route) {
+            found.remedy =
+                "bind the synthetic device for DPDK's netvsc driver; the kernel loses that "
+                "interface, and any login through it, until a reboot";
+            found.command =
+                as_root("driverctl -b vmbus --nosave set-override " +
+                        shell_word(sysfs::link_name(master / "device")) + " uio_hv_generic");
+        }
+        add(Severity::warning, found);
     }
 
     void check_pcie() {

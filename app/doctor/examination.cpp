@@ -18,18 +18,19 @@ bool is_lifted_by_sudo(std::string_view check) {
     return geteuid() != 0 && !in_user_namespace() && std::ranges::count(privileges, check) != 0;
 }
 
-// A name that is no device's leaves the command as it is, and so does a function's other port.
+// A function's other port may be set to InfiniBand.
 bool is_in_the_way(const Finding& finding, const std::vector<Choice>& ports) {
     const std::string_view check = finding.problem.check;
     const auto concerns = [&](const Choice& choice) {
         return std::ranges::count(finding.devices, choice.device->function.address()) != 0;
     };
-    return finding.severity == Severity::error && check != "device" && check != "link-type" &&
+    return finding.severity == Severity::error && check != "link-type" &&
            (finding.devices.empty() || std::ranges::any_of(ports, concerns));
 }
 
 void judge(Examination& result, const std::vector<Choice>& ports) {
     result.works_now = std::ranges::all_of(ports, can_start);
+    result.needs_sudo = is_under_sudo();  // What was checked is what root may do.
     for (const Finding& finding : result.checks.findings()) {
         if (!is_in_the_way(finding, ports)) {
             continue;
@@ -83,7 +84,7 @@ Examination examine(const std::vector<std::string>& names) {
     result.devices = find_devices(names, checks);
     examine_devices(result.devices, has_providers, checks);
 
-    const std::vector<Choice> ports = choose_ports(result.devices);
+    const std::vector<Choice> ports = choose_ports(result.devices, !names.empty());
     result.has_card = !ports.empty();
     Testpmd testpmd(ports, checks);
     check_privileges(result.has_card, testpmd.locked_bytes(), checks);

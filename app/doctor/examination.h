@@ -51,6 +51,7 @@ struct Port {
     std::optional<unsigned> megabits;
     std::optional<unsigned> mtu;
     bool has_default_route = false;
+    std::string sign_of_use;  // Empty if the kernel does not seem to need it.
 };
 
 struct Device {

@@ -1,5 +1,6 @@
 #include "doctor/host.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <sstream>
@@ -32,11 +33,21 @@ void check_locked_memory(bool has_card, uint64_t needed, Checks& checks) {
 }
 
 std::string rebuild_command() {
-    if (is_installed()) {
-        return "buildtools/package && " + as_root("apt-get install ./build/packages/mlxq_*.deb");
+    const sysfs::Path directory = own_path().parent_path();
+    if (is_installed() && directory == "/usr/bin") {
+        // The version stays the same, so apt would otherwise do nothing.
+        return "buildtools/package && " +
+               as_root("apt-get install --reinstall ./build/packages/*.deb");
     }
-    const std::string build = shell_word(own_path().parent_path());
-    return "meson setup --wipe " + build + " && ninja -C " + build;
+    const std::string build = is_installed() ? "build" : shell_word(directory);
+    std::string command = "meson setup --wipe " + build + " && ninja -C " + build;
+    if (is_installed()) {
+        const std::string install = "meson install -C build";
+        struct stat status {};
+        const bool is_roots = stat(directory.c_str(), &status) == 0 && status.st_uid == 0;
+        command += " && " + (is_roots ? as_root(install) : install);
+    }
+    return command;
 }
 
 // The plugin's own messages are a cause and then a remedy.
@@ -46,6 +57,12 @@ Problem plugin_problem(const char* check, const std::string& message, const std:
         return {check, message, "build mlxq again", command};
     }
     return {check, message.substr(0, split), message.substr(split + 2), command};
+}
+
+Problem needs_rebuilding(const std::string& message) {
+    Problem found = plugin_problem("plugin", message, rebuild_command());
+    found.remedy += ", in the checkout";
+    return found;
 }
 
 }  // namespace
@@ -78,13 +95,13 @@ void check_plugin(bool has_providers, Checks& checks) {
         if (fit.verdict == PluginFit::Verdict::fits) {
             checks.pass("plugin", fit.message);
         } else if (fit.verdict == PluginFit::Verdict::refused) {
-            checks.add(Severity::error, plugin_problem("plugin", fit.message, rebuild_command()));
+            checks.add(Severity::error, needs_rebuilding(fit.message));
         } else {
             checks.add(Severity::note,
                        plugin_problem("plugin", fit.message, own_command() + " plugin --help"));
         }
     } catch (const std::runtime_error& missing) {
-        checks.add(Severity::error, plugin_problem("plugin", missing.what(), rebuild_command()));
+        checks.add(Severity::error, needs_rebuilding(missing.what()));
     }
 }
 

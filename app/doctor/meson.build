@@ -12,6 +12,7 @@ app_dependencies += declare_dependency(
         'report_text.cpp',
         'testpmd.cpp',
         'trial.cpp',
+        'use.cpp',
         cpp_args: '-Wno-missing-field-initializers',
         dependencies: [diagnosis_dependency, dl, fmt, json],
         include_directories: '..',

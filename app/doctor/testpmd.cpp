@@ -9,6 +9,7 @@
 #include "device/privileges.h"
 #include "doctor/host.h"
 #include "doctor/hugepages.h"
+#include "doctor/use.h"
 #include "paths.h"
 
 namespace mlxq::doctor {
@@ -78,11 +79,17 @@ std::string plugin_word() {
 // sudo has a PATH of its own.
 std::string program_word(bool with_sudo) {
     const sysfs::Path found = find_program("dpdk-testpmd");
-    if (!with_sudo) {
-        return "dpdk-testpmd";
-    }
-    return "sudo " + (found.empty() || found.parent_path() == "/usr/bin" ? "dpdk-testpmd"
-                                                                         : shell_word(found));
+    return !with_sudo || found.empty() || found.parent_path() == "/usr/bin" ? "dpdk-testpmd"
+                                                                            : shell_word(found);
+}
+
+// A bond's first port stands for its second, and a function's Ethernet port for the function.
+bool has_stand_in(const Device& device, const Port& port) {
+    const auto is_named_ethernet = [&](const Port& other) {
+        return other.link != "infiniband" && device.named_ports.contains(other.number);
+    };
+    return (device.function.rdma_device().empty() && port_lost_to_bond(device.function)) ||
+           (port.link == "infiniband" && std::ranges::any_of(device.ports, is_named_ethernet));
 }
 
 }  // namespace
@@ -91,20 +98,20 @@ bool can_start(const Choice& choice) {
     return choice.device->can_start && choice.port->link != "infiniband";
 }
 
-std::vector<Choice> choose_ports(const std::vector<Device>& devices) {
-    const bool named =
-        std::ranges::any_of(devices, [](const Device& each) { return !each.named_ports.empty(); });
+std::vector<Choice> choose_ports(const std::vector<Device>& devices, bool named) {
     std::vector<Choice> ports;
     for (const Device& device : devices) {
         for (const Port& port : device.ports) {
-            if (!named || device.named_ports.contains(port.number)) {
+            if (!named ||
+                (device.named_ports.contains(port.number) && !has_stand_in(device, port))) {
                 ports.push_back({&device, &port});
             }
         }
     }
-    prefer(ports, can_start);
     if (!named && !ports.empty()) {
+        prefer(ports, can_start);
         prefer(ports, [](const Choice& each) { return !each.port->has_default_route; });
+        prefer(ports, [](const Choice& each) { return each.port->sign_of_use.empty(); });
         prefer(ports, [](const Choice& each) { return each.port->link == "up"; });
         // Forwarding between two would bridge their networks, which nobody has asked for.
         ports.resize(1);
@@ -220,14 +227,14 @@ std::string Testpmd::own_options() const {
         options += fmt::format(" --mbuf-size {}", mbuf_size());
     }
     if (std::ranges::any_of(ports_,
-                            [](const Choice& each) { return each.port->has_default_route; })) {
+                            [](const Choice& each) { return !each.port->sign_of_use.empty(); })) {
         options += " --flow-isolate-all";
     }
     return options;
 }
 
 std::string Testpmd::command(bool with_sudo) const {
-    return fmt::format("{}{} -d {} --lcores 0@{},1@{} {}{} -- {}",
+    return fmt::format("{}{}{} -d {} --lcores 0@{},1@{} {}{} -- {}", with_sudo ? "sudo " : "",
                        ports_.empty() ? own_command() + " sim --wire gen -- " : "",
                        program_word(with_sudo), plugin_word(), processors_[0], processors_[1],
                        memory_options(), device_options(), own_options());

@@ -7,9 +7,9 @@ namespace mlxq::doctor {
 
 bool can_start(const Choice& choice);
 
-// The ports that the user named, or else the one that best suits a first run. Those that cannot
-// start yet are chosen only if none can.
-std::vector<Choice> choose_ports(const std::vector<Device>& devices);
+// The ports that the user named, whether they can start or not. With no names, the one that best
+// suits a first run.
+std::vector<Choice> choose_ports(const std::vector<Device>& devices, bool named);
 
 // With no ports, it runs on the software card.
 class Testpmd {

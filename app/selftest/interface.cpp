@@ -9,13 +9,36 @@
 #include <functional>
 #include <stdexcept>
 
+#include "doctor/use.h"
 #include "selftest/protocol.h"
 
 namespace mlxq::selftest {
+namespace {
 
-Interface::Interface(std::string name, bool is_vf)
+// Takes every step, whichever fail.
+std::vector<std::string> failures_of(const std::vector<std::function<void()>>& steps) {
+    std::vector<std::string> failures;
+    for (const auto& step : steps) {
+        try {
+            step();
+        } catch (const std::exception& failure) {
+            failures.emplace_back(failure.what());
+        }
+    }
+    return failures;
+}
+
+}  // namespace
+
+Interface::Interface(std::string name, bool is_vf) : Interface(std::move(name)) {
+    is_vf_ = is_vf;
+    for (std::string& upper : doctor::interfaces_above(name_)) {
+        above_.push_back(Interface(std::move(upper)));
+    }
+}
+
+Interface::Interface(std::string name)
     : name_(std::move(name)),
-      is_vf_(is_vf),
       socket_(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"),
       flags_(ask(SIOCGIFFLAGS, "read the flags")),
       mtu_(ask(SIOCGIFMTU, "read the MTU")),
@@ -65,6 +88,13 @@ void Interface::remove_added_addresses() const {
     }
 }
 
+void Interface::restore_mtu() const {
+    const std::string action = "restore the MTU " + std::to_string(mtu_.ifr_mtu);
+    if (ask(SIOCGIFMTU, action).ifr_mtu != mtu_.ifr_mtu) {
+        ask(SIOCSIFMTU, action, mtu_);
+    }
+}
+
 // Only what differs is set, as setting an MTU or an address can bounce the link.
 std::vector<std::string> Interface::restore() const {
     const auto addresses = [&] {
@@ -77,24 +107,19 @@ std::vector<std::string> Interface::restore() const {
             ask(SIOCSIFHWADDR, action, mac_);
         }
     };
-    const auto mtu = [&] {
-        const std::string action = "restore the MTU " + std::to_string(mtu_.ifr_mtu);
-        if (ask(SIOCGIFMTU, action).ifr_mtu != mtu_.ifr_mtu) {
-            ask(SIOCSIFMTU, action, mtu_);
-        }
-    };
     const auto flags = [&] {
         set_flags(IFF_UP | IFF_PROMISC | IFF_ALLMULTI, flags_.ifr_flags, "restore the state");
     };
-    std::vector<std::string> failures;
-    for (const auto& step : std::vector<std::function<void()>>{addresses, mtu, flags}) {
-        try {
-            step();
-        } catch (const std::exception& failure) {
-            failures.emplace_back(failure.what());
-        }
+    return failures_of({addresses, [&] { restore_mtu(); }, flags});
+}
+
+std::vector<std::string> Interface::restore_those_above() const {
+    std::vector<std::function<void()>> steps;
+    steps.reserve(above_.size());
+    for (const Interface& upper : above_) {
+        steps.emplace_back([&upper] { upper.restore_mtu(); });
     }
-    return failures;
+    return failures_of(steps);
 }
 
 }  // namespace mlxq::selftest

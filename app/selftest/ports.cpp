@@ -1,14 +1,25 @@
 #include "selftest/ports.h"
 
 #include <fmt/core.h>
-#include <ifaddrs.h>
-#include <netinet/in.h>
 
 #include "commands.h"
 #include "doctor/names.h"
+#include "doctor/use.h"
 
 namespace mlxq::selftest {
 namespace {
+
+// The doctor lets the first port of a bond stand for the second, but a cable does not.
+void refuse_bonded(const PciFunction& function, const std::string& name) {
+    if (function.model() == nullptr ||
+        (!function.rdma_device().empty() && name == function.interface_of(1))) {
+        return;
+    }
+    if (std::optional<Problem> bond = doctor::port_lost_to_bond(function)) {
+        bond->remedy = "to test it, take it out of the bond";
+        throw std::runtime_error(bond->line());
+    }
+}
 
 std::vector<NamedPort> ports_named(const std::string& name) {
     doctor::Checks checks;
@@ -18,6 +29,7 @@ std::vector<NamedPort> ports_named(const std::string& name) {
     }
     std::vector<NamedPort> ports;
     for (const doctor::Device& device : devices) {
+        refuse_bonded(device.function, name);
         for (const unsigned number : device.named_ports) {
             ports.push_back({device.function, number, device.function.interface_of(number)});
             if (ports.back().interface.empty()) {
@@ -38,25 +50,6 @@ std::string first_line(const sysfs::Path& file) {
     return std::getline(std::ifstream(file), line) ? line : "unknown";
 }
 
-// The kernel gives every interface a link-local IPv6 address by itself.
-bool has_address(const std::string& interface) {
-    ifaddrs* list = nullptr;
-    if (getifaddrs(&list) != 0) {
-        throw std::system_error(errno, std::generic_category(), "cannot list the IP addresses");
-    }
-    bool found = false;
-    for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
-        const std::string label = each->ifa_name;
-        if (each->ifa_addr != nullptr && label.substr(0, label.find(':')) == interface) {
-            const auto* ipv6 = reinterpret_cast<const sockaddr_in6*>(each->ifa_addr);
-            found |= each->ifa_addr->sa_family == AF_INET ||
-                     (ipv6->sin6_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&ipv6->sin6_addr));
-        }
-    }
-    freeifaddrs(list);
-    return found;
-}
-
 }  // namespace
 
 Facts NamedPort::facts() const {
@@ -65,7 +58,7 @@ Facts NamedPort::facts() const {
     return {
         {"interface", interface},
         {"address", function.address()},
-        {"port", std::to_string(number)},
+        {"port", std::to_string(number - 1)},
         {"card", function.model()->name},
         {"pci_id", fmt::format("{:04x}:{:04x}", mellanox, function.model()->id)},
         {"board", rdma.empty() ? "unknown" : first_line(rdma / "board_id")},
@@ -78,16 +71,7 @@ Facts NamedPort::facts() const {
 }
 
 std::string NamedPort::sign_of_use() const {
-    if (carries_default_route(interface)) {
-        return "carries the default route";
-    }
-    for (const sysfs::Path& entry : sysfs::list(interfaces / interface)) {
-        constexpr std::string_view upper = "upper_";
-        if (const std::string link = entry.filename(); link.starts_with(upper)) {
-            return "lies beneath " + link.substr(upper.size());
-        }
-    }
-    return has_address(interface) ? "has an IP address" : "";
+    return doctor::sign_of_use(function, interface);
 }
 
 PortPair find_ports(const std::string& first, const std::string& second) {

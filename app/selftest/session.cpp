@@ -130,10 +130,12 @@ Report run_session(const PortPair& ports, const Plan& plan) {
     if (interruption() != 0) {
         report.problems.emplace_back("the run was interrupted");
     }
-    for (const Interface& end : ends) {
-        for (std::string& failure : end.restore()) {
-            report.problems.push_back(std::move(failure));
-            report.restored = false;
+    for (const auto restore : {&Interface::restore, &Interface::restore_those_above}) {
+        for (const Interface& end : ends) {
+            for (std::string& failure : (end.*restore)()) {
+                report.problems.push_back(std::move(failure));
+                report.restored = false;
+            }
         }
     }
     show_progress("");

@@ -22,6 +22,13 @@ needs_root = pytest.mark.skipif(
     reason="needs root, for namespaces and for changing the user")
 
 
+def with_interface(name, setting):
+    """A launcher. The kernel's interface stands in for the model's in routes and addresses."""
+    script = (f"PATH=$PATH:/usr/sbin; ip link add {name} up type veth peer name far && "
+              f'ip link set far up && ip {setting} dev {name} && exec "$@"')
+    return ("unshare", "--net", "sh", "-c", script, "sh")
+
+
 class Report:
     def __init__(self, result):
         assert result.stdout.startswith("{"), result.stderr
@@ -52,7 +59,8 @@ class Machine:
 
     def command(self, program, _report=None):
         sim = [] if self.options is None else [self.mlxq, "sim", *self.options.split(), "--"]
-        script = f'PATH=$PATH:/usr/sbin; {self.before} && exec "$@"'
+        # The tests themselves may run under sudo.
+        script = f'unset SUDO_UID; PATH=$PATH:/usr/sbin; {self.before} && exec "$@"'
         return [str(word) for word in (*self.launcher, *sim, "sh", "-c", script, "sh", *program)]
 
     def run(self, *program, stdin=""):

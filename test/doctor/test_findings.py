@@ -6,13 +6,16 @@ import subprocess
 
 import pytest
 
-from doctor.harness import FIRST, NOBODY, SECOND, SYS, Machine, needs_root
+from doctor.harness import FIRST, NOBODY, SECOND, SYS, Machine, needs_root, with_interface
 from support.build import BUILD, MLXQ, ROOT
 
 DEVICE = f"/sys/bus/pci/devices/{FIRST}"
 FILES = SYS + DEVICE.removeprefix("/sys")
 COUNTERS = "/sys/class/infiniband/mlx5_0/ports/1/hw_counters"
 CX3 = " --card cx3"
+MASTER = f"{SYS}/class/net/sim0/master"
+NETVSC = (f"mkdir -p {MASTER}/f8615163 && ln -s f8615163 {MASTER}/device && "
+          f"ln -s hv_netvsc {MASTER}/device/driver")
 
 # What follows --fault; the finding; words of its cause and fix; whether the driver says it too.
 STAGED = [
@@ -21,7 +24,7 @@ STAGED = [
     ("no-ib-driver --fault no-uverbs" + CX3, "error modules", ["-a mlx4_ib ib_uverbs"], True),
     ("no-en-driver" + CX3, "error modules", ["modprobe -a mlx4_en"], True),
     ("no-provider", "error providers", ["mlx5", "apt-get install ibverbs-providers"], True),
-    ("vfio", "error binding", ["vfio-pci", f"--bind=mlx5_core {FIRST}"], True),
+    ("vfio", "error binding", ["vfio-pci", "package dpdk", f"--bind=mlx5_core {FIRST}"], True),
     ("unbound" + CX3, "error binding", ["no driver", f"--bind=mlx4_core {FIRST}"], True),
     ("no-access", "error device-access", ["chmod 666 /dev/infiniband/uverbs0"], True),
     ("hide,path=/dev/infiniband", "error device-node",
@@ -30,7 +33,8 @@ STAGED = [
     ("hide,path=/sys/class/infiniband/mlx5_0", "error sysfs", ["mlx5_0 is missing"], True),
     (f"hide,path={DEVICE}", "error sysfs", [f"{DEVICE} is missing"], False),
     (f"hide,path={DEVICE}/resource", "error sysfs", ["resource is missing"], False),
-    (f"hide,path={DEVICE}/infiniband", "error rdma-device", [DEVICE, "enable_rdma"], True),
+    (f"hide,path={DEVICE}/infiniband", "error rdma-device",
+     [DEVICE, "enable_rdma", "links down"], True),
     (f"hide,path={COUNTERS}", "warning counters", [COUNTERS, "--network host"], True),
     ("no-netdev", "warning interface", [f"{DEVICE}/net", "--network host"], True),
     ("no-net-raw", "error net-raw", ["CAP_NET_RAW"], True),
@@ -38,7 +42,8 @@ STAGED = [
     ("memlock,bytes=0", "error locked-memory", ["ulimit -l", "memlock="], True),
     ("memlock,bytes=65536", "error locked-memory", ["64 KiB", "memlock="], True),
     ("memlock,bytes=67108864", "warning locked-memory", ["64 MiB"], False),
-    ("no-steering" + CX3, "error steering", ["mlx4_core log_num_mgm_entry_size=-1"], True),
+    ("no-steering" + CX3, "error steering",
+     ["mlx4_core log_num_mgm_entry_size=-1", "mlx4_en mlx4_core; ", "update-initramfs -u"], True),
     ("infiniband", "error link-type", [f"mstconfig -d {FIRST} set LINK_TYPE_P1=ETH"], True),
     ("bond --ports 2", "warning bond", ["simbond", FIRST, "dev sim1 nomaster"], False),
     ("bond --ports 2" + CX3, "warning bond", ["simbond", "dev sim1 nomaster"], False),
@@ -57,7 +62,8 @@ def test_a_staged_fault_is_named_with_its_fix(fault, summary, words, by_driver):
     machine = Machine("--fault " + fault)
     report = machine.doctor(*([FIRST] if fault == "remove" else []))
     severity, check = summary.split()
-    assert (report.status, report.summary()) == (int(severity == "error"), [summary])
+    found = [each for each in report.summary() if (check, each) != ("bond", "warning in-use")]
+    assert (report.status, found) == (int(severity == "error"), [summary])
     assert check not in report.passed
     finding = report.finding(check)
     line = "{cause}; {remedy}: {fix}".format(**finding)
@@ -96,10 +102,11 @@ def test_faults_are_found_together_and_once_for_all_devices():
     assert not report.works_now
 
 
-@pytest.mark.parametrize("card", ["cx3", "cx5"])
-def test_the_second_port_of_a_card_is_set_to_ethernet_as_such(card):
+@pytest.mark.parametrize("card, listed", [("cx3", 1), ("cx5", 0)])
+def test_the_second_port_of_a_card_is_set_to_ethernet_as_such(card, listed):
     report = Machine(f"--card {card} --ports 2 --fault infiniband,port=1").doctor()
     assert report.finding("link-type")["fix"].endswith("LINK_TYPE_P2=ETH")
+    assert report.finding("link-type")["cause"] == f"port {listed} is set to InfiniBand"
 
 
 def test_an_interface_that_is_down_needs_someone_to_raise_it():
@@ -141,10 +148,15 @@ def test_a_representor_does_not_stand_for_its_function():
 
 
 def test_a_vf_beneath_netvsc_is_named():
-    master = f"{SYS}/class/net/sim0/master"
-    report = Machine("--pci-id 1018", f"mkdir -p {master}/f8615163 && ln -s f8615163 "
-                     f"{master}/device && ln -s hv_netvsc {master}/device/driver").doctor()
-    assert report.finding("netvsc")["fix"].endswith("set-override f8615163 uio_hv_generic")
+    finding = Machine("--pci-id 1018", NETVSC).doctor().finding("netvsc")
+    assert finding["fix"].endswith("--nosave set-override f8615163 uio_hv_generic")
+    assert "the kernel loses" in finding["remedy"]
+
+
+@needs_root
+def test_no_fix_takes_the_default_route_from_a_virtual_machine():
+    machine = Machine("--pci-id 1018", NETVSC, with_interface("sim0", "route add default"))
+    assert machine.doctor().finding("netvsc")["fix"] == "ip route show default"
 
 
 def test_a_provider_library_that_does_not_load_names_its_package(tmp_path):
@@ -161,6 +173,7 @@ def test_a_plugin_for_another_dpdk_is_named():
     assert (report.status, report.summary(), report.works_now) == (1, ["error plugin"], False)
     finding = report.finding("plugin")
     assert "runs DPDK 21.11" in finding["cause"] and "meson setup --wipe" in finding["fix"]
+    assert finding["remedy"].endswith("in the checkout")
 
 
 def test_a_missing_plugin_or_testpmd_is_named(untrusted_mlxq):

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from doctor.harness import FIRST, NOBODY, SECOND, Machine, needs_root
+from doctor.harness import FIRST, NOBODY, SECOND, SYS, Machine, needs_root, with_interface
 from support import hugepages
 
 pytestmark = pytest.mark.xdist_group("hugepages")  # It takes them where there are some.
@@ -28,7 +28,8 @@ def macs(output):
     ("--card cx3 --ports 2", [], [1]),
     ("--card cx3 --ports 2", ["3B:00.0"], [1, 2]),
     ("--card cx3 --ports 2 --fault infiniband,port=0", [], [2]),
-    ("--card cx3 --ports 2 --fault bond", [], [1]),
+    ("--card cx3 --ports 2 --fault infiniband,port=0", [FIRST], [2]),
+    ("--card cx3 --ports 4 --fault bond", [], [3]),
     ("--card cx4 --ports 2 --fault vfio,port=0", [], [2]),
     ("--card cx6 --ports 2 --fault link-down,port=0", [], [2]),
     ("--card cx5 --ports 4", ["sim0", "sim1", "sim2", "sim3"], [1, 2, 3, 4]),
@@ -112,13 +113,40 @@ def test_root_is_not_told_that_sudo_helps():
 
 
 @needs_root
+@pytest.mark.parametrize("user, prefix", [("1000", "sudo "), ("0", "")])
+def test_under_sudo_its_commands_are_for_the_users_shell(user, prefix):
+    under_sudo = f"export SUDO_UID={user}"
+    report = Machine("--fault no-uverbs", under_sudo).doctor()
+    assert report.finding("modules")["fix"] == prefix + "modprobe -a ib_uverbs"
+    assert re.match(prefix + r"\S*dpdk-testpmd ", report.command)
+    # sudo would drop the model from the environment, so it comes first.
+    line = last_line(Machine("--fault remove", under_sudo))
+    assert line.startswith(prefix) and "sudo " not in line.removeprefix(prefix)
+
+
+@pytest.mark.parametrize("machine, sign", [
+    (Machine("--ports 3 --fault bond"), "lies beneath simbond"),
+    (Machine("--ports 2", f"echo 2 >{SYS}/bus/pci/devices/{FIRST}/sriov_numvfs"), "has VFs"),
+    pytest.param(Machine("--ports 2", launcher=with_interface("sim0", "address add 192.0.2.1/24")),
+                 "has an IP address", marks=needs_root)])
+def test_a_port_in_use_is_spared(machine, sign):
+    assert FIRST not in machine.doctor().command
+    report = machine.doctor("sim0")
+    assert report.finding("in-use")["cause"].startswith("sim0 " + sign)
+    assert report.command.endswith(" --flow-isolate-all")
+
+
+def test_a_named_port_that_cannot_start_yet_is_kept():
+    report = Machine("--ports 2 --fault vfio,port=1").doctor("3B:00.0", "3b:00.1")
+    assert (re.findall(r"-a (\S+)", report.command), report.works_now) == ([FIRST, SECOND], False)
+
+
+@needs_root
 @pytest.mark.parametrize("name, route", [
     ("sim0", "route"), ("sim0", "-6 route"), ("simbond", "route")])
 def test_the_port_that_carries_the_default_route_is_spared(name, route):
-    script = (f"PATH=$PATH:/usr/sbin; ip link add {name} up type veth peer name far && "
-              f'ip link set far up && ip {route} add default dev {name} && exec "$@"')
     machine = Machine("--ports 3" + " --fault bond" * (name == "simbond"),
-                      launcher=("unshare", "--net", "sh", "-c", script, "sh"))
+                      launcher=with_interface(name, f"{route} add default"))
     report = machine.doctor()
     assert "warning default-route" in report.summary() and FIRST not in report.command
     line = last_line(machine, "sim0")

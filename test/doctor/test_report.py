@@ -80,7 +80,8 @@ def test_a_name_that_is_no_device_is_an_error_and_the_rest_is_still_said(name, c
     report = Machine().doctor(name)
     assert (report.status, report.summary()) == (1, ["error device"])
     assert report.finding("device")["cause"].startswith(cause)
-    assert report.works_now and FIRST in report.command
+    assert [device["address"] for device in report.json["devices"]] == [FIRST]
+    assert not report.works_now and " sim --wire gen -- " in report.command
 
 
 def test_it_changes_nothing(untrusted_mlxq, trusted_directory, tmp_path):

@@ -2,6 +2,7 @@
 
 Gives both interfaces unusual settings, and runs COMMAND. Once that has set sim1 to MTU, it sends
 SIGNAL to COMMAND or its worker, and ends the model's faults. Prints what came of it, as JSON.
+sim2 plays a VLAN on sim1, whose MTU falls during the run.
 """
 
 import ctypes
@@ -20,12 +21,13 @@ def setting(interface, name):
 
 def settings():
     return {interface: [setting(interface, name) for name in ("mtu", "flags", "address")]
-            for interface in ("sim0", "sim1")}
+            for interface in ("sim0", "sim1", "sim2")}
 
 
 def main(victim, name, mtu, *command):
     for words in ("sim0 mtu 2222 promisc on", "sim1 mtu 1400 address 02:00:00:00:07:07 down"):
         subprocess.run(["ip", "link", "set", *words.split()], check=True)
+    Path(os.environ["MLXQ_SIM_DIRECTORY"], "sys/class/net/sim1/upper_sim2").mkdir()
     before = settings()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # The test's runner may ignore it.
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -34,6 +36,7 @@ def main(victim, name, mtu, *command):
         worker = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
         subprocess.run("ip link set sim1 address 02:00:00:00:08:08 allmulticast on".split(),
                        check=True)
+        subprocess.run("ip link set sim2 mtu 1300".split(), check=True)
         os.kill(worker if victim == "worker" else process.pid, signal.Signals[name])
         ctypes.CDLL(None).mlxq_sim_clear(None)
         report = json.load(process.stdout)

@@ -162,6 +162,8 @@ def test_a_bad_set_up_is_named(selftest, sim, problem):
     (card(), [*PORTS, "--case", "size"], 2, "no case 'size'"),
     (card(), [*PORTS, "--driver", "auto"], 2, "auto"),
     (card("cx5", "no-netdev,port=1"), ["3b:00.0", "3b:00.1"], 1, "has no interface here"),
+    (card("cx5", "bond"), PORTS, 1, "sim1 is bonded in simbond"),
+    (card("cx3", "bond"), [*PORTS, "--force"], 1, "sim1 is bonded in simbond"),
     (card("cx5", "no-net-admin"), PORTS, 1, "needs CAP_NET_ADMIN"),
 ])
 def test_a_refusal_touches_no_card_and_leaves_no_file(selftest, sim, arguments, status, message):
@@ -194,6 +196,13 @@ def test_the_summary_is_plain_and_names_the_report(tmp_path):
     assert "ran on the software ConnectX" in printed.stdout and "[1/1] cable" in printed.stderr
 
 
+def test_a_port_with_vfs_is_in_use(tmp_path):
+    script = 'echo 2 >"$MLXQ_SIM_DIRECTORY"/sys/class/net/sim1/device/sriov_numvfs && exec "$@"'
+    result = card().run(["sh", "-c", script, "sh", MLXQ, "selftest", *PORTS, "--report",
+                         tmp_path / "report"])
+    assert result.status == 1 and "sim1 has VFs" in result.stderr
+
+
 @needs_taps
 def test_a_port_in_use_needs_force_and_keeps_its_link(tmp_path):
     """The kernel's own sim1 stands in for the model's, which is in no list of addresses."""
@@ -218,10 +227,10 @@ def test_a_port_in_use_needs_force_and_keeps_its_link(tmp_path):
 ])
 def test_the_interfaces_are_restored_whatever_happens(tmp_path, victim, signal, status, statuses):
     """The stall holds the run in the jumbo case until the signal has been sent."""
-    result = card("cx5", "tx-stall,port=0,after=50").run(
+    result = card("cx5", "tx-stall,port=0,after=50", ports=4).run(
         [sys.executable, Path(__file__).with_name("disturb.py"), victim, signal, 9000,
          MLXQ, "selftest", *PORTS, *DIRECT, *BRIEF, "--case", "jumbo,crc", "--timeout", 3, "--json",
-         "--report", tmp_path / "report"], env={"LSAN_OPTIONS": "detect_leaks=0"})
+         "--force", "--report", tmp_path / "report"], env={"LSAN_OPTIONS": "detect_leaks=0"})
     assert result.status == 0, result.stderr
     seen = json.loads(result.stdout)
     assert seen["after"] == seen["before"] and seen["report"]["restored"]

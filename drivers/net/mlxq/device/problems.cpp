@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "privileges.h"
@@ -28,7 +29,7 @@ Problem wrongly_bound(const PciFunction& function) {
     const std::string driver = function.driver();
     const std::string bind = as_root("dpdk-devbind.py --bind=" + wanted + " " + function.address());
     return {"binding", "it is bound to " + (driver.empty() ? "no driver" : driver),
-            "bind it to " + wanted + ", which mlxq works beside",
+            "bind it to " + wanted + ", which mlxq works beside, with the package dpdk",
             is_loaded(wanted) ? bind : as_root("modprobe " + wanted) + " && " + bind};
 }
 
@@ -42,7 +43,7 @@ Problem no_rdma_device(const PciFunction& function) {
     const std::string device = "pci/" + function.address();
     Problem found{"rdma-device", "there is no RDMA device in " + function.path().string(),
                   "in a container, move it into this network namespace; elsewhere, have the "
-                  "kernel's driver make it",
+                  "kernel's driver make it, which takes the card's links down",
                   as_root("devlink dev reload " + device)};
     if (!function.is_mlx4()) {
         const std::string setting = " name enable_rdma value true cmode driverinit";
@@ -113,8 +114,13 @@ std::string shell_word(const std::string& text) {
     return word + "'";
 }
 
+bool is_under_sudo() {
+    const char* user = std::getenv("SUDO_UID");
+    return geteuid() == 0 && user != nullptr && *user != '\0' && std::strcmp(user, "0") != 0;
+}
+
 std::string as_root(const std::string& command) {
-    return geteuid() == 0 ? command : "sudo " + command;
+    return geteuid() == 0 && !is_under_sudo() ? command : "sudo " + command;
 }
 
 std::string write_setting(const std::string& value, const sysfs::Path& file) {
@@ -207,17 +213,18 @@ Problem bonded(const PciFunction& function, const PciFunction& owner) {
             as_root("ip link set dev " + shell_word(interface) + " nomaster")};
 }
 
-// From ConnectX-4 on, each of a card's ports is a function of its own.
+// From ConnectX-4 on, each of a card's ports is a function of its own. Only the firmware's
+// setting counts them from 1.
 Problem infiniband(const PciFunction& function, unsigned port) {
     const std::string number =
         std::to_string(function.is_mlx4() ? port : function.address().back() - '0' + 1);
-    const std::string cause = "port " + number + " of the card is set to InfiniBand";
     if (function.model()->is_vf) {
         return {"link-type", "the VF's port is set to InfiniBand",
                 "on its host, set the card to Ethernet and reboot",
-                "mstconfig -d ADDRESS set LINK_TYPE_P1=ETH"};
+                as_root("mstconfig -d ADDRESS set LINK_TYPE_P1=ETH")};
     }
-    return {"link-type", cause, "set it to Ethernet, with the package mstflint, and reboot",
+    return {"link-type", "port " + std::to_string(port - 1) + " is set to InfiniBand",
+            "set it to Ethernet, with the package mstflint, and reboot",
             as_root("mstconfig -d " + function.address() + " set LINK_TYPE_P" + number + "=ETH")};
 }
 
@@ -238,13 +245,15 @@ Problem no_counters(const PciFunction& function, unsigned port) {
             "docker run --network host IMAGE"};
 }
 
+// The modules are loaded again even if only some could be removed.
 Problem no_steering() {
     return {
         "steering", "the ConnectX-3 has flow steering off",
-        "reload mlx4_core (for a VF, on its host), which takes its links down",
+        "reload mlx4_core (for a VF, on its host), which takes its links down, and then run "
+        "update-initramfs -u to keep the option",
         write_setting("options mlx4_core log_num_mgm_entry_size=-1", "/etc/modprobe.d/mlxq.conf") +
-            " && " + as_root("modprobe -r mlx4_ib mlx4_en mlx4_core") + " && " +
-            as_root("modprobe -a mlx4_en mlx4_ib")};
+            " && { " + as_root("modprobe -r mlx4_ib mlx4_en mlx4_core") + "; " +
+            as_root("modprobe -a mlx4_en mlx4_ib") + "; }"};
 }
 
 Problem no_net_raw() {

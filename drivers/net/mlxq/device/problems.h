@@ -18,7 +18,10 @@ struct Problem {
 // As one word for a shell.
 std::string shell_word(const std::string& text);
 
-// With sudo, unless this process is root's.
+// Whether sudo made this process root's, for a user whose shell is not.
+bool is_under_sudo();
+
+// With sudo, unless the user's shell is root's.
 std::string as_root(const std::string& command);
 
 // The command that writes a setting to a file of root's.
