@@ -46,9 +46,11 @@ void append(Words& words, const Words& more) {
 }
 
 Words memif_rank(unsigned rank, const Transport& transport) {
-    const std::string device =
-        fmt::format("net_memif0,role={},socket=/mlxq-bench-{},mac=02:00:00:00:00:0{},bsize=8192",
-                    rank == 0 ? "server" : "client", getpid(), rank + 1);
+    // A buffer for each frame, and a ring as long as a window: longer, it would only miss the
+    // cache.
+    const std::string device = fmt::format(
+        "net_memif0,role={},socket=/mlxq-bench-{},mac=02:00:00:00:00:0{},bsize=4224,rsize=8",
+        rank == 0 ? "server" : "client", getpid(), rank + 1);
     // FI_PROVIDER_PATH cannot hold a colon, and the provider's folder might.
     Words words{"-n", "1", "--wdir", built_file(provider_file).parent_path()};
     append(words, {"-x", "FI_PROVIDER_PATH=.", "-x", "FI_PROVIDER=mlxq", "-x", "FI_MLXQ_MTU=9000"});
