@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import re
+import signal
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from scapy.utils import rdpcap
 
 from conformance.checks import assert_carries_traffic, assert_recovers, refused
 from support.build import TIMEOUT, plugin, skip_if_sanitized
+from support.console import wait_until
 from support.ethdev.constants import Rss
 from support.ethdev.flow import DROP, FlowRefused, item, rule
 from support.ethdev.frames import OWN, STRANGER, flows, frame, numbered
@@ -151,9 +153,17 @@ def test_proc_info_and_dumpcap_work_on_a_running_port(target, session, tmp_path)
         counted = run("dpdk-proc-info", *device, "--", "--xstats")
         assert int(re.search(r"rx_good_packets: (\d+)", counted)[1]) >= 1000
         # dpdk-dumpcap takes no EAL arguments.
-        run("dpdk-dumpcap", "-c", "20", "-q", "-w", tmp_path / "out.pcapng",
-            LD_PRELOAD=f"{session.secondary_env()['LD_PRELOAD']}:{plugin()}")
-        captured = rdpcap(str(tmp_path / "out.pcapng"))
+        out, env = tmp_path / "out.pcapng", session.secondary_env()
+        env["LD_PRELOAD"] += f":{plugin()}"
+        with subprocess.Popen(["timeout", "--foreground", str(TIMEOUT), "dpdk-dumpcap", "-q", "-w",
+                               out], env=env) as dumpcap:
+            wait_until(lambda: out.exists() and out.stat().st_size > 10_000, "a capture")
+            # DPDK frees the capture's pool without waiting for a burst that still copies into it.
+            testpmd.command("stop")
+            dumpcap.send_signal(signal.SIGINT)
+        assert dumpcap.returncode == 0
+        testpmd.command("start")
+        captured = rdpcap(str(out), count=20)
         assert len(captured) >= 20 and all("IP" in each for each in captured)
         testpmd.wait_for("TX-packets", testpmd.stats()["TX-packets"] + 1000)
         assert testpmd.quit()["objects_left"] == {}

@@ -40,7 +40,7 @@ def test_it_ends_as_a_shell_would_and_still_reports(model, program, status):
     ("--pci-id 1007", "use one of 1013, "),
     ("--mtu 10000", "takes 68 to 9978"),
     ("--cqe-size 32", "is for cx3"),
-    ("--fault tx-eror", "use one of rx-error, "),
+    ("--fault tx-eror", "rx-length-error, tx-error, "),
     ("--fault tx-error,ms=1", "takes port,after,every"),
     ("--fault tx-error,after=1e3", "after takes a whole number"),
     ("--fault tx-error,port=1", "from 0 to 0"),
@@ -135,4 +135,4 @@ def test_the_manual_and_the_tests_name_every_check_and_fault(model):
     faults = set(re.findall(r"^  ([a-z][-a-z]+)  ", model("--help").run([]).stdout, re.M))
     assert len(checks) > 15 and len(faults) > 15
     assert checks | faults <= names(r"`([-\w]+)`", "doc/model.md")
-    assert checks | faults <= names(r'"([-\w]+)', "test/unit/sim/*.cpp", "test/model/*.py")
+    assert checks | faults <= names(r'"([-\w]+)', "test/unit/sim/*.cpp", "test/*/test_*.py")

@@ -10,7 +10,8 @@ import re
 
 from .console import Console, wait_until
 
-PROMPT = "testpmd> "
+# testpmd writes it a character at a time, so a line from another thread may land inside it.
+PROMPT = r"(?:(?:mlxq sim|net_mlxq|net_mlx4|mlx5_net): [^\n]*\n)*".join("testpmd> ")
 
 
 class Testpmd(Console):
