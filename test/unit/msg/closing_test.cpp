@@ -43,6 +43,7 @@ TEST_F(Closing, LastSendsAreNotLost) {
     for (unsigned round = 0; round < 20; ++round) {
         Host& sender = network.add_host();
         std::vector<std::pair<Operation*, Operation*>> messages;
+        messages.reserve(each_protocol.size());
         for (const size_t size : each_protocol) {
             messages.emplace_back(&sender.send(b, size, size), &b.receive(sender, size, size));
         }
