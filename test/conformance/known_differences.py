@@ -57,7 +57,7 @@ if dpdk_version().startswith("24.11"):
     DIFFERENCES["mlx5"] |= {
         "extended_statistics_follow": "has a counter named hairpin_out_of_buffer",
         "l2fwd_forwards|l3fwd_routes|the_most_mac_addresses|a_reset_starts|counters_outlive|"
-        r"the_ports_counters_have|(every_combination_of_filters|filters_hold_in_any).*-pf\]|"
+        r"the_ports_counters_have|every_combination_of_filters.*-pf\]|filters_hold_in_any.*-pf\]|"
         r"a_multicast_list_replaces|the_vlan_filter_admits.*running\]|rules_outlive_changes|"
         "an_update_touches_only|the_witnesses_produce_every_shape":
             "loses a PF's addresses whenever it makes its rules anew",

@@ -88,7 +88,8 @@ def build_program(installation):
     def build(*request):
         program = installation.scratch / "_".join(["forward", *request])
         if not program.exists():
-            installation.run("cc", "forward_one.o", "-o", program,
+            # gcc's link-time optimiser, which Debian 13's archives call for, trips on a quote.
+            installation.run("cc", "-fno-lto", "forward_one.o", "-o", program,
                              *installation.pkg_config("--libs", *request, "mlxq-sim"))
         return program
 

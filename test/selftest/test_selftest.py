@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.build import MLXQ, ROOT, TIMEOUT
+from support.build import MLXQ, ROOT, TIMEOUT, dpdk_version
 from support.network import needs_taps, output_of
 from support.sim import Sim
 
@@ -59,13 +59,15 @@ NOT_ON_CX3 = {"single-sends", "inlining", "single-inlining", "padded-writes", "c
                                          ("cx5", ("3B:00.0", "0000:3b:00.1"))])
 def test_every_case_passes_on_every_driver_amid_the_kernels_frames(selftest, name, ports):
     sim = card(name, "chatter,every=97", "link-down,ms=300", compress=32)
-    run = selftest(sim, *ports, *BRIEF)
-    assert {driver: run.bad(driver) for driver in ("direct", "verbs", "stock")} == {
-        "direct": {}, "verbs": {}, "stock": {}}
+    # That net/mlx5 makes no rule for a PF's own address, so it would only wait for the cable.
+    has_stock = name == "cx3" or not dpdk_version().startswith("24.11")
+    drivers = ["direct", "verbs", *(["stock"] if has_stock else [])]
+    run = selftest(sim, *ports, *BRIEF, *([] if has_stock else ["--driver", "direct,verbs"]))
+    assert [run.bad(driver) for driver in drivers] == [{}] * len(drivers)
     assert run.status == 0 and run.report["passed"] and run.report["on_model"], run.stderr
     assert set(run.cases("direct", "skipped")) == {"counter-wrap",
                                                    *(NOT_ON_CX3 if name == "cx3" else ())}
-    assert len(run.cases("stock", "passed")) > len(case_names()) / 2
+    assert all(len(run.cases(driver, "passed")) > len(case_names()) / 2 for driver in drivers)
     assert run.model["faults"]["chatter"] > 1000
     assert (run.model["compressed_groups"] > 0) == (name == "cx5")
 

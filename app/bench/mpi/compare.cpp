@@ -45,16 +45,22 @@ void append(Words& words, const Words& more) {
     words.insert(words.end(), more.begin(), more.end());
 }
 
-Words memif_rank(unsigned rank, const Transport& transport) {
-    // A buffer for each frame, and a ring as long as a window: longer, it would only miss the
-    // cache.
-    const std::string device = fmt::format(
+// A buffer for each frame, and a ring as long as a window: longer, it would only miss the cache.
+std::string memif_device(unsigned rank) {
+    return fmt::format(
         "net_memif0,role={},socket=/mlxq-bench-{},mac=02:00:00:00:00:0{},bsize=4224,rsize=8",
         rank == 0 ? "server" : "client", getpid(), rank + 1);
+}
+
+// A shell gives each rank its device, since Open MPI 5 cannot bind ranks that have two commands.
+Words memif_ranks(const Transport& transport) {
+    constexpr const char* script =
+        R"([ "$OMPI_COMM_WORLD_RANK" = 0 ] && device=$0 || device=$1; shift; )"
+        R"(FI_MLXQ_DEVICE=$device exec "$@")";
     // FI_PROVIDER_PATH cannot hold a colon, and the provider's folder might.
-    Words words{"-n", "1", "--wdir", built_file(provider_file).parent_path()};
+    Words words{"-n", "2", "--wdir", built_file(provider_file).parent_path()};
     append(words, {"-x", "FI_PROVIDER_PATH=.", "-x", "FI_PROVIDER=mlxq", "-x", "FI_MLXQ_MTU=9000"});
-    append(words, {"-x", "FI_MLXQ_DEVICE=" + device, built_file(program_file)});
+    append(words, {"sh", "-c", script, memif_device(0), memif_device(1), built_file(program_file)});
     if (transport.loss_percent != nullptr) {
         words.emplace_back(transport.loss_percent);
     }
@@ -74,9 +80,7 @@ Words command_for(const Transport& transport) {
     }
     append(words, {"--mca", "pml", "cm", "--mca", "mtl", "ofi", "--mca", "btl", "self"});
     append(words, {"--mca", "mtl_ofi_provider_include", "mlxq"});
-    append(words, memif_rank(0, transport));
-    words.emplace_back(":");
-    append(words, memif_rank(1, transport));
+    append(words, memif_ranks(transport));
     return words;
 }
 
