@@ -1,9 +1,11 @@
 #include "port.h"
 
 #include <fmt/core.h>
+#include <rte_alarm.h>
 #include <rte_dev.h>
 #include <rte_ethdev.h>
 
+#include <future>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -31,9 +33,12 @@ std::string unused_mlxq_name() {
     }
 }
 
+bool is_memif(const Device& device) {
+    return device.name.starts_with("net_memif");
+}
+
 bool is_memif_client(const Device& device) {
-    return device.name.starts_with("net_memif") &&
-           device.devargs.find("role=server") == std::string::npos;
+    return is_memif(device) && device.devargs.find("role=server") == std::string::npos;
 }
 
 bool gets_link(uint16_t port) {
@@ -45,6 +50,17 @@ bool gets_link(uint16_t port) {
         std::this_thread::sleep_for(1ms);
     }
     return false;
+}
+
+void run_on_interrupt_thread(const std::function<void()>& work) {
+    using Task = std::packaged_task<void()>;
+    const auto run = [](void* task) { (*std::unique_ptr<Task>(static_cast<Task*>(task)))(); };
+    auto* task = new Task(work);
+    const std::future<void> done = task->get_future();
+    if (rte_eal_alarm_set(1, run, task) != 0) {
+        run(task);
+    }
+    done.wait();
 }
 
 }  // namespace
@@ -93,17 +109,30 @@ void Port::open(const Device& device, const Settings& settings) {
         load_driver();
     }
     start_eal(settings);
-    auto probe = std::make_unique<Probe>(device);
-    auto endpoint = std::make_unique<msg::Endpoint>(probe->id(), settings.protocol, settings.port);
-    if (is_memif_client(device) && !gets_link(probe->id())) {
-        throw msg::Error(device.name + " has no link; start its other end, with role=server");
+    try {
+        probe_ = std::make_unique<Probe>(device);
+        endpoint_ = std::make_unique<msg::Endpoint>(probe_->id(), settings.protocol, settings.port);
+        if (is_memif_client(device) && !gets_link(probe_->id())) {
+            throw msg::Error(device.name + " has no link; start its other end, with role=server");
+        }
+    } catch (...) {
+        close();
+        throw;
     }
-    probe_ = std::move(probe);
-    endpoint_ = std::move(endpoint);
+}
+
+// When its other end goes, net_memif frees its state on EAL's interrupt thread and takes no lock.
+// Stopping or removing it on any other thread at that moment would crash.
+void Port::close() {
+    const auto release = [this] {
+        endpoint_.reset();
+        probe_.reset();
+    };
+    is_memif_ ? run_on_interrupt_thread(release) : release();
 }
 
 // A memif client tries its server only once, and that is another rank, which may be later.
-Port::Port(const Device& device, const Settings& settings) {
+Port::Port(const Device& device, const Settings& settings) : is_memif_(is_memif(device)) {
     const auto deadline = Clock::now() + settings.protocol.peer_timeout;
     for (;;) {
         try {
@@ -120,8 +149,7 @@ Port::Port(const Device& device, const Settings& settings) {
 
 Port::~Port() {
     const std::lock_guard lock(control_path);
-    endpoint_.reset();
-    probe_.reset();
+    close();
 }
 
 }  // namespace mlxq::fabric

@@ -19,7 +19,9 @@ private:
     class Probe;
 
     void open(const Device& device, const Settings& settings);
+    void close();
 
+    const bool is_memif_;
     std::unique_ptr<Probe> probe_;
     std::unique_ptr<msg::Endpoint> endpoint_;
 };

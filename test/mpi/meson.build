@@ -8,3 +8,8 @@ executable('fabric_test', 'fabric_test.cpp',
     dependencies: [libfabric, dependency('gtest_main')],
     override_options: ['optimization=0'],
 )
+
+executable('memif-closing', 'memif_closing.cpp',
+    dependencies: libfabric,
+    override_options: ['optimization=0'],
+)

@@ -91,6 +91,16 @@ def test_settings_reach_the_endpoint():
     assert len(re.findall(r"counters of \S+:192\.0\.2\.7:.* frames_sent=[1-9]", result.stderr)) == 2
 
 
+def test_both_ends_of_a_memif_may_close_at_once():
+    """The race is narrow: most runs of this length find it, and EAL then names a double free."""
+    result = subprocess.run([BUILD / "test/mpi/memif-closing", "500"], capture_output=True,
+                            env={**os.environ, **environment(background_ms=0)}, text=True,
+                            timeout=3 * TIMEOUT)
+
+    assert result.returncode == 0, result.stderr[-2000:]
+    assert "Invalid memory" not in result.stderr
+
+
 @pytest.mark.xdist_group("hugepages")
 def test_eal_can_use_hugepages():
     if reason := hugepages.why_not():
