@@ -16,6 +16,10 @@ SEMANTICS = BUILD / "test/mpi/mpi-semantics"
 MPIRUN = ("env OMPI_MCA_oob_tcp_if_include=lo mpirun --allow-run-as-root --oversubscribe "
           "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include mlxq").split()
 
+# The tests choose their own settings, whatever the user's shell holds.
+for inherited in [name for name in os.environ if name.startswith("FI_")]:
+    del os.environ[inherited]
+
 # buildtools/mpi-sweep sets this, to try every network with other seeds.
 SWEEP = os.environ.get("MLXQ_MPI_SEED")
 NETWORKS = {
