@@ -2,23 +2,18 @@
 
 #include <fmt/core.h>
 #include <net/if.h>
-#include <net/if_arp.h>
 #include <rte_ethdev.h>
 #include <rte_pci.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
-#include <set>
 
+#include "device/pci_function.h"
 #include "object.h"
 
 namespace mlxq::fabric {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct Interface {
     std::string name;
@@ -26,22 +21,6 @@ struct Interface {
     bool has_link;
     bool has_address;
 };
-
-std::string first_word(const fs::path& file) {
-    std::string word;
-    std::ifstream(file) >> word;
-    return word;
-}
-
-std::set<fs::path> entries_of(const fs::path& directory) {
-    std::error_code missing;
-    return {fs::directory_iterator(directory, missing), fs::directory_iterator()};
-}
-
-std::string target_name(const fs::path& link) {
-    std::error_code missing;
-    return fs::canonical(link, missing).filename();
-}
 
 bool has_address(const std::string& interface) {
     ifreq request{};
@@ -52,25 +31,18 @@ bool has_address(const std::string& interface) {
     return found;
 }
 
-// Representors of VFs, named like pf0vf1, are listed beside the port itself.
-bool is_ethernet_port(const fs::path& interface) {
-    return first_word(interface / "type") == std::to_string(ARPHRD_ETHER) &&
-           first_word(interface / "phys_port_name").find("pf") == std::string::npos;
-}
-
 std::vector<Interface> connectx_interfaces() {
     std::vector<Interface> found;
-    for (const fs::path& verbs : entries_of("/sys/class/infiniband")) {
-        const fs::path function = verbs / "device";
-        const std::string driver = target_name(function / "driver");
-        if (driver != "mlx4_core" && driver != "mlx5_core") {
+    for (const PciFunction& function : functions_in()) {
+        if (function.model() == nullptr || function.rdma_device().empty()) {
             continue;
         }
-        for (const fs::path& interface : entries_of(function / "net")) {
-            if (is_ethernet_port(interface)) {
-                found.push_back({interface.filename(), target_name(function),
-                                 first_word(interface / "carrier") == "1",
-                                 has_address(interface.filename())});
+        for (unsigned port = 1; port <= function.port_count(); ++port) {
+            const std::string name = function.interface_of(port);
+            if (!name.empty() && !function.is_infiniband(port)) {
+                found.push_back({name, function.address(),
+                                 sysfs::read<int>(function.path() / "net" / name / "carrier") == 1,
+                                 has_address(name)});
             }
         }
     }
