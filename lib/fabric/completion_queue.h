@@ -25,12 +25,12 @@ public:
     void attach(Endpoint& endpoint);
     void detach(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
-    // With the domain's lock held.
-    void push(const Entry& entry) {
+    // With the domain's lock held. Returns a blank entry, to be filled before that is released.
+    Entry& push() {
         if (pushed_ - popped_ == ring_.size()) [[unlikely]] {
             grow();
         }
-        at(pushed_++) = entry;
+        return *std::construct_at(&at(pushed_++));
     }
 
 private:

@@ -83,8 +83,8 @@ private:
     Operation& start(const Side& side, const Transfer& transfer, uint64_t flags);
     msg::Callback finisher(Operation& operation);
     void finish(Operation& operation, const msg::Completion& completion);
-    CompletionQueue::Entry entry_for(void* context, uint64_t flags,
-                                     const msg::Envelope& envelope) const;
+    CompletionQueue::Entry& report(CompletionQueue& queue, void* context, uint64_t flags,
+                                   const msg::Envelope& envelope) const;
     int error_for(msg::PeerId peer, msg::Status status);
     // False if there is no such message.
     bool peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags);

@@ -17,7 +17,11 @@ uint8_t channel_of(const Transfer& transfer) {
 }
 
 msg::Label label_of(const Transfer& transfer) {
-    return {transfer.tag, transfer.data, channel_of(transfer)};
+    msg::Label label{.tag = transfer.tag, .channel = channel_of(transfer)};
+    if (transfer.data) {
+        label.data = *transfer.data;  // A copy of the whole optional would wait for its two stores.
+    }
+    return label;
 }
 
 msg::Until level_of(uint64_t flags) {
@@ -64,18 +68,20 @@ msg::Callback Endpoint::finisher(Operation& operation) {
     return [this, &operation](const msg::Completion& completion) { finish(operation, completion); };
 }
 
-CompletionQueue::Entry Endpoint::entry_for(void* context, uint64_t flags,
-                                           const msg::Envelope& envelope) const {
-    if ((flags & FI_RECV) == 0) {
-        return {.fields = {.op_context = context, .flags = flags}};
+CompletionQueue::Entry& Endpoint::report(CompletionQueue& queue, void* context, uint64_t flags,
+                                         const msg::Envelope& envelope) const {
+    CompletionQueue::Entry& entry = queue.push();
+    entry.fields.op_context = context;
+    entry.fields.flags = flags;
+    if ((flags & FI_RECV) != 0) {
+        entry.fields.flags |= envelope.label.data ? FI_REMOTE_CQ_DATA : 0;
+        entry.fields.len = envelope.size;
+        entry.fields.data = envelope.label.data.value_or(0);
+        entry.fields.tag = envelope.label.tag;
+        entry.source =
+            envelope.peer < peers_.size() ? peers_[envelope.peer].address : FI_ADDR_NOTAVAIL;
     }
-    return {
-        .fields = {.op_context = context,
-                   .flags = flags | (envelope.label.data ? FI_REMOTE_CQ_DATA : 0),
-                   .len = envelope.size,
-                   .data = envelope.label.data.value_or(0),
-                   .tag = envelope.label.tag},
-        .source = envelope.peer < peers_.size() ? peers_[envelope.peer].address : FI_ADDR_NOTAVAIL};
+    return entry;
 }
 
 void Endpoint::finish(Operation& operation, const msg::Completion& completion) {
@@ -89,18 +95,18 @@ void Endpoint::finish(Operation& operation, const msg::Completion& completion) {
     if (!queue || (succeeded && !operation.reports_success)) {
         return;
     }
-    CompletionQueue::Entry entry = entry_for(operation.context, operation.flags, completion);
+    const int error = succeeded ? 0 : error_for(completion.peer, completion.status);
+    // Open MPI acknowledges a synchronous send so, and crashes on an entry with no context.
+    if (operation.context == nullptr && !operation.reports_success) {
+        return;
+    }
+    CompletionQueue::Entry& entry = report(**queue, operation.context, operation.flags, completion);
     if (!succeeded) [[unlikely]] {
         entry.fields.len = completion.received;
         entry.status = completion.status;
-        entry.error = error_for(completion.peer, completion.status);
+        entry.error = error;
         entry.overflow = entry.error == FI_ETRUNC ? completion.size - completion.received : 0;
-        // Open MPI acknowledges a synchronous send so, and crashes on an entry with no context.
-        if (operation.context == nullptr && !operation.reports_success) {
-            return;
-        }
     }
-    (*queue)->push(entry);
 }
 
 // Open MPI turns all of the last three into "internal error", so the cause is printed too.
@@ -218,8 +224,8 @@ bool Endpoint::peek(const Transfer& transfer, const msg::Pattern& pattern, uint6
             port_->receive(claimed->second, {}, {});
         }
     }
-    CompletionQueue::Entry entry =
-        entry_for(transfer.context, FI_TAGGED | FI_RECV, envelope.value_or(msg::Envelope{}));
+    CompletionQueue::Entry& entry = report(*receiving_.queue.value(), transfer.context,
+                                           FI_TAGGED | FI_RECV, envelope.value_or(msg::Envelope{}));
     if (!envelope) {
         // Nothing more will come from a peer that has failed, and a blocking probe must end.
         entry.status =
@@ -227,7 +233,7 @@ bool Endpoint::peek(const Transfer& transfer, const msg::Pattern& pattern, uint6
         entry.error =
             entry.status == msg::Status::ok ? FI_ENOMSG : error_for(pattern.source, entry.status);
     }
-    receiving_.queue.value()->push(entry);
+
     return envelope.has_value();
 }
 

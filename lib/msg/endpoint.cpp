@@ -8,7 +8,9 @@
 #include <random>
 #include <thread>
 
+#include "brief_lock.h"
 #include "protocol/engine.h"
+#include "timer_clock.h"
 #include "wire/host_wire.h"
 
 namespace mlxq::msg {
@@ -33,11 +35,6 @@ std::jthread start_without_signals(const auto& work) {
 
 }  // namespace
 
-class SteadyClock final : public Clock {
-public:
-    Time now() const override { return std::chrono::steady_clock::now(); }
-};
-
 class Endpoint::Parts {
 public:
     Parts(uint16_t port, const Settings& settings, const PortSettings& port_settings)
@@ -56,15 +53,15 @@ public:
     // The engine, locked until the end of the expression.
     auto engine() {
         struct Locked {
-            std::unique_lock<std::mutex> lock;
+            std::lock_guard<BriefLock> lock;
             Engine& engine;
             Engine* operator->() const { return &engine; }
         };
-        return Locked{std::unique_lock(mutex_), engine_};
+        return Locked{std::lock_guard(lock_), engine_};
     }
 
     bool progress() {
-        std::unique_lock lock(mutex_);
+        std::unique_lock lock(lock_);
         is_attended_.store(true, std::memory_order_relaxed);
         bool was_busy = engine_.turn();
         Callback callback;
@@ -86,8 +83,8 @@ public:
 
     bool close() {
         engine()->leave();
-        const Time deadline = clock_.now() + settings_.peer_timeout;
-        while (!engine()->has_left() && clock_.now() < deadline) {
+        const auto deadline = std::chrono::steady_clock::now() + settings_.peer_timeout;
+        while (!engine()->has_left() && std::chrono::steady_clock::now() < deadline) {
             if (!progress()) {
                 std::this_thread::sleep_for(50us);
             }
@@ -96,7 +93,9 @@ public:
         while (engine()->has_completion()) {
             progress();
         }
-        std::this_thread::sleep_for(drain_time);
+        if (!is_drained_.exchange(true)) {
+            std::this_thread::sleep_for(drain_time);
+        }
         return has_all_arrived;
     }
 
@@ -109,7 +108,7 @@ private:
         while (!stopped.wait_for(lock, stop, settings_.background_interval,
                                  [&] { return stop.stop_requested(); })) {
             if (!is_attended_.exchange(false, std::memory_order_relaxed)) {
-                while (engine()->last_turn() && !stop.stop_requested() &&
+                while (engine()->last_turn() && !stop.stop_requested() && !lock_.is_wanted() &&
                        !is_attended_.load(std::memory_order_relaxed)) {
                 }
             }
@@ -117,11 +116,12 @@ private:
     }
 
     const Settings settings_;
-    const SteadyClock clock_;
     HostWire wire_;
+    TimerClock clock_;
     Engine engine_;
-    std::mutex mutex_;
+    BriefLock lock_;
     std::atomic<bool> is_attended_ = false;  // Since the thread last looked.
+    std::atomic<bool> is_drained_ = false;
     std::jthread background_;
 };
 

@@ -10,7 +10,7 @@ using namespace msg::test;
 void act(Input& input, Host& host, Host& other, std::vector<Ticket>& tickets) {
     const size_t size = input.take<uint8_t>() << input.below(6);
     const Pattern pattern{input.one_in(2) ? any_peer : host.id_of(other), input.below(2)};
-    switch (input.below(6)) {
+    switch (input.below(7)) {
     case 0:
         for (unsigned count = input.one_in(8) ? 40 : 1; count > 0; --count) {
             tickets.push_back(host.send(other, pattern.tag, size, Until(input.below(3))).ticket);
@@ -29,6 +29,9 @@ void act(Input& input, Host& host, Host& other, std::vector<Ticket>& tickets) {
         break;
     case 4:
         host.engine.disconnect(host.id_of(other));
+        break;
+    case 5:
+        host.inject(other, pattern.tag, size % (max_inject_size + 1));
         break;
     default:
         const auto bytes = input.bytes(input.below(128));

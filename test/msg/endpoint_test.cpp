@@ -150,9 +150,11 @@ TEST(Away, PeerWithNoThreadFails) {
     Endpoint b(1, {.peer_timeout = 100ms, .background_interval = 0ms});
     Endpoint a(0, {.peer_timeout = 100ms});
     Message sent(8);
+    const auto start = steady_clock::now();
     a.send(a.add_peer(b.card()), {}, {&sent.buffer, 1}, sent.note());
     ASSERT_TRUE(run_until({&a}, [&] { return sent.status.has_value(); }));
     EXPECT_EQ(sent.status, Status::unreachable);
+    EXPECT_GT(steady_clock::now() - start, 90ms) << "the endpoint's clock runs fast";
     EXPECT_FALSE(a.close());
 }
 

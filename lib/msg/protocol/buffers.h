@@ -11,15 +11,32 @@
 
 namespace mlxq::msg {
 
+inline size_t size_of(std::span<const iovec> parts) {
+    size_t size = 0;
+    for (const iovec& part : parts) {
+        size += part.iov_len;
+    }
+    return size;
+}
+
+inline void gather(std::span<const iovec> parts, std::byte* to) {
+    for (const iovec& part : parts) {
+        to = std::copy_n(static_cast<const std::byte*>(part.iov_base), part.iov_len, to);
+    }
+}
+
 class Buffers {
 public:
     void assign(std::span<const iovec> parts) {
-        parts_.clear();
-        size_ = index_ = start_ = 0;
-        for (const iovec& part : parts) {
-            parts_.push_back(part);
-            size_ += part.iov_len;
+        if (parts.size() == 1) [[likely]] {
+            parts_.clear();
+            only_ = static_cast<std::byte*>(parts[0].iov_base);
+            size_ = parts[0].iov_len;
+            return;
         }
+        parts_.assign(parts.begin(), parts.end());
+        size_ = size_of(parts);
+        index_ = start_ = 0;
     }
 
     size_t size() const { return size_; }
@@ -41,6 +58,10 @@ public:
 private:
     // Goes on from the last part that was used, so that many small parts cost no search.
     void walk(size_t offset, size_t size, const auto& copy) {
+        if (parts_.empty() && size > 0) [[likely]] {
+            copy(only_ + offset, 0, size);
+            return;
+        }
         for (size_t done = 0; done < size;) {
             const size_t at = offset + done;
             while (at < start_) {
@@ -56,7 +77,8 @@ private:
         }
     }
 
-    std::vector<iovec> parts_;
+    std::vector<iovec> parts_;  // Unless there is only one.
+    std::byte* only_ = nullptr;
     size_t size_ = 0;
     size_t index_ = 0;
     size_t start_ = 0;  // The offset of parts_[index_].

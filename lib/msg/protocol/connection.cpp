@@ -86,14 +86,14 @@ bool Connection::send_frame(Lane lane, const auto& header, size_t body_size, con
     return true;
 }
 
-void Connection::greet(Kind kind) {
+[[gnu::noinline]] void Connection::greet(Kind kind) {
     const std::string card = core_.card.text();
     send_frame(control_lane, header(kind, 0), sizeof greeting_ + card.size(), [&](std::byte* body) {
         std::memcpy(put(body, greeting_), card.data(), card.size());
     });
 }
 
-bool Connection::report(Flags flags) {
+[[gnu::noinline]] bool Connection::report(Flags flags) {
     const Reports reports{arrived_[control_lane].report(), arrived_[bulk_lane].report()};
     if (!send_frame(control_lane, header(Kind::report, flags), sizeof reports,
                     [&](std::byte* body) { put(body, reports); })) {
@@ -123,13 +123,11 @@ bool Connection::has_room_for_record() {
     return records_.has_room();
 }
 
-void Connection::push(const Record& record, Request& send, size_t size, bool confirm) {
+std::byte* Connection::push(const Record& record, size_t payload_size, Ticket waiter) {
     last_message_ = records_.next();
     has_messages_ = true;
-    Fragment& fragment = push_fragment(record, confirm ? send.handle : Ticket(), true);
-    send.buffers.read(send.moved, fragment.bytes.data() + fragment.size, size);
-    fragment.size += size;
-    send.moved += size;
+    Fragment& fragment = push_fragment(record, waiter, true);
+    return fragment.bytes.data() + std::exchange(fragment.size, fragment.size + payload_size);
 }
 
 bool Connection::send_record(uint32_t sequence, const Unacknowledged& item, uint8_t attempt,
@@ -169,6 +167,13 @@ bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attem
     });
 }
 
+bool Connection::transmit_records() {
+    return records_.transmit(
+        core_.now, [&](uint32_t sequence, const auto& item, uint8_t attempt, bool is_urgent) {
+            return send_record(sequence, item, attempt, is_urgent);
+        });
+}
+
 bool Connection::transmit() {
     if (!is_open()) {
         if (core_.now >= hello_at_) {
@@ -178,10 +183,7 @@ bool Connection::transmit() {
         return true;
     }
     push_replies();
-    const bool records_went = records_.transmit(
-        core_.now, [&](uint32_t sequence, const auto& item, uint8_t attempt, bool is_urgent) {
-            return send_record(sequence, item, attempt, is_urgent);
-        });
+    const bool records_went = transmit_records();
     const bool report_went = (!owes_report_ && core_.now < acknowledge_at_) || report();
     const bool pieces_went =
         pieces_.transmit(core_.now, [&](uint32_t sequence, const Piece& piece, uint8_t attempt,

@@ -40,13 +40,15 @@ public:
     // Replies take the room first.
     bool has_room_for_record();
     bool has_room_for_piece() const { return pieces_.has_room(); }
-    // Adds a record with the next `size` bytes of a send, which may wait for its acknowledgement.
-    void push(const Record& record, Request& send, size_t size, bool confirm);
+    // Adds a record of a message, and returns where its payload goes. A send may wait for its
+    // acknowledgement.
+    std::byte* push(const Record& record, size_t payload_size, Ticket waiter = {});
     void push(const Piece& piece) { pieces_.push() = piece; }
     // Adds a record that has no payload. It waits for credit if it must, ahead of all messages.
     void reply(const Record& record) { replies_.push_back(record); }
     // Sends what is due. False if the wire was busy.
     bool transmit();
+    bool transmit_records();
     bool report(Flags flags = {});
 
     bool is_settled() const { return replies_.empty() && records_.size() + pieces_.size() == 0; }

@@ -10,9 +10,9 @@ namespace mlxq::msg {
 
 class Engine : private FrameSink {
 public:
-    // Throws if the settings make no sense.
+    // Throws if the settings make no sense. The constructor takes only those that do.
     static void check(const Settings& settings);
-    Engine(const Settings& settings, const Card& card, Wire& wire, const Clock& clock);
+    Engine(const Settings& settings, const Card& card, Wire& wire, Clock& clock);
 
     std::string card() const { return core_.card.text(); }
     PeerId add_peer(std::string_view card);
@@ -65,9 +65,10 @@ private:
     void make_ready(Peer& peer) { ready_.append(peer, peer.ready_link); }
     void serve(Peer& peer);
     void serve_now(Peer& peer);
+    bool send_at_once(Peer& peer, const Label& label, std::span<const iovec> buffers);
     void set_alarm(Peer& peer);
 
-    const Clock& clock_;
+    Clock& clock_;
     Core core_;
     std::vector<std::unique_ptr<Peer>> peers_;
     std::unordered_map<std::string, PeerId> peers_by_card_;

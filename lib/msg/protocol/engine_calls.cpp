@@ -51,8 +51,8 @@ void Engine::check(const Settings& settings) {
     check_range("bulk_interval", settings.bulk_interval, 1, 1024);
 }
 
-Engine::Engine(const Settings& settings, const Card& card, Wire& wire, const Clock& clock)
-    : clock_(clock), core_((check(settings), settings), card, wire) {}
+Engine::Engine(const Settings& settings, const Card& card, Wire& wire, Clock& clock)
+    : clock_(clock), core_(settings, card, wire) {}
 
 Peer& Engine::peer_at(PeerId peer) const {
     if (peer >= peers_.size()) {
@@ -109,21 +109,22 @@ Ticket Engine::send(PeerId peer, const Label& label, std::span<const iovec> buff
 
 bool Engine::inject(PeerId peer, const Label& label, std::span<const iovec> buffers) {
     Peer& destination = peer_at(peer);
-    Request& send = new_request(buffers, {});
-    const size_t size = send.buffers.size();
-    if (size > max_inject_size || core_.is_leaving || destination.failure() != Status::ok ||
+    const size_t size = size_of(buffers);
+    if (size > max_inject_size) {
+        throw Error(
+            fmt::format("inject takes {} bytes at most, not {}; use send", max_inject_size, size));
+    }
+    if (core_.is_leaving || destination.failure() != Status::ok ||
         destination.outbox.backlog_size() >= max_backlog_to_inject) {
-        core_.requests.give_back(send);
-        if (size > max_inject_size) {
-            throw Error(fmt::format("inject takes {} bytes at most, not {}; use send",
-                                    max_inject_size, size));
-        }
         return false;
     }
-    send.buffers.read(0, send.injected.data(), size);
-    const iovec copy{send.injected.data(), size};
-    send.buffers.assign({&copy, 1});
-    submit(destination, label, send, Until::copied);
+    if (!send_at_once(destination, label, buffers)) {
+        Request& send = new_request({}, {});
+        gather(buffers, send.injected.data());
+        const iovec copy{send.injected.data(), size};
+        send.buffers.assign({&copy, 1});
+        submit(destination, label, send, Until::copied);
+    }
     return true;
 }
 
@@ -131,7 +132,7 @@ Ticket Engine::submit(Peer& peer, const Label& label, Request& send, Until until
     const Ticket ticket = send.handle;
     send.is_send = true;
     send.until = until;
-    send.result = {{peer.id(), label, send.buffers.size()}};
+    send.describe(peer.id(), label, send.buffers.size());
     ++core_.outstanding_sends;
     if (core_.is_leaving || peer.failure() != Status::ok) {
         core_.finish(send, core_.is_leaving ? Status::cancelled : peer.failure());
@@ -179,19 +180,19 @@ Ticket Engine::receive(const Pattern& pattern, std::span<const iovec> buffers, C
         hand_over(*arrival, receive);
         return ticket;
     }
-    receive.state = Request::State::posted;
-    receive.pattern = pattern;
-    receive.result = {{pattern.source, {.tag = pattern.tag, .channel = pattern.channel}}};
-    core_.matcher.post(receive);
-    if (pattern.source != any_peer) {
-        Peer& peer = *peers_[pattern.source];
-        peer.inbox.expect(receive);
-        if (peer.failure() != Status::ok) {
-            core_.unpost_and_finish(receive, peer.failure());
+    receive.describe(pattern.source, {.tag = pattern.tag, .channel = pattern.channel}, 0);
+    Peer* source = pattern.source != any_peer ? peers_[pattern.source].get() : nullptr;
+    if (source != nullptr && source->failure() != Status::ok) {
+        core_.finish(receive, source->failure());
+    } else if (core_.is_leaving) {
+        core_.finish(receive, Status::cancelled);
+    } else {
+        receive.state = Request::State::posted;
+        receive.pattern = pattern;
+        core_.matcher.post(receive);
+        if (source != nullptr) {
+            source->inbox.expect(receive);
         }
-    }
-    if (core_.is_leaving && receive.state == Request::State::posted) {
-        core_.unpost_and_finish(receive, Status::cancelled);
     }
     return ticket;
 }

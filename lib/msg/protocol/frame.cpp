@@ -44,18 +44,17 @@ bool take(Bytes& bytes, Part& part) {
     return true;
 }
 
+// The header must be new.
 bool take_header(Bytes& bytes, Header& header) {
     if ((static_cast<uint8_t>(bytes[0]) & is_short) == 0) {
         return take(bytes, header) && header.version == Header().version &&
                header.reserved == Header().reserved;
     }
-    ShortHeader brief{};
-    const bool is_whole = take(bytes, brief);
-    header = {.flags = brief.flags,
-              .to = brief.to,
-              .sequence = brief.sequence,
-              .awaited = {brief.awaited, 0},
-              .slot = brief.slot};
+    uint16_t to = 0;
+    const bool is_whole = take(bytes, header.flags) && take(bytes, header.slot) &&
+                          take(bytes, to) && take(bytes, header.sequence) &&
+                          take(bytes, header.awaited[control_lane]);
+    header.to = to;
     return is_whole;
 }
 

@@ -71,7 +71,9 @@ bool Inbox::on_record(const Record& record) {
 }
 
 bool Inbox::on_message(const Record& record) {
-    last_label_ = record.label.value_or(last_label_);
+    if (record.label) {
+        last_label_ = *record.label;
+    }
     const Envelope envelope{peer_, last_label_,
                             record.op == Op::eager ? record.payload.size() : record.size};
     const bool is_offer = record.op == Op::request;
@@ -138,7 +140,7 @@ void Inbox::release(const Envelope& envelope, Ticket offer) {
 
 void Inbox::hand_over(Arrival& arrival, Request& receive) {
     if (arrival.status != Status::ok) {
-        receive.result = {arrival.envelope};
+        receive.describe(peer_, arrival.envelope.label, arrival.envelope.size);
         core_.finish(receive, arrival.status);
     } else {
         offers_.erase(arrival.offer);
@@ -150,7 +152,7 @@ void Inbox::hand_over(Arrival& arrival, Request& receive) {
 
 void Inbox::start(Request& receive, const Envelope& envelope, Ticket offer, Bytes payload) {
     receive.link.leave();
-    receive.result = {envelope};
+    receive.describe(envelope.peer, envelope.label, envelope.size);
     receive.wanted = std::min(envelope.size, receive.buffers.size());
     receive.remote = offer;
     receive.buffers.write(0, payload);

@@ -3,8 +3,9 @@
 namespace mlxq::msg {
 namespace {
 
-// A queue this short is quicker to search than to index.
-constexpr size_t short_queue = 16;
+// So many are searched, and not indexed.
+constexpr size_t few_receives = 8;
+constexpr size_t few_messages = 16;
 
 }  // namespace
 
@@ -24,6 +25,43 @@ size_t Matcher::Hash::operator()(const Key& key) const noexcept {
 }
 
 void Matcher::post(Request& receive) {
+    if (++posted_count_ <= few_receives && posted_shapes_.empty()) {
+        few_posted_.append(receive, receive.pattern_link);
+        return;
+    }
+    while (Request* older = few_posted_.front()) {
+        index(*older);
+    }
+    index(receive);
+}
+
+void Matcher::unpost(Request& receive) {
+    --posted_count_;
+    receive.pattern_link.leave();
+    if (!posted_shapes_.empty()) {
+        unindex(receive);
+    }
+}
+
+Request* Matcher::take_receive(const Envelope& envelope) {
+    Request* oldest = posted_shapes_.empty() ? oldest_listed(envelope) : oldest_indexed(envelope);
+    if (oldest != nullptr) {
+        unpost(*oldest);
+    }
+    return oldest;
+}
+
+Request* Matcher::oldest_listed(const Envelope& envelope) {
+    for (Request* next = few_posted_.front(); next != nullptr; next = next->pattern_link.next()) {
+        ++steps_;
+        if (Key(Shape(next->pattern), envelope) == Key(next->pattern)) {
+            return next;
+        }
+    }
+    return nullptr;
+}
+
+void Matcher::index(Request& receive) {
     receive.order = posts_++;
     posted_[Key(receive.pattern)].append(receive, receive.pattern_link);
 
@@ -32,8 +70,7 @@ void Matcher::post(Request& receive) {
     ++(use != posted_shapes_.end() ? *use : posted_shapes_.emplace_back(shape, 0)).second;
 }
 
-void Matcher::unpost(Request& receive) {
-    receive.pattern_link.leave();
+void Matcher::unindex(Request& receive) {
     if (const auto queue = posted_.find(Key(receive.pattern)); queue->second.empty()) {
         posted_.erase(queue);
     }
@@ -44,7 +81,7 @@ void Matcher::unpost(Request& receive) {
     }
 }
 
-Request* Matcher::take_receive(const Envelope& envelope) {
+Request* Matcher::oldest_indexed(const Envelope& envelope) {
     Request* oldest = nullptr;
     for (const auto& [shape, count] : posted_shapes_) {
         ++steps_;
@@ -52,9 +89,6 @@ Request* Matcher::take_receive(const Envelope& envelope) {
             Request* first = queue->second.front();
             oldest = oldest == nullptr || first->order < oldest->order ? first : oldest;
         }
-    }
-    if (oldest != nullptr) {
-        unpost(*oldest);
     }
     return oldest;
 }
@@ -94,7 +128,7 @@ Arrival* Matcher::find(const Pattern& pattern) {
 
     if (number == indexed_shapes_.size()) {
         // Messages are mostly taken in order, so a shape earns its index only by a long search.
-        const size_t patience = number < index_count ? short_queue : SIZE_MAX;
+        const size_t patience = number < index_count ? few_messages : SIZE_MAX;
         Arrival* arrival = unexpected_.front();
         for (size_t seen = 0; seen < patience; ++seen, ++steps_, arrival = arrival->link.next()) {
             if (arrival == nullptr || Key(shape, arrival->envelope) == key) {

@@ -1,7 +1,8 @@
 // Pairs receives with messages, the oldest first on both sides.
 //
 // Patterns that have the same wildcards have one shape, and a message gives one key for a shape. So
-// a match costs a lookup for each shape in use, however many receives or messages wait.
+// a match costs a lookup for each shape in use, however many receives or messages wait. A few are
+// quicker to search than to index.
 #pragma once
 
 #include <unordered_map>
@@ -50,8 +51,15 @@ private:
         size_t operator()(const Key& key) const noexcept;
     };
 
+    void index(Request& receive);
+    void unindex(Request& receive);
+    Request* oldest_listed(const Envelope& envelope);
+    Request* oldest_indexed(const Envelope& envelope);
     void index(Arrival& arrival, size_t number);
 
+    // The posted receives are all in the list, or all in the index.
+    size_t posted_count_ = 0;
+    List<Request> few_posted_;
     std::unordered_map<Key, List<Request>, Hash> posted_;
     std::vector<std::pair<Shape, size_t>> posted_shapes_;  // With how many receives have each.
     uint64_t posts_ = 0;

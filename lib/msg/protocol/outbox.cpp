@@ -83,22 +83,39 @@ bool Outbox::fill(bool may_begin) {
     return records == batch_size || pieces == batch_size;
 }
 
+Record Outbox::first_record(const Label& label) {
+    --allowance_.messages;
+    if (connection_->has_short_headers() && label == last_label_) {
+        return {};
+    }
+    last_label_ = label;
+    return {.label = label};
+}
+
+bool Outbox::push_at_once(const Label& label, std::span<const iovec> buffers) {
+    static_assert(max_inject_size <= min_fragment_size);
+    if (connection_ == nullptr || !backlog_.empty() || !sending_.empty() ||
+        allowance_.messages == 0 || !connection_->has_room_for_record()) {
+        return false;
+    }
+    gather(buffers, connection_->push(first_record(label), size_of(buffers)));
+    ++core_.counters.eager_sends;
+    return true;
+}
+
 void Outbox::begin(Request& send) {
     --backlog_size_;
-    --allowance_.messages;
     const size_t size = send.result.size;
-    Record record{.label = send.result.label, .send = send.handle, .size = size};
-    if (connection_->has_short_headers() && record.label == last_label_) {
-        record.label.reset();
-    }
-    last_label_ = send.result.label;
+    Record record = first_record(send.result.label);
+    record.send = send.handle;
+    record.size = size;
 
     if (send.until == Until::matched ||
         size > std::max(core_.settings.packetized_limit, max_inject_size) ||
         allowance_bytes(size) > allowance_.bytes) {
         ++core_.counters.rendezvous_sends;
         record.op = Op::request;
-        connection_->push(record, send, 0, false);
+        connection_->push(record, 0);
         send.state = State::offered;
         offered_.append(send, send.link);
         return;
@@ -113,7 +130,10 @@ void Outbox::push_payload(Request& send, const Record& record) {
     const size_t rest = send.result.size - send.moved;
     const bool is_last = rest <= connection_->fragment_size();
     const bool confirm = is_last && send.until == Until::delivered;
-    connection_->push(record, send, is_last ? rest : connection_->fragment_size(), confirm);
+    const size_t size = std::min(rest, connection_->fragment_size());
+    send.buffers.read(send.moved, connection_->push(record, size, confirm ? send.handle : Ticket()),
+                      size);
+    send.moved += size;
     if (is_last && !confirm) {
         core_.finish(send, Status::ok);
     } else {

@@ -14,6 +14,9 @@ public:
     void detach(Status status);
 
     void submit(Request& send);
+    // Puts a message of up to `max_inject_size` bytes straight into the connection, if it need not
+    // wait.
+    bool push_at_once(const Label& label, std::span<const iovec> buffers);
     bool cancel(Request& send);
     void fail_backlog(Status status);
     // For when the peer will match no more.
@@ -30,6 +33,7 @@ public:
     bool is_empty() const { return backlog_.empty() && !is_busy() && confirming_.empty(); }
 
 private:
+    Record first_record(const Label& label);
     void begin(Request& send);
     void drop(Request& send);
     void push_payload(Request& send, const Record& record);

@@ -14,7 +14,7 @@ Duration tick_of(const Settings& settings) {
 
 }  // namespace
 
-void Peer::connect() {
+[[gnu::noinline]] void Peer::connect() {
     connection_ = std::make_unique<Connection>(core_, id_, card_, inbox.allowance());
     inbox.attach(*connection_);
     if (closing_.is_wanted) {
@@ -22,7 +22,7 @@ void Peer::connect() {
     }
 }
 
-void Peer::open(const Frame& greeting) {
+[[gnu::noinline]] void Peer::open(const Frame& greeting) {
     last_remote_number_ = greeting.header.from;
     connection_->open(greeting.header.from);
     connection_->read_acknowledgements(greeting);
@@ -120,7 +120,7 @@ bool Peer::serve() {
         connect();
     }
     connection_->grant_bulk_credits(inbox.is_busy());
-    const bool has_more = outbox.fill(!closing_.is_sent && !closing_.is_received);
+    const bool has_more = outbox.fill(!closing_.has_begun());
     say_goodbye_when_done();
     if (!connection_->transmit()) {
         return true;
@@ -133,6 +133,13 @@ bool Peer::serve() {
         return outbox.backlog_size() > 0;
     }
     return has_more;
+}
+
+Peer::Attempt Peer::send_at_once(const Label& label, std::span<const iovec> buffers) {
+    if (closing_.has_begun() || !outbox.push_at_once(label, buffers)) {
+        return Attempt::must_wait;
+    }
+    return connection_->transmit_records() ? Attempt::sent : Attempt::wire_was_busy;
 }
 
 // Not before its messages are acknowledged, so that a lost last acknowledgement leaves no doubt. A
@@ -161,7 +168,7 @@ void Peer::close() {
     }
 }
 
-void Peer::end(Status status) {
+[[gnu::noinline]] void Peer::end(Status status) {
     if (connection_) {
         has_lost_messages_ |= connection_->may_lose_messages() || outbox.is_busy();
         core_.counters.connections_closed += connection_->is_open() ? 1 : 0;
@@ -179,7 +186,7 @@ void Peer::end_or_fail(Status status) {
                                                                    : fail(status);
 }
 
-void Peer::fail(Status status) {
+[[gnu::noinline]] void Peer::fail(Status status) {
     ++core_.counters.peer_failures;
     failure_ = status;
     has_lost_messages_ |= outbox.backlog_size() > 0;

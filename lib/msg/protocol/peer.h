@@ -26,6 +26,9 @@ public:
 
     // Sends what is due. True if it should be called again in the next round.
     bool serve();
+    // Sends a small message, unless it would have to wait.
+    enum class Attempt : uint8_t { must_wait, sent, wire_was_busy };
+    Attempt send_at_once(const Label& label, std::span<const iovec> buffers);
     Time deadline();
     void expire();
     void hasten_acknowledgement();
@@ -52,6 +55,7 @@ private:
         bool is_received = false;
         bool peer_is_leaving = false;
 
+        bool has_begun() const { return is_sent || is_received; }
         bool is_mutual() const { return is_sent && is_received; }
     };
 

@@ -41,6 +41,14 @@ struct Request {
     Link<Request> pattern_link;
 
     std::array<std::byte, max_inject_size> injected;
+
+    // By fields: a whole Completion would be built aside, and its copy would wait for the stores.
+    void describe(PeerId peer, const Label& label, size_t size) {
+        result.peer = peer;
+        result.label = label;
+        result.size = size;
+        result.received = 0;
+    }
 };
 
 // How many shapes of pattern the unexpected queue can be indexed for at once.

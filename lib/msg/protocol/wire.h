@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 namespace mlxq::msg {
@@ -16,7 +17,7 @@ constexpr Time never = Time::max();
 class Clock {
 public:
     virtual ~Clock() = default;
-    virtual Time now() const = 0;
+    virtual Time now() = 0;
 };
 
 using Bytes = std::span<const std::byte>;
@@ -30,9 +31,11 @@ struct Address {
     uint32_t ip = 0;                  // In network order.
     std::array<uint16_t, 2> ports{};  // By lane. Every frame is sent from the control port.
 
-    bool shares_port_with(const Address& other) const { return mac == other.mac; }
+    bool shares_port_with(const Address& other) const {
+        return std::memcmp(&mac, &other.mac, sizeof mac) == 0;  // Unlike ==, this is inlined.
+    }
     bool is(const Address& other) const {
-        return mac == other.mac && ip == other.ip &&
+        return shares_port_with(other) && ip == other.ip &&
                ports[control_lane] == other.ports[control_lane];
     }
 };

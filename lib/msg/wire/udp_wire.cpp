@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace mlxq::msg {
 namespace {
@@ -18,10 +19,33 @@ constexpr size_t headers_size = ip_offset + ip_and_udp_size;
 
 }  // namespace
 
+// UDP's checksum is left out: Ethernet has its own, and `crc` guards the whole way.
+UdpWire::UdpWire(const Port& port, const Address& address) : port_(port), address_(address) {
+    static_assert(sizeof(Headers) == headers_size);
+    std::memcpy(&blank_.ether.src_addr, address.mac.data(), RTE_ETHER_ADDR_LEN);
+    blank_.ether.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
+    blank_.ip.version_ihl = RTE_IPV4_VHL_DEF;
+    blank_.ip.fragment_offset = RTE_BE16(RTE_IPV4_HDR_DF_FLAG);
+    blank_.ip.time_to_live = time_to_live;
+    blank_.ip.next_proto_id = IPPROTO_UDP;
+    blank_.ip.src_addr = address.ip;
+    blank_.udp.src_port = rte_cpu_to_be_16(address.ports[control_lane]);
+    blank_sum_ = rte_raw_cksum(&blank_.ip, sizeof blank_.ip);
+}
+
 UdpWire::~UdpWire() {
+    rte_pktmbuf_free(spare_);
     for (Batch& batch : batches_) {
         rte_pktmbuf_free_bulk(batch.packets.data(), batch.size);
     }
+}
+
+rte_mbuf* UdpWire::new_packet() {
+    if (spare_ == nullptr) {
+        return rte_pktmbuf_alloc(port_.pool());
+    }
+    rte_pktmbuf_reset(spare_);
+    return std::exchange(spare_, nullptr);
 }
 
 std::byte* UdpWire::add(const Address& destination, Lane lane, size_t size) {
@@ -29,33 +53,22 @@ std::byte* UdpWire::add(const Address& destination, Lane lane, size_t size) {
     if (batch.size == batch_size) {
         send(lane);
     }
-    rte_mbuf* packet = batch.size < batch_size ? rte_pktmbuf_alloc(port_.pool()) : nullptr;
+    rte_mbuf* packet = batch.size < batch_size ? new_packet() : nullptr;
     if (packet == nullptr) {
         return nullptr;
     }
     batch.packets[batch.size++] = packet;
     packet->pkt_len = packet->data_len = headers_size + size;
 
-    auto& ether = *rte_pktmbuf_mtod(packet, rte_ether_hdr*);
-    std::ranges::copy(destination.mac, ether.dst_addr.addr_bytes);
-    std::ranges::copy(address_.mac, ether.src_addr.addr_bytes);
-    ether.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
-
-    rte_ipv4_hdr ip{};
-    ip.version_ihl = RTE_IPV4_VHL_DEF;
-    ip.total_length = rte_cpu_to_be_16(ip_and_udp_size + size);
-    ip.fragment_offset = RTE_BE16(RTE_IPV4_HDR_DF_FLAG);
-    ip.time_to_live = time_to_live;
-    ip.next_proto_id = IPPROTO_UDP;
-    ip.src_addr = address_.ip;
-    ip.dst_addr = destination.ip;
-    ip.hdr_checksum = rte_ipv4_cksum(&ip);
-    std::memcpy(rte_pktmbuf_mtod_offset(packet, void*, ip_offset), &ip, sizeof ip);
-
-    // With no checksum: Ethernet has its own, and `crc` guards the whole way.
-    *rte_pktmbuf_mtod_offset(packet, rte_udp_hdr*, udp_offset) = {
-        rte_cpu_to_be_16(address_.ports[control_lane]), rte_cpu_to_be_16(destination.ports[lane]),
-        rte_cpu_to_be_16(sizeof(rte_udp_hdr) + size), 0};
+    Headers& headers = *rte_pktmbuf_mtod(packet, Headers*) = blank_;
+    std::memcpy(&headers.ether.dst_addr, destination.mac.data(), RTE_ETHER_ADDR_LEN);
+    const rte_be16_t ip_size = rte_cpu_to_be_16(ip_and_udp_size + size);
+    headers.ip.total_length = ip_size;
+    headers.ip.dst_addr = destination.ip;
+    const uint64_t sum = uint64_t{blank_sum_} + ip_size + destination.ip;
+    headers.ip.hdr_checksum = ~rte_raw_cksum(&sum, sizeof sum);
+    headers.udp.dst_port = rte_cpu_to_be_16(destination.ports[lane]);
+    headers.udp.dgram_len = rte_cpu_to_be_16(sizeof(rte_udp_hdr) + size);
     return rte_pktmbuf_mtod_offset(packet, std::byte*, headers_size);
 }
 
@@ -80,21 +93,25 @@ unsigned UdpWire::poll(Lane lane, FrameSink& sink, Time) {
         rte_eth_rx_burst(port_.id(), port_.queue_of(lane), packets.data(), poll_batch);
     for (rte_mbuf* packet : std::span(packets.data(), count)) {
         deliver(*packet, sink);
-        rte_pktmbuf_free(packet);
+        // A port may hand over what is not wholly ours, as a ring of another's packets does.
+        if (spare_ == nullptr && packet->pool == port_.pool() && packet->nb_segs == 1 &&
+            RTE_MBUF_DIRECT(packet) && rte_mbuf_refcnt_read(packet) == 1) {
+            spare_ = packet;
+        } else {
+            rte_pktmbuf_free(packet);
+        }
     }
     return count;
 }
 
 void UdpWire::deliver(const rte_mbuf& packet, FrameSink& sink) const {
-    const auto& ether = *rte_pktmbuf_mtod(&packet, const rte_ether_hdr*);
-    const auto& ip = *rte_pktmbuf_mtod_offset(&packet, const rte_ipv4_hdr*, ip_offset);
-    const auto& udp = *rte_pktmbuf_mtod_offset(&packet, const rte_udp_hdr*, udp_offset);
+    const auto& [ether, ip, udp] = *rte_pktmbuf_mtod(&packet, const Headers*);
     const size_t udp_size = rte_be_to_cpu_16(udp.dgram_len);
     const uint16_t port = rte_be_to_cpu_16(udp.dst_port);
 
     const bool is_ours =
         packet.data_len >= headers_size && ether.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) &&
-        std::ranges::equal(ether.dst_addr.addr_bytes, address_.mac) &&
+        rte_is_same_ether_addr(&ether.dst_addr, &blank_.ether.src_addr) &&
         ip.version_ihl == RTE_IPV4_VHL_DEF && ip.next_proto_id == IPPROTO_UDP &&
         (ip.fragment_offset & ~RTE_BE16(RTE_IPV4_HDR_DF_FLAG)) == 0 && ip.dst_addr == address_.ip &&
         (port == address_.ports[control_lane] || port == address_.ports[bulk_lane]) &&
@@ -104,7 +121,7 @@ void UdpWire::deliver(const rte_mbuf& packet, FrameSink& sink) const {
         return;
     }
     Address source{.ip = ip.src_addr, .ports = {rte_be_to_cpu_16(udp.src_port), 0}};
-    std::ranges::copy(ether.src_addr.addr_bytes, source.mac.begin());
+    std::memcpy(source.mac.data(), &ether.src_addr, RTE_ETHER_ADDR_LEN);
     sink.on_frame(source, {rte_pktmbuf_mtod_offset(&packet, const std::byte*, headers_size),
                            udp_size - sizeof udp});
 }

@@ -9,7 +9,7 @@ namespace mlxq::msg {
 
 class UdpWire final : public Wire {
 public:
-    UdpWire(const Port& port, const Address& address) : port_(port), address_(address) {}
+    UdpWire(const Port& port, const Address& address);
     UdpWire(const UdpWire&) = delete;
     UdpWire& operator=(const UdpWire&) = delete;
     ~UdpWire() override;
@@ -29,12 +29,22 @@ private:
         uint16_t size = 0;
     };
 
+    struct Headers {
+        rte_ether_hdr ether;
+        rte_ipv4_hdr ip;
+        rte_udp_hdr udp;
+    };
+
+    rte_mbuf* new_packet();
     void send(Lane lane);
     void deliver(const rte_mbuf& packet, FrameSink& sink) const;
 
     const Port& port_;
     const Address address_;
+    Headers blank_{};     // With no destination, length or checksum,
+    uint32_t blank_sum_;  // and the sum of its IP header.
     std::array<Batch, 2> batches_;
+    rte_mbuf* spare_ = nullptr;  // A packet that came, kept for the answer.
 };
 
 }  // namespace mlxq::msg

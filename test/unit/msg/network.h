@@ -64,6 +64,18 @@ public:
         return send;
     }
 
+    // In two parts, which are overwritten at once. Null if it is refused.
+    const Operation* inject(Host& to, uint64_t tag, size_t size) {
+        Data data = pattern_of(size, tag);
+        const iovec parts[]{{data.data(), size / 3}, {data.data() + size / 3, size - size / 3}};
+        if (!engine.inject(id_of(to), {tag}, parts)) {
+            return nullptr;
+        }
+        std::ranges::fill(data, std::byte{0xee});
+        const Completion done{{id_of(to), {tag}, size}};
+        return &operations_.emplace_back(Operation{pattern_of(size, tag), {}, done});
+    }
+
     template <typename PatternOrClaim = Pattern>
     Operation& receive(const PatternOrClaim& which, size_t size) {
         Operation& receive = operations_.emplace_back(Operation{Data(size), {}, {}});
@@ -137,7 +149,7 @@ public:
     explicit Network(unsigned seed = 1, const Weather& weather = {})
         : weather(weather), dice(seed) {}
 
-    Time now() const override { return now_; }
+    Time now() override { return now_; }
     bool chance(double odds) { return odds > 0 && std::bernoulli_distribution(odds)(dice); }
 
     Host& add_host(const Settings& settings = {}, uint16_t fragment_size = 1400) {

@@ -29,7 +29,11 @@ void exchange_at_random(Network& network, unsigned count, bool reconnects) {
         Host& to = network.hosts[dice() % network.hosts.size()];
         const size_t size = dice() % (2 << dice() % (reconnects ? 13 : 17));
         const auto until = static_cast<Until>(dice() % (reconnects ? 2 : 3));
-        messages.push_back({from, to, from.send(to, dice() % 2, size, until), nullptr});
+        const uint64_t tag = dice() % 2;
+        const Operation* injected =
+            size <= max_inject_size && network.chance(0.7) ? from.inject(to, tag, size) : nullptr;
+        messages.push_back(
+            {from, to, injected != nullptr ? *injected : from.send(to, tag, size, until), nullptr});
         if (network.chance(0.3)) {
             post_until(posted + dice() % (messages.size() - posted + 1));
             network.run_for(Duration(dice() % 50'000));
@@ -107,6 +111,21 @@ TEST_F(Reliability, OnlyWhatWasLostIsSentAgain) {
     EXPECT_GT(lost, 30);
     EXPECT_EQ(a.counter("retransmissions"), lost);
     EXPECT_EQ(b.counter("repeated_frames"), 0);
+}
+
+TEST_F(Reliability, InjectedMessageLeavesAtOnceAndOutlivesAnyMishap) {
+    pass(a, b, 8);
+    for (const Weather& weather : {Weather{}, Weather{.loss = 1}, Weather{.busy = 1}}) {
+        network.run_for(1s);
+        network.weather = weather;
+        const Operation* sent = a.inject(b, 1, max_inject_size);
+        ASSERT_NE(sent, nullptr);
+        EXPECT_EQ(b.arriving[control_lane].size(), weather.loss + weather.busy == 0 ? 1 : 0);
+        network.weather = {};
+        const Operation& receive = b.receive(a, 1, max_inject_size);
+        ASSERT_TRUE(network.finish(5ms));
+        EXPECT_TRUE(receive.received() == sent->data);
+    }
 }
 
 TEST_F(Reliability, TimeoutFollowsTheRoundTrip) {

@@ -1,0 +1,42 @@
+// A lock that is held briefly and seldom wanted by two.
+//
+// Releasing a mutex waits for every earlier store, and so for the frame that was just written to
+// reach the card or the peer. Releasing this is one more store.
+#pragma once
+
+#include <rte_pause.h>
+
+#include <atomic>
+#include <thread>
+
+namespace mlxq::msg {
+
+class BriefLock {
+public:
+    void lock() {
+        if (!try_lock()) [[unlikely]] {
+            wait();
+        }
+    }
+    bool try_lock() { return !is_held_.exchange(true, std::memory_order_acquire); }
+    void unlock() { is_held_.store(false, std::memory_order_release); }
+
+    bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }
+
+private:
+    // It ends by sleeping, since the holder may need this CPU and have a lower priority.
+    [[gnu::noinline]] void wait() {
+        constexpr unsigned patience = 256;
+        ++waiters_;
+        for (unsigned looks = 0; is_held_.load(std::memory_order_relaxed) || !try_lock(); ++looks) {
+            looks < patience ? rte_pause()
+                             : std::this_thread::sleep_for(std::chrono::microseconds(1));
+        }
+        --waiters_;
+    }
+
+    std::atomic<bool> is_held_ = false;
+    std::atomic<unsigned> waiters_ = 0;
+};
+
+}  // namespace mlxq::msg
