@@ -117,11 +117,11 @@ private:
 
     const Settings settings_;
     HostWire wire_;
-    TimerClock clock_;
+    TimerClock<> clock_;
     Engine engine_;
     BriefLock lock_;
     std::atomic<bool> is_attended_ = false;  // Since the thread last looked.
-    std::atomic<bool> is_drained_ = false;
+    std::atomic<bool> is_drained_ = false;   // By an earlier `close`.
     std::jthread background_;
 };
 

@@ -1,32 +1,47 @@
-// Time from EAL's timer, which takes a third as long to read as the system's clock.
+// The system's steady clock, read at a fraction of the cost: EAL's timer fills in between readings.
 #pragma once
 
 #include <rte_cycles.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "protocol/wire.h"
 
 namespace mlxq::msg {
 
-// Not for two threads at once. It adds up steps, so a counter that is set back cannot turn it back.
+inline uint64_t read_eal_timer() {
+    return rte_get_timer_cycles();
+}
+
+// Not for two threads at once. It never goes back, and it errs by `longest_step` at most, even if
+// the cores' timers disagree.
+template <uint64_t (*read_cycles)() = read_eal_timer>
 class TimerClock final : public Clock {
 public:
+    static constexpr Duration longest_step = std::chrono::milliseconds(1);
+
+    explicit TimerClock(uint64_t frequency = rte_get_timer_hz())
+        : cycle_length_((uint64_t{std::nano::den} << fraction_bits) / frequency),
+          most_cycles_(frequency / (std::chrono::seconds(1) / longest_step)) {}
+
     Time now() override {
-        const uint64_t cycles = rte_get_timer_cycles();
-        const auto step = static_cast<int64_t>(cycles - std::exchange(last_cycles_, cycles));
-        elapsed_ += Wide{static_cast<uint64_t>(std::max<int64_t>(step, 0))} * cycle_length_;
-        return start_ + Duration(static_cast<int64_t>(elapsed_ >> fraction_bits));
+        uint64_t step = read_cycles() - cycles_then_;  // One back looks like a very long one.
+        if (step > most_cycles_) [[unlikely]] {
+            cycles_then_ += std::exchange(step, 0);
+            then_ = std::chrono::steady_clock::now();
+        }
+        return latest_ = std::max(latest_, then_ + Duration(step * cycle_length_ >> fraction_bits));
     }
 
 private:
-    using Wide = __uint128_t;
     static constexpr unsigned fraction_bits = 32;  // Of a nanosecond.
 
-    const uint64_t cycle_length_ = (uint64_t{std::nano::den} << fraction_bits) / rte_get_timer_hz();
-    const Time start_ = std::chrono::steady_clock::now();
-    uint64_t last_cycles_ = rte_get_timer_cycles();
-    Wide elapsed_ = 0;
+    const uint64_t cycle_length_;
+    const uint64_t most_cycles_;
+    uint64_t cycles_then_ = read_cycles();
+    Time then_ = std::chrono::steady_clock::now();
+    Time latest_;
 };
 
 }  // namespace mlxq::msg
