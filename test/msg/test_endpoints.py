@@ -24,6 +24,7 @@ def run_cases(sim, cases, devices):
     return result
 
 
+@pytest.mark.threaded
 @pytest.mark.parametrize("card, path, mtu", [
     ("cx5", "direct", 9000), ("cx3", "direct", 1500), ("cx4", "verbs", 1500),
 ])
@@ -39,6 +40,7 @@ def test_messages_cross_a_cable_on_the_stock_driver():
     run_cases(Sim(wire="pair"), "Pair.*", ["-a3b:00.0,dv_flow_en=0", "-a3b:00.1,dv_flow_en=0"])
 
 
+@pytest.mark.threaded
 def test_peers_on_one_port_send_nothing_through_it():
     result = run_cases(Sim(), TWO_PORTS + ":Local.*", mlxq("sim0", "sim0"))
 
@@ -46,6 +48,7 @@ def test_peers_on_one_port_send_nothing_through_it():
     assert (result.stdout + result.stderr).count("Too many open files; each takes") == 1
 
 
+@pytest.mark.threaded
 def test_thread_stands_in_for_a_program_that_computes():
     run_cases(Sim(wire="pair"), "Away.*", mlxq("sim0", "sim1"))
 
