@@ -122,7 +122,8 @@ void Port::open(const Device& device, const Settings& settings) {
 }
 
 // When its other end goes, net_memif frees its state on EAL's interrupt thread and takes no lock.
-// Stopping or removing it on any other thread at that moment would crash.
+// Stopping or removing it on any other thread at that moment would crash. A poll at that
+// moment still may; nothing outside the driver can prevent it.
 void Port::close() {
     const auto release = [this] {
         endpoint_.reset();

@@ -96,7 +96,7 @@ void Endpoint::finish(Operation& operation, const msg::Completion& completion) {
         return;
     }
     const int error = succeeded ? 0 : error_for(completion.peer, completion.status);
-    // Open MPI acknowledges a synchronous send so, and crashes on an entry with no context.
+    // Open MPI acknowledges a synchronous send so, and crashes on an error that has no context.
     if (operation.context == nullptr && !operation.reports_success) {
         return;
     }

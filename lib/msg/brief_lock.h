@@ -24,13 +24,19 @@ public:
     bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }
 
 private:
-    // It ends by sleeping, since the holder may need this CPU and have a lower priority.
+    // It spins, then yields, and ends by sleeping: the holder may need this CPU, and have a lower
+    // priority.
     [[gnu::noinline]] void wait() {
-        constexpr unsigned patience = 256;
+        constexpr unsigned patience = 128;
         ++waiters_;
         for (unsigned looks = 0; is_held_.load(std::memory_order_relaxed) || !try_lock(); ++looks) {
-            looks < patience ? rte_pause()
-                             : std::this_thread::sleep_for(std::chrono::microseconds(1));
+            if (looks < patience) {
+                rte_pause();
+            } else if (looks < 2 * patience) {
+                std::this_thread::yield();
+            } else {
+                std::this_thread::sleep_for(std::chrono::microseconds(1));
+            }
         }
         --waiters_;
     }

@@ -57,6 +57,7 @@ private:
     Peer* find_or_add(const Card& card);
     Request& new_request(std::span<const iovec> buffers, Callback callback);
     Ticket submit(Peer& peer, const Label& label, Request& send, Until until);
+    void turn_if_sends_pile_up();
     Arrival* find(const Pattern& pattern);
     Arrival* look_for(const Pattern& pattern);
     void hand_over(Arrival& arrival, Request& receive);

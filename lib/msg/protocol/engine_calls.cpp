@@ -118,7 +118,9 @@ bool Engine::inject(PeerId peer, const Label& label, std::span<const iovec> buff
         destination.outbox.backlog_size() >= max_backlog_to_inject) {
         return false;
     }
-    if (!send_at_once(destination, label, buffers)) {
+    if (send_at_once(destination, label, buffers)) {
+        turn_if_sends_pile_up();
+    } else {
         Request& send = new_request({}, {});
         gather(buffers, send.injected.data());
         const iovec copy{send.injected.data(), size};
@@ -141,10 +143,14 @@ Ticket Engine::submit(Peer& peer, const Label& label, Request& send, Until until
     peer.outbox.submit(send);
     serve_now(peer);
     core_.counters.backlogged_sends += peer.outbox.backlog_size() > 0 ? 1 : 0;
+    turn_if_sends_pile_up();
+    return ticket;
+}
+
+void Engine::turn_if_sends_pile_up() {
     if (core_.outstanding_sends > core_.settings.send_threshold) {
         turn();
     }
-    return ticket;
 }
 
 // Whoever finds nothing waits for the source, which must then be watched.

@@ -44,7 +44,7 @@ bool take(Bytes& bytes, Part& part) {
     return true;
 }
 
-// The header must be new.
+// The header must be new. A ShortHeader is taken field by field, straight to where each belongs.
 bool take_header(Bytes& bytes, Header& header) {
     if ((static_cast<uint8_t>(bytes[0]) & is_short) == 0) {
         return take(bytes, header) && header.version == Header().version &&

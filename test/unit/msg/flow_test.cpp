@@ -51,6 +51,17 @@ TEST_F(Flow, SendingDrivesProgressPastTheThreshold) {
     EXPECT_EQ(a.polls[control_lane], 1);
 }
 
+TEST_F(Flow, SoDoesAnInjectThatLeavesAtOnce) {
+    for (unsigned count = 0; count <= Settings().send_threshold; ++count) {
+        a.send(b, 0, 1, Until::matched);
+    }
+    network.run_for(10ms);
+    const unsigned polls = a.polls[control_lane];
+    a.inject(b, 1, 1);
+    EXPECT_EQ(b.arriving[control_lane].size(), 1);
+    EXPECT_GT(a.polls[control_lane], polls);
+}
+
 TEST_F(Flow, BulkDataHasItsOwnLaneAndIsPolledLessOften) {
     Host& c = network.add_host({.bulk_interval = 10});
     network.filter = [](const Datagram& datagram) {
