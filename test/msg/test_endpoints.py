@@ -17,8 +17,9 @@ def mlxq(*interfaces, devargs=""):
                                           for number, name in enumerate(interfaces))]
 
 
-def run_cases(sim, cases, devices):
-    result = sim.run([BUILD / "test/msg/endpoint_test", f"--gtest_filter={cases}", *EAL, *devices])
+def run_cases(sim, cases, devices, env=None):
+    result = sim.run([BUILD / "test/msg/endpoint_test", f"--gtest_filter={cases}", *EAL, *devices],
+                     env=env)
     assert result.status == 0, result.stdout[-3000:] + result.stderr[-3000:]
     assert re.search(r"PASSED  \] [1-9]", result.stdout)
     return result
@@ -37,7 +38,8 @@ def test_messages_cross_a_cable(card, path, mtu):
 
 
 def test_messages_cross_a_cable_on_the_stock_driver():
-    run_cases(Sim(wire="pair"), "Pair.*", ["-a3b:00.0,dv_flow_en=0", "-a3b:00.1,dv_flow_en=0"])
+    run_cases(Sim(wire="pair"), "Pair.*", ["-a3b:00.0,dv_flow_en=0", "-a3b:00.1,dv_flow_en=0"],
+              env={"LSAN_OPTIONS": "detect_leaks=0"})  # net/mlx5 keeps its actions until it closes.
 
 
 @pytest.mark.threaded

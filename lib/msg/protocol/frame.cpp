@@ -78,7 +78,13 @@ bool fits(Kind kind, size_t size) {
 }  // namespace
 
 uint32_t crc32c(Bytes bytes) {
-    return ~rte_hash_crc(bytes.data(), bytes.size(), UINT32_MAX);
+    uint32_t crc = UINT32_MAX;
+    // rte_hash_crc reads words as if they were aligned.
+    for (; !bytes.empty() && !rte_is_aligned(bytes.data(), sizeof(uint64_t));
+         bytes = bytes.subspan(1)) {
+        crc = rte_hash_crc_1byte(static_cast<uint8_t>(bytes[0]), crc);
+    }
+    return ~rte_hash_crc(bytes.data(), bytes.size(), crc);
 }
 
 std::byte* Record::write_head(std::byte* to) const {

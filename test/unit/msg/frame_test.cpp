@@ -36,8 +36,11 @@ TEST(Card, SurvivesCopyingButNotDamage) {
     }
 }
 
-TEST(Crc, IsCastagnolis) {
-    EXPECT_EQ(crc32c(std::as_bytes(std::span("123456789", 9))), 0xe3069283);
+TEST(Crc, IsCastagnolisWhereverTheBytesLie) {
+    for (size_t offset = 0; offset < 8; ++offset) {
+        const std::string text = std::string(offset, ' ') + "123456789";
+        EXPECT_EQ(crc32c(std::as_bytes(std::span(text)).subspan(offset)), 0xe3069283);
+    }
 }
 
 struct Forgery : TwoHosts {
