@@ -61,9 +61,8 @@ def test_libfabric_finds_the_provider_and_others_do_without_it(installation):
 def test_the_examples_build_and_pass_from_a_copy(installation):
     copy = installation.scratch / "examples"
     shutil.copytree(installation.prefix / "share/doc/mlxq/examples", copy)
-    installation.run("make", "-C", copy, "check", "CXXFLAGS=-O0", f"MLXQ={installation.mlxq}")
-    installation.run("c++", "-std=c++20", copy / "greet.cpp", "-o", copy / "greet",
-                     *installation.pkg_config("--cflags", "--libs", "mlxq-msg"))
+    installation.run("make", "-C", copy, "check", "greet", "CXXFLAGS=-O0",
+                     f"MLXQ={installation.mlxq}")
 
 
 @pytest.mark.parametrize("card", ["cx3", "cx5"])
