@@ -42,6 +42,7 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, void* context)
                                   .regattr = call<&Domain::register_described>};
     ops = &operations;
     mr = &registration;
+    warn_of_unknown_settings();
 }
 
 int Domain::open_address_vector(fi_av_attr* attributes, fid_av** vector, void* context) {

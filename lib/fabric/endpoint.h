@@ -86,8 +86,8 @@ private:
     CompletionQueue::Entry& report(CompletionQueue& queue, void* context, uint64_t flags,
                                    const msg::Envelope& envelope) const;
     int error_for(msg::PeerId peer, msg::Status status);
-    // False if there is no such message.
-    bool peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags);
+    // Returns 0 or FI_ENOMSG, which it also reports, or the error of a source that has failed.
+    int peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags);
     void receive_claimed(const Transfer& transfer, msg::Claim claim, uint64_t flags);
 
     Use<Domain> domain_;

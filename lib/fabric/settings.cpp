@@ -2,11 +2,14 @@
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <cstring>
 #include <iomanip>
+#include <set>
 #include <sstream>
 
 #include "object.h"
@@ -16,6 +19,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
+const std::string prefix = "FI_MLXQ_";
 constexpr uint64_t day = 86'400'000;
 
 struct Range {
@@ -133,11 +137,24 @@ void define_settings(const fi_provider& provider) {
     for_each_setting(defaults, Definer{provider});
 }
 
+void warn_of_unknown_settings() {
+    std::set<std::string> known;
+    Settings unused;
+    for_each_setting(unused,
+                     [&](const char* name, const auto&...) { known.insert(prefix + name); });
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        const std::string variable(*entry, std::strcspn(*entry, "="));
+        if (variable.starts_with(prefix) && !known.contains(variable)) {
+            say(variable + " is no setting, and has no effect; fi_info -e lists them");
+        }
+    }
+}
+
 // Not through fi_param_get, which reads "10s" as 10 and "fast" as 0.
 Settings read_settings() {
     Settings settings;
     for_each_setting(settings, [](const char* name, auto& value, const char*, auto... range) {
-        const std::string variable = std::string("FI_MLXQ_") + name;
+        const std::string variable = prefix + name;
         const std::string text = trimmed(std::getenv(variable.c_str()));
         const std::string wanted = text.empty() ? "" : parse(text, value, range...);
         if (!wanted.empty()) {
@@ -150,6 +167,10 @@ Settings read_settings() {
             FI_EINVAL,
             fmt::format("FI_MLXQ_BACKGROUND_MS={}: give at most {}, half of FI_MLXQ_TIMEOUT_MS",
                         settings.protocol.background_interval.count(), half.count()));
+    }
+    if (const uint16_t mtu = settings.port.mtu; mtu != 0 && mtu < msg::min_mtu) {
+        throw Error(FI_EINVAL, fmt::format("FI_MLXQ_MTU={}: give at least {}, or 0 for the port's",
+                                           mtu, msg::min_mtu));
     }
     const std::string& address = settings.port.address;
     if (in_addr parsed{}; !address.empty() && inet_pton(AF_INET, address.c_str(), &parsed) != 1) {

@@ -115,7 +115,12 @@ int Endpoint::error_for(msg::PeerId peer, msg::Status status) {
         return status == msg::Status::truncated ? FI_ETRUNC : FI_ECANCELED;
     }
     if (peer < peers_.size() && !std::exchange(peers_[peer].failure_is_told, true)) {
-        say(fmt::format("{}: {}", port_->card_of(peer), msg::describe(status)));
+        std::string line = fmt::format("{}: {}", port_->card_of(peer), msg::describe(status));
+        if (status == msg::Status::unreachable) {
+            line += fmt::format("; if it was only stopped, raise FI_MLXQ_TIMEOUT_MS from {}",
+                                domain_->settings().protocol.peer_timeout.count());
+        }
+        say(line);
     }
     if (status == msg::Status::closed) {
         return FI_ESHUTDOWN;
@@ -203,16 +208,16 @@ ssize_t Endpoint::receive(const Transfer& transfer) {
     if ((flags & FI_PEEK) != 0) {
         // A program that only probes never finds its queue empty, so it would make no progress.
         const bool was_busy = progress();
-        const bool found = peek(transfer, pattern, flags);
-        domain_->rest_unless(was_busy || found, std::move(lock));
-        return 0;
+        const int error = peek(transfer, pattern, flags);
+        domain_->rest_unless(was_busy || error == 0, std::move(lock));
+        return error == FI_ENOMSG ? 0 : -error;
     }
     Operation& operation = start(receiving_, transfer, flags);
     operation.ticket = port_->receive(pattern, transfer.buffers, finisher(operation));
     return 0;
 }
 
-bool Endpoint::peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags) {
+int Endpoint::peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags) {
     std::optional<msg::Envelope> envelope;
     if ((flags & (FI_CLAIM | FI_DISCARD)) == 0) {
         envelope = port_->probe(pattern);
@@ -224,17 +229,17 @@ bool Endpoint::peek(const Transfer& transfer, const msg::Pattern& pattern, uint6
             port_->receive(claimed->second, {}, {});
         }
     }
+    // Nothing more will come from a peer that has failed, and a blocking probe must end. Open MPI
+    // would exit on an entry that said so.
+    if (!envelope && pattern.source != msg::any_peer) {
+        if (const msg::Status status = port_->status(pattern.source); status != msg::Status::ok) {
+            return error_for(pattern.source, status);
+        }
+    }
     CompletionQueue::Entry& entry = report(*receiving_.queue.value(), transfer.context,
                                            FI_TAGGED | FI_RECV, envelope.value_or(msg::Envelope{}));
-    if (!envelope) {
-        // Nothing more will come from a peer that has failed, and a blocking probe must end.
-        entry.status =
-            pattern.source != msg::any_peer ? port_->status(pattern.source) : msg::Status::ok;
-        entry.error =
-            entry.status == msg::Status::ok ? FI_ENOMSG : error_for(pattern.source, entry.status);
-    }
-
-    return envelope.has_value();
+    entry.error = envelope ? 0 : FI_ENOMSG;
+    return entry.error;
 }
 
 void Endpoint::receive_claimed(const Transfer& transfer, msg::Claim claim, uint64_t flags) {

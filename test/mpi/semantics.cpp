@@ -274,6 +274,7 @@ void one_sided() {
     Data data(sizes.back());
     CHECK((rank == 0 ? MPI_Recv(data.data(), 1, MPI_INT, 1, 0, world, MPI_STATUS_IGNORE)
                      : MPI_Send(data.data(), data.size(), MPI_INT, 1, 0, world)) != MPI_SUCCESS);
+    CHECK(MPI_Probe(1, 0, world, MPI_STATUS_IGNORE) != MPI_SUCCESS);
     if (rank != 0) {
         MPI_Ssend(&rank, 1, MPI_INT, 0, 1, world);
         std::_Exit(0);

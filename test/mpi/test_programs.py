@@ -30,7 +30,7 @@ def test_point_to_point_and_one_sided_semantics(network):
         check_cases(network, cases)  # Open MPI 5 has no osc/pt2pt.
 
 
-@on("cx5-shared")
+@on("cx5-shared", "cx3-lossy")
 def test_threads_share_an_endpoint(network):
     check_cases(network, "threads ordering", crc="yes", device="3B:00.0,path=verbs")
 
@@ -50,6 +50,7 @@ def test_a_killed_rank_becomes_an_error_and_the_others_go_on(network):
     assert result.stdout.count("killed: ok\n") == 1, result.stdout + result.stderr
     blamed = re.findall(r"mlxq: (\S+): the peer does not answer", result.stderr)
     assert blamed[:3] == 3 * blamed[:1] != []
+    assert "raise FI_MLXQ_TIMEOUT_MS from 2000" in result.stderr
 
 
 @on("cx3", "cx5-lossy")

@@ -55,6 +55,7 @@ def test_one_device_is_offered(options, how, interface):
     ({"faults": ["vfio"]}, "there is no ConnectX Ethernet port here"),
     ({"timeout_ms": "10s"}, "FI_MLXQ_TIMEOUT_MS=10s: give a whole number from 16 to 86400000"),
     ({"timeout_ms": "100", "background_ms": "51"}, "FI_MLXQ_BACKGROUND_MS=51: give at most 50"),
+    ({"mtu": "100"}, "FI_MLXQ_MTU=100: give at least 354"),
     ({"crc": "maybe"}, "FI_MLXQ_CRC=maybe: give yes or no"),
     ({"address": "10.0.0.1/24"}, "FI_MLXQ_ADDRESS=10.0.0.1/24: give an IPv4 address"),
     ({"eal_args": '--vdev "net_null0'}, "give a closing quote")])
@@ -82,6 +83,13 @@ def test_an_endpoint_that_cannot_open_says_why_on_stderr(settings, message):
     assert result.status == 1 and message in result.stderr
     assert "EAL" not in result.stdout
     check_nothing_left(result)
+
+
+def test_a_mistyped_name_gets_a_warning():
+    result = Sim().run(ONE_CASE, env=environment(crc32="yes", crc="no"))
+
+    assert result.status == 0
+    assert re.findall(r"mlxq: (\S+) is no setting", result.stderr) == ["FI_MLXQ_CRC32"]
 
 
 def test_settings_reach_the_endpoint():

@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint16_t usual_tx_ring_size = 256;
 constexpr unsigned pool_cache_size = 128;
-constexpr size_t min_mtu = ip_and_udp_size + frame_overhead + min_fragment_size;
+static_assert(min_mtu == ip_and_udp_size + frame_overhead + min_fragment_size);
 
 // A stopped port may still refer to its pool, so that stays, for the next endpoint on the port.
 rte_mempool* find_or_make_pool(uint16_t port, unsigned count, size_t frame_size) {
@@ -74,7 +74,7 @@ void Port::start(const Address& address, uint16_t mtu) {
     if (is_isolated_ && mtu > port_mtu) {
         throw Error(
             fmt::format("port {} has an MTU of {}, not {}; raise its interface's with 'ip "
-                        "link set', or set none for the endpoint",
+                        "link set', or leave the endpoint's MTU setting at 0",
                         id_, port_mtu, mtu));
     }
 

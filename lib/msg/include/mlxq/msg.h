@@ -34,6 +34,7 @@ enum class Claim : uint64_t {};
 
 constexpr size_t max_card_length = 63;
 constexpr size_t max_fragment_size = 4096;
+constexpr size_t min_mtu = 354;
 // A payload up to this size counts as part of its envelope, so it never waits for a match.
 constexpr size_t max_inject_size = 128;
 
