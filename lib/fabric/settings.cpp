@@ -19,7 +19,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-const std::string prefix = "FI_MLXQ_";
+constexpr const char* prefix = "FI_MLXQ_";
 constexpr uint64_t day = 86'400'000;
 
 struct Range {
@@ -140,8 +140,9 @@ void define_settings(const fi_provider& provider) {
 void warn_of_unknown_settings() {
     std::set<std::string> known;
     Settings unused;
-    for_each_setting(unused,
-                     [&](const char* name, const auto&...) { known.insert(prefix + name); });
+    for_each_setting(unused, [&](const char* name, const auto&...) {
+        known.insert(std::string(prefix) + name);
+    });
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string variable(*entry, std::strcspn(*entry, "="));
         if (variable.starts_with(prefix) && !known.contains(variable)) {
@@ -154,7 +155,7 @@ void warn_of_unknown_settings() {
 Settings read_settings() {
     Settings settings;
     for_each_setting(settings, [](const char* name, auto& value, const char*, auto... range) {
-        const std::string variable = prefix + name;
+        const std::string variable = std::string(prefix) + name;
         const std::string text = trimmed(std::getenv(variable.c_str()));
         const std::string wanted = text.empty() ? "" : parse(text, value, range...);
         if (!wanted.empty()) {

@@ -1,7 +1,7 @@
 // The engine's rounds: frames in, alarms, frames out.
 //
-// A small message passes through some sixty short functions. Those marked `flatten` have theirs
-// inlined, which takes a tenth off its latency.
+// A small message passes through many short functions. `flatten` inlines them, which takes a tenth
+// off its cost; `noinline`, here and in the classes beneath, keeps the rare ones out of that.
 #include "engine.h"
 
 namespace mlxq::msg {
