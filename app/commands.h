@@ -15,6 +15,7 @@ using Action = std::function<int()>;
 
 constexpr int exit_failure = 1;
 constexpr int exit_usage = 2;
+constexpr int exit_signal_base = 128;  // Plus the signal's number, as in a shell.
 
 // Arguments that parse but make no sense. Exits with `exit_usage`.
 struct UsageError : std::runtime_error {

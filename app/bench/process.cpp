@@ -7,11 +7,12 @@
 
 #include <atomic>
 #include <csignal>
-#include <cstring>
 #include <ext/stdio_filebuf.h>
 #include <istream>
 #include <stdexcept>
 #include <system_error>
+
+#include "child_process.h"
 
 namespace mlxq::bench {
 namespace {
@@ -20,13 +21,7 @@ std::atomic<bool> interrupted = false;
 
 // Returns 0 or an error number.
 int spawn(pid_t& child, const std::vector<std::string>& command, int output) {
-    std::vector<char*> argv;
-    argv.reserve(command.size() + 1);
-    for (const std::string& word : command) {
-        argv.push_back(const_cast<char*>(word.c_str()));
-    }
-    argv.push_back(nullptr);
-
+    const std::vector<char*> argv = argv_of(command);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
@@ -69,10 +64,7 @@ std::string run_process(const std::vector<std::string>& command,
     if (interrupted) {
         throw std::runtime_error("interrupted");
     }
-    if (WIFSIGNALED(status)) {
-        return strsignal(WTERMSIG(status));
-    }
-    return status == 0 ? "" : "exit status " + std::to_string(WEXITSTATUS(status));
+    return status == 0 ? "" : describe_ending(status);
 }
 
 }  // namespace mlxq::bench

@@ -9,7 +9,6 @@
 #include "device/privileges.h"
 #include "doctor/host.h"
 #include "doctor/hugepages.h"
-#include "doctor/use.h"
 #include "paths.h"
 
 namespace mlxq::doctor {
@@ -88,7 +87,7 @@ bool has_stand_in(const Device& device, const Port& port) {
     const auto is_named_ethernet = [&](const Port& other) {
         return other.link != "infiniband" && device.named_ports.contains(other.number);
     };
-    return (device.function.rdma_device().empty() && port_lost_to_bond(device.function)) ||
+    return (device.function.rdma_device().empty() && device.function.bond_owner()) ||
            (port.link == "infiniband" && std::ranges::any_of(device.ports, is_named_ethernet));
 }
 

@@ -36,7 +36,7 @@ std::string sign_of_use(const PciFunction& function, const std::string& interfac
     if (const std::vector<std::string> above = interfaces_above(interface); !above.empty()) {
         return "lies beneath " + above.front();
     }
-    if (sysfs::read<int>(function.path() / "sriov_numvfs") > 0) {
+    if (function.has_vfs()) {
         return "has VFs";
     }
     try {
@@ -44,18 +44,6 @@ std::string sign_of_use(const PciFunction& function, const std::string& interfac
     } catch (const std::system_error& failure) {
         return std::string("may be in use (") + failure.what() + ")";
     }
-}
-
-std::vector<std::string> interfaces_above(const std::string& interface) {
-    constexpr std::string_view upper = "upper_";
-    std::vector<std::string> names;
-    for (const sysfs::Path& entry : sysfs::list(interfaces / interface)) {
-        if (const std::string link = entry.filename(); link.starts_with(upper)) {
-            names.push_back(link.substr(upper.size()));
-            std::ranges::move(interfaces_above(names.back()), std::back_inserter(names));
-        }
-    }
-    return names;
 }
 
 std::optional<Problem> port_lost_to_bond(const PciFunction& function) {

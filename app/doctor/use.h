@@ -8,9 +8,6 @@ namespace mlxq::doctor {
 // Why the kernel seems to need it, in words that follow the interface's name, or nothing.
 std::string sign_of_use(const PciFunction& function, const std::string& interface);
 
-// Its bonds, bridges and VLANs, at any depth. Each comes before those that are stacked on it.
-std::vector<std::string> interfaces_above(const std::string& interface);
-
 // The bond that has merged a card's two ports, if this function has lost one to it.
 std::optional<Problem> port_lost_to_bond(const PciFunction& function);
 

@@ -14,8 +14,6 @@ namespace mlxq {
 namespace selftest {
 namespace {
 
-constexpr int exit_signal_base = 128;
-
 struct Options {
     std::vector<std::string> ports;
     std::vector<std::string> only;

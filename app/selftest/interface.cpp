@@ -9,7 +9,7 @@
 #include <functional>
 #include <stdexcept>
 
-#include "doctor/use.h"
+#include "device/pci_function.h"
 #include "selftest/protocol.h"
 
 namespace mlxq::selftest {
@@ -32,7 +32,7 @@ std::vector<std::string> failures_of(const std::vector<std::function<void()>>& s
 
 Interface::Interface(std::string name, bool is_vf) : Interface(std::move(name)) {
     is_vf_ = is_vf;
-    for (std::string& upper : doctor::interfaces_above(name_)) {
+    for (std::string& upper : interfaces_above(name_)) {
         above_.push_back(Interface(std::move(upper)));
     }
 }

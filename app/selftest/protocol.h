@@ -32,6 +32,8 @@ constexpr std::string_view cable_case = "cable";
 constexpr std::string_view silent_cable = "no frame crossed";
 // Takes an interface down, which costs it its routes.
 constexpr std::string_view link_case = "link";
+// Takes too long on the model to run unasked.
+constexpr std::string_view counter_wrap_case = "counter-wrap";
 
 // The addresses that cases add to a port. A VF's driver adds them to the kernel's interface too.
 using Mac = std::array<uint8_t, 6>;

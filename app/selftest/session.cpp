@@ -8,6 +8,7 @@
 #include "paths.h"
 #include "selftest/interface.h"
 #include "selftest/protocol.h"
+#include "state.h"
 
 namespace mlxq::selftest {
 namespace {
@@ -52,7 +53,7 @@ DriverRun prepare_run(const PortPair& ports, const std::string& driver, const Pl
         if (name == link_case && !ports[1].sign_of_use().empty()) {
             run.outcomes[index] = {Status::skipped,
                                    ports[1].interface + " is in use, and would lose its routes"};
-        } else if (name == "counter-wrap" && on_model && !plan.names_cases) {
+        } else if (name == counter_wrap_case && on_model && !plan.names_cases) {
             run.outcomes[index] = {Status::skipped, "it is slow on the model; --case runs it"};
         }
     }
@@ -111,7 +112,7 @@ void run_drivers(const PortPair& ports, const Plan& plan, const Interfaces& ends
 }  // namespace
 
 Report run_session(const PortPair& ports, const Plan& plan) {
-    Report report{.on_model = std::getenv("MLXQ_SIM_DIRECTORY") != nullptr,
+    Report report{.on_model = std::getenv(sim::directory_variable) != nullptr,
                   .host = host_facts(),
                   .ports = {ports[0].facts(), ports[1].facts()},
                   .cases = plan.cases};

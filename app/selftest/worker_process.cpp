@@ -6,10 +6,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
-#include <cstring>
 #include <thread>
+
+#include "child_process.h"
 
 namespace mlxq::selftest {
 namespace {
@@ -34,9 +34,8 @@ int interruption() {
     return noted_signal;
 }
 
-WorkerProcess::WorkerProcess(std::vector<std::string> command) {
-    std::vector<char*> words(command.size() + 1);
-    std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+WorkerProcess::WorkerProcess(const std::vector<std::string>& command) {
+    const std::vector<char*> words = argv_of(command);
     int ends[2] = {-1, -1};
     const int result = pipe2(ends, O_CLOEXEC);
     output_.emplace(result == 0 ? ends[0] : -1, "pipe");
@@ -91,8 +90,7 @@ std::string WorkerProcess::end() {
         }
         std::this_thread::sleep_for(1ms);
     }
-    return WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
-                               : "exit status " + std::to_string(WEXITSTATUS(status));
+    return describe_ending(status);
 }
 
 }  // namespace mlxq::selftest

@@ -21,7 +21,7 @@ int interruption();
 // A worker, which dies with this object or this process. Ctrl-C does not reach it.
 class WorkerProcess {
 public:
-    explicit WorkerProcess(std::vector<std::string> command);
+    explicit WorkerProcess(const std::vector<std::string>& command);
     WorkerProcess(const WorkerProcess&) = delete;
     ~WorkerProcess() { end(); }
 

@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "child_process.h"
+#include "commands.h"
 #include "file.h"
 
 namespace mlxq::sim {
@@ -14,18 +16,12 @@ namespace {
 
 constexpr int exit_not_executable = 126;
 constexpr int exit_not_found = 127;
-constexpr int exit_signal_base = 128;
 
-[[noreturn]] void become(std::vector<std::string> command, const sigset_t& mask) {
+[[noreturn]] void become(const std::vector<std::string>& command, const sigset_t& mask) {
     // A polling program that outlived a killed `mlxq sim` would spin for ever.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, &mask, nullptr);
-    std::vector<char*> arguments;
-    arguments.reserve(command.size() + 1);
-    for (std::string& word : command) {
-        arguments.push_back(word.data());
-    }
-    arguments.push_back(nullptr);
+    const std::vector<char*> arguments = argv_of(command);
     execvp(arguments[0], arguments.data());
     const int error = errno;
     std::fprintf(stderr, "mlxq: cannot run %s: %s\n", arguments[0], std::strerror(error));

@@ -9,9 +9,9 @@ import pytest
 
 from model.harness import Model, read_capture
 from support import hugepages
-from support.build import MLXQ, TIMEOUT
+from support.build import MLXQ
 from support.console import Console
-from support.network import host, inside, needs_taps
+from support.network import host, inside, needs_taps, output_of
 from support.target import Target
 from support.testpmd import Testpmd
 
@@ -34,10 +34,7 @@ class SameRun:
         return ["env", *self._variables, *map(str, program)]
 
     def output(self, *program):
-        result = subprocess.run(self.command(program), timeout=TIMEOUT, text=True,
-                                stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        assert result.returncode == 0, result.stdout
-        return result.stdout
+        return output_of(self.command(program))
 
 
 @needs_root

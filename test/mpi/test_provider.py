@@ -18,9 +18,8 @@ FABRIC_TEST = BUILD / "test/mpi/fabric_test"
 ONE_CASE = [FABRIC_TEST, "--gtest_filter=*MatchedApart"]
 
 
-def fi_info(*options, network=Sim(ports=2), faults=(), **settings):
+def fi_info(*options, network=Sim(ports=2), **settings):
     words = network.command(["fi_info", *options])
-    words[2:2] = [f"--fault={fault}" for fault in faults]
     return subprocess.run(words, env={**os.environ, **environment(**settings)}, text=True,
                           capture_output=True, errors="replace", timeout=TIMEOUT)
 
@@ -41,7 +40,7 @@ def test_fi_info_and_the_manual_list_the_same_settings():
 
 @pytest.mark.parametrize("options, how, interface", [
     ((), {}, "sim0"),
-    ((), {"faults": ["link-down,port=0"]}, "sim1"),
+    ((), {"network": Sim(ports=2, faults=("link-down,port=0",))}, "sim1"),
     ((), {"device": " 3B:00.1,path=verbs\r"}, "sim1"),
     (("-d", "sim1"), {"network": Sim("cx3", ports=2)}, "sim1")])
 def test_one_device_is_offered(options, how, interface):
@@ -52,7 +51,7 @@ def test_one_device_is_offered(options, how, interface):
 
 @pytest.mark.parametrize("how, message", [
     ({"device": "eth9"}, "no device 'eth9'; the ConnectX ports are sim0 (0000:3b:00.0), sim1"),
-    ({"faults": ["vfio"]}, "there is no ConnectX Ethernet port here"),
+    ({"network": Sim(ports=2, faults=("vfio",))}, "there is no ConnectX Ethernet port here"),
     ({"timeout_ms": "10s"}, "FI_MLXQ_TIMEOUT_MS=10s: give a whole number from 16 to 86400000"),
     ({"timeout_ms": "100", "background_ms": "51"}, "FI_MLXQ_BACKGROUND_MS=51: give at most 50"),
     ({"mtu": "100"}, "FI_MLXQ_MTU=100: give at least 354"),
@@ -67,7 +66,7 @@ def test_what_cannot_work_gets_one_line(how, message):
 
 
 def test_a_program_that_did_not_ask_for_mlxq_hears_nothing_of_it():
-    result = fi_info(faults=["vfio"])
+    result = fi_info(network=Sim(ports=2, faults=("vfio",)))
 
     assert "mlxq" not in result.stdout + result.stderr
 

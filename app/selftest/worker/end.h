@@ -76,8 +76,6 @@ public:
     uint16_t id = 0;
     rte_eth_dev_info info{};
     Mac mac{};
-    bool is_connectx3 = false;
-    bool is_vf = false;
     Settings settings;
 
     std::vector<Arrival> inbox;  // The frames of cases.

@@ -42,8 +42,8 @@ void cable(Rig& rig) {
     }
 }
 
-void every_size(Rig& rig, const char* devargs, bool needs_mlx5) {
-    skip_if(needs_mlx5 && rig.job.ports[0].is_connectx3, "a ConnectX-3 has no such mode");
+void every_size(Rig& rig, const std::string& devargs) {
+    skip_if(!devargs.empty() && rig.job.ports[0].is_connectx3, "a ConnectX-3 has no such mode");
     rig.start({.devargs = devargs});
     rig.carry(of_sizes(rig, shortest_frame, longest_frame));
 }
@@ -113,7 +113,7 @@ void mtu(Rig& rig) {
         rig.await_cable();
     };
     // A VF's port has the MTU of its host.
-    if (!rig.b().is_vf) {
+    if (!rig.job.ports[1].is_vf) {
         set_mtu(RTE_ETHER_MTU);
         rig.admit_only({rig.frame({.size = longest_frame})}, rig.frames(4, {.size = 3000}));
     }
@@ -138,16 +138,15 @@ void crc(Rig& rig) {
 Cases frame_cases() {
     return {
         {cable_case, "The ports start, and frames cross both ways", cable},
-        {"sizes", "Every size from 60 to 1,514 bytes",
-         [](Rig& rig) { every_size(rig, "", false); }},
+        {"sizes", "Every size from 60 to 1,514 bytes", [](Rig& rig) { every_size(rig, ""); }},
         {"single-sends", "The same without multi-packet descriptors",
-         [](Rig& rig) { every_size(rig, "txq_mpw_en=0", true); }},
+         [](Rig& rig) { every_size(rig, "txq_mpw_en=0"); }},
         {"inlining", "The same with frames copied into descriptors",
-         [](Rig& rig) { every_size(rig, "txqs_min_inline=0", true); }},
+         [](Rig& rig) { every_size(rig, "txqs_min_inline=0"); }},
         {"single-inlining", "The same with both of those",
-         [](Rig& rig) { every_size(rig, "txqs_min_inline=0,txq_mpw_en=0", true); }},
+         [](Rig& rig) { every_size(rig, "txqs_min_inline=0,txq_mpw_en=0"); }},
         {"padded-writes", "The same with Rx writes padded to a cache line",
-         [](Rig& rig) { every_size(rig, "rxq_pkt_pad_en=1", true); }},
+         [](Rig& rig) { every_size(rig, "rxq_pkt_pad_en=1"); }},
         {"short-frames", "Frames under 60 bytes are padded", short_frames},
         {"bursts", "Tx and Rx bursts of 1 to 256", bursts},
         {"chains", "Chains of up to 30 mbufs, round a short ring", chains},

@@ -239,7 +239,7 @@ void latency(Rig& rig) {
 Cases load_cases() {
     return {
         {"ring-wrap", "Short rings stay full past the wrap of a 16-bit index", ring_wrap},
-        {"counter-wrap", "17 million frames pass the wrap of a 24-bit index", counter_wrap},
+        {counter_wrap_case, "17 million frames pass the wrap of a 24-bit index", counter_wrap},
         {"threads", "Eight threads send at once, on a queue each", threads},
         {"rate", "Measures the packet rate of one queue", rate},
         {"latency", "Measures the round trip of one frame", latency},

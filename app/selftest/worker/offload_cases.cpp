@@ -151,7 +151,7 @@ void rx_vxlan(Rig& rig) {
     const uint32_t type = rig.carry({rig.frame({.in_vxlan = true})})[0].packet_type;
     const bool looks_inside = (type & RTE_PTYPE_INNER_L3_MASK) != 0;
     // A ConnectX-3 Pro does so only once the kernel has a VXLAN interface.
-    skip_if(!looks_inside && rig.b().is_connectx3, "this card does not look into VXLAN");
+    skip_if(!looks_inside && rig.job.ports[1].is_connectx3, "this card does not look into VXLAN");
     expect(looks_inside, "a VXLAN frame has the packet type {:#x}, with no inner packet", type);
     carry_and_judge(rig, right_and_wrong(rig, true));
 }

@@ -94,9 +94,7 @@ void Rig::probe(const std::string& devargs) {
         }
     }
     for (const Job::Port& port : job.ports) {
-        End& end = ends_.emplace_back(port.interface);
-        end.is_connectx3 = port.is_connectx3;
-        end.is_vf = port.is_vf;
+        const End& end = ends_.emplace_back(port.interface);
         expect(end.is_mlxq() != job.stock, "{} took {}", end.info.driver_name, end.interface);
     }
 }
@@ -194,7 +192,7 @@ void Rig::await_cable_and_forget() {
 }
 
 void Rig::await_filters() {
-    wait_for(vf_filter_time, [&] { return !b().is_vf; });
+    wait_for(vf_filter_time, [&] { return !job.ports[1].is_vf; });
 }
 
 void Rig::send(std::span<const Frame> frames) {

@@ -13,15 +13,11 @@ namespace {
 constexpr uint16_t poll_batch = 16;
 constexpr uint8_t time_to_live = 64;
 
-constexpr size_t ip_offset = RTE_ETHER_HDR_LEN;
-constexpr size_t udp_offset = ip_offset + sizeof(rte_ipv4_hdr);
-constexpr size_t headers_size = ip_offset + ip_and_udp_size;
-
 }  // namespace
 
 // UDP's checksum is left out: Ethernet has its own, and `crc` guards the whole way.
 UdpWire::UdpWire(const Port& port, const Address& address) : port_(port), address_(address) {
-    static_assert(sizeof(Headers) == headers_size);
+    static_assert(sizeof(Headers) == RTE_ETHER_HDR_LEN + ip_and_udp_size);
     std::memcpy(&blank_.ether.src_addr, address.mac.data(), RTE_ETHER_ADDR_LEN);
     blank_.ether.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
     blank_.ip.version_ihl = RTE_IPV4_VHL_DEF;
@@ -58,7 +54,7 @@ std::byte* UdpWire::add(const Address& destination, Lane lane, size_t size) {
         return nullptr;
     }
     batch.packets[batch.size++] = packet;
-    packet->pkt_len = packet->data_len = headers_size + size;
+    packet->pkt_len = packet->data_len = sizeof(Headers) + size;
 
     Headers& headers = *rte_pktmbuf_mtod(packet, Headers*) = blank_;
     std::memcpy(&headers.ether.dst_addr, destination.mac.data(), RTE_ETHER_ADDR_LEN);
@@ -69,7 +65,7 @@ std::byte* UdpWire::add(const Address& destination, Lane lane, size_t size) {
     headers.ip.hdr_checksum = ~rte_raw_cksum(&sum, sizeof sum);
     headers.udp.dst_port = rte_cpu_to_be_16(destination.ports[lane]);
     headers.udp.dgram_len = rte_cpu_to_be_16(sizeof(rte_udp_hdr) + size);
-    return rte_pktmbuf_mtod_offset(packet, std::byte*, headers_size);
+    return rte_pktmbuf_mtod_offset(packet, std::byte*, sizeof(Headers));
 }
 
 void UdpWire::send(Lane lane) {
@@ -110,19 +106,19 @@ void UdpWire::deliver(const rte_mbuf& packet, FrameSink& sink) const {
     const uint16_t port = rte_be_to_cpu_16(udp.dst_port);
 
     const bool is_ours =
-        packet.data_len >= headers_size && ether.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) &&
+        packet.data_len >= sizeof(Headers) && ether.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) &&
         rte_is_same_ether_addr(&ether.dst_addr, &blank_.ether.src_addr) &&
         ip.version_ihl == RTE_IPV4_VHL_DEF && ip.next_proto_id == IPPROTO_UDP &&
         (ip.fragment_offset & ~RTE_BE16(RTE_IPV4_HDR_DF_FLAG)) == 0 && ip.dst_addr == address_.ip &&
         (port == address_.ports[control_lane] || port == address_.ports[bulk_lane]) &&
-        udp_size >= sizeof udp && udp_offset + udp_size <= packet.data_len;
+        udp_size >= sizeof udp && offsetof(Headers, udp) + udp_size <= packet.data_len;
     if (!is_ours) {
         sink.on_foreign_frame();
         return;
     }
     Address source{.ip = ip.src_addr, .ports = {rte_be_to_cpu_16(udp.src_port), 0}};
     std::memcpy(source.mac.data(), &ether.src_addr, RTE_ETHER_ADDR_LEN);
-    sink.on_frame(source, {rte_pktmbuf_mtod_offset(&packet, const std::byte*, headers_size),
+    sink.on_frame(source, {rte_pktmbuf_mtod_offset(&packet, const std::byte*, sizeof(Headers)),
                            udp_size - sizeof udp});
 }
 

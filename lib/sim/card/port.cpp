@@ -1,5 +1,7 @@
 #include "card/port.h"
 
+#include <linux/if_ether.h>
+
 #include <algorithm>
 
 namespace mlxq::sim {
@@ -52,9 +54,9 @@ void Port::transmit(Bytes frame) {
 
 void Port::chatter() {
     constexpr std::array<std::pair<Mac, uint16_t>, 3> kinds{{
-        {broadcast_mac, 0x0806},
-        {{0x33, 0x33, 0, 0, 0, 0x02}, 0x86dd},
-        {{0x01, 0x80, 0xc2, 0, 0, 0x0e}, 0x88cc},
+        {broadcast_mac, ETH_P_ARP},
+        {{0x33, 0x33, 0, 0, 0, 0x02}, ETH_P_IPV6},
+        {{0x01, 0x80, 0xc2, 0, 0, 0x0e}, ETH_P_LLDP},
     }};
     for (const auto& [destination, type] : kinds) {
         std::array<uint8_t, min_frame_size> frame{};

@@ -64,11 +64,10 @@ void copy_capacity(const ibv_qp_cap& capacity, Response& response) {
 }  // namespace
 
 void Context::create_channel(Command& command) {
-    auto channel = std::make_shared<EventFile>();
-    const int descriptor = channel->share();
-    channels_[descriptor] = channel;
+    std::shared_ptr<EventFile> channel;
+    const int descriptor = open_event_file(channel);
+    channels_[descriptor] = std::move(channel);
     run().objects[Object::channel].add();
-    on_event_file(descriptor, std::move(channel));
     command.respond(ib_uverbs_create_comp_channel_resp{static_cast<uint32_t>(descriptor)});
 }
 

@@ -130,7 +130,6 @@ TEST_F(Verbs, ACopyOfTheDescriptorMapsOnlyRegisters) {
     close(copy);
 }
 
-// Each of these is a violation, so test/model runs them one at a time.
 TEST_F(Verbs, AnImportedContextEndsWithItsLastDescriptor) {
     const int copy = dup(context->cmd_fd);
     ibv_context* imported = ibv_import_device(copy);
@@ -162,6 +161,7 @@ TEST_F(Verbs, AnOldKernelImportsNothing) {
     ibv_close_device(old);
 }
 
+// Each of these is a violation, so test/model runs them one at a time.
 class Misuse : public Verbs {
 protected:
     // Posts an mlx5 no-op by hand, and returns its doorbell.

@@ -20,7 +20,7 @@ Location locate(const PciFunction& function, const Model& model) {
         .function = function,
         .model = &model,
         .socket = function.numa_node(),
-        .has_vfs = sysfs::read<int>(function.path() / "sriov_numvfs") > 0,
+        .has_vfs = function.has_vfs(),
     };
     int count = 0;
     if (ibv_device** list = ibv_get_device_list(&count)) {

@@ -10,13 +10,12 @@ namespace mlxq {
 namespace {
 
 // Those with a link such as lower_eth0 or upper_bond0 in the interface's directory, and theirs.
-std::set<std::string> stacked(const std::string& interface, const std::string& direction) {
-    std::set<std::string> names;
+std::vector<std::string> stacked(const std::string& interface, const std::string& direction) {
+    std::vector<std::string> names;
     for (const sysfs::Path& entry : sysfs::list(interfaces / interface)) {
         if (const std::string link = entry.filename(); link.starts_with(direction)) {
-            const std::string name = link.substr(direction.size());
-            names.insert(name);
-            names.merge(stacked(name, direction));
+            names.push_back(link.substr(direction.size()));
+            std::ranges::move(stacked(names.back(), direction), std::back_inserter(names));
         }
     }
     return names;
@@ -145,9 +144,14 @@ bool is_representor(const sysfs::Path& interface) {
     return name.size() < 2 || name[0] != 'p' || std::isdigit(name[1]) == 0;
 }
 
+std::vector<std::string> interfaces_above(const std::string& interface) {
+    return stacked(interface, "upper_");
+}
+
 std::vector<std::string> ports_beneath(const std::string& interface) {
+    const std::vector<std::string> lower = stacked(interface, "lower_");
     std::vector<std::string> ports;
-    for (const std::string& name : stacked(interface, "lower_")) {
+    for (const std::string& name : std::set(lower.begin(), lower.end())) {
         if (function_of_interface(name)) {
             ports.push_back(name);
         }
@@ -158,8 +162,8 @@ std::vector<std::string> ports_beneath(const std::string& interface) {
 bool carries_default_route(const std::string& interface) {
     std::set<std::string> routed = default_routes("/proc/net/route", 0, 7);
     routed.merge(default_routes("/proc/net/ipv6_route", 9, 1));
-    std::set<std::string> names = stacked(interface, "upper_");
-    names.insert(interface);
+    std::vector<std::string> names = interfaces_above(interface);
+    names.push_back(interface);
     return std::ranges::any_of(names,
                                [&](const std::string& name) { return routed.contains(name); });
 }

@@ -27,6 +27,7 @@ public:
     bool is_mellanox() const;
     const Model* model() const { return model_; }  // Null unless it is a ConnectX.
     int numa_node() const { return sysfs::read<int>(path_ / "numa_node").value_or(-1); }
+    bool has_vfs() const { return sysfs::read<int>(path_ / "sriov_numvfs") > 0; }
     std::string driver() const { return sysfs::link_name(path_ / "driver"); }
 
     // The rest is only for a ConnectX. A path or name is empty if there is no such thing.
@@ -69,6 +70,9 @@ bool is_interface_name(const std::string& name);
 
 // In switchdev mode a function has its VFs' representors too, named like pf0vf1.
 bool is_representor(const sysfs::Path& interface);
+
+// Its bonds, bridges and VLANs, at any depth. Each comes before those that are stacked on it.
+std::vector<std::string> interfaces_above(const std::string& interface);
 
 // The ConnectX interfaces beneath a bond, bridge, VLAN or netvsc interface, at any depth.
 std::vector<std::string> ports_beneath(const std::string& interface);

@@ -11,7 +11,7 @@ namespace mlxq {
 
 Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
     : dev_(dev),
-      shared_(with_netdev(shared_of(dev), location)),
+      shared_(shared_of(dev)),
       device_(location, devargs),
       memory_(device_.domain(), shared_.key_epoch),
       steering_(device_, shared_.netdev, own_address()) {
@@ -45,12 +45,6 @@ Port::~Port() {
         release(Direction::rx, index);
         release(Direction::tx, index);
     }
-}
-
-// The members that follow `shared_` are made from the interface.
-SharedPort& Port::with_netdev(SharedPort& shared, const Location& location) {
-    shared.netdev = Netdev(location.interface);
-    return shared;
 }
 
 Mac Port::own_address() const {

@@ -54,7 +54,6 @@ public:
     void read_marks();
 
 private:
-    static SharedPort& with_netdev(SharedPort& shared, const Location& location);
     Mac own_address() const;
     void require_present() const;
     void require_queues() const;

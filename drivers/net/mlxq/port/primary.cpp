@@ -110,6 +110,7 @@ rte_eth_dev& create_port(rte_device& device, const std::string& name, const Loca
         dev->data->dev_flags =
             RTE_ETH_DEV_INTR_LSC | RTE_ETH_DEV_INTR_RMV | RTE_ETH_DEV_AUTOFILL_QUEUE_XSTATS;
         dev->data->dev_private = make_in_eal<SharedPort>(location.socket).release();
+        shared_of(*dev).netdev = Netdev(location.interface);
         dev->data->mac_addrs =
             make_in_eal<rte_ether_addr>(location.socket, max_addresses).release();
         set_bursts(*dev, nullptr);
