@@ -64,6 +64,10 @@ public:
         for (unsigned number = 1; number <= function_.port_count(); ++number) {
             device_.ports.push_back(read_port(function_, number));
         }
+        if (const std::optional<Problem> reason = reason_for_stock_driver(function_)) {
+            device_.is_left_to_stock = true;
+            return add(Severity::warning, *reason);
+        }
         check_way_in(has_providers);
         check_scan();
         for (const Port& port : device_.ports) {

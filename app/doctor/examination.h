@@ -61,8 +61,11 @@ struct Device {
     std::optional<PcieLink> pcie;
     std::optional<PcieLink> best_pcie;
     std::vector<Port> ports;
+    bool is_left_to_stock = false;
     bool can_start = false;  // Given the privileges.
     bool was_tried = false;  // Through verbs.
+
+    bool has_path(const Port& port) const { return !is_left_to_stock && port.link != "infiniband"; }
 };
 
 // A port with its device.

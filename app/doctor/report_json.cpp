@@ -19,21 +19,21 @@ Json or_null(const std::optional<PcieLink>& link) {
     return link ? Json{{"gigatransfers", link->gigatransfers}, {"width", link->width}} : Json();
 }
 
-Json json_of(const Port& port) {
+Json json_of(const Device& device, const Port& port) {
     return {{"port", port.number - 1},
             {"interface", or_null(port.interface)},
             {"mac", or_null(port.mac)},
             {"link", port.link},
             {"megabits", or_null(port.megabits)},
             {"mtu", or_null(port.mtu)},
-            {"path", port.link == "infiniband" ? Json() : Json(default_path)}};
+            {"path", device.has_path(port) ? Json(default_path) : Json()}};
 }
 
 Json json_of(const Device& device) {
     const PciFunction& function = device.function;
     Json ports = Json::array();
     for (const Port& port : device.ports) {
-        ports.push_back(json_of(port));
+        ports.push_back(json_of(device, port));
     }
     return {{"address", function.address()},
             {"model", function.model() != nullptr ? Json(function.model()->name) : Json()},

@@ -32,7 +32,7 @@ std::string describe(const Device& device) {
                             or_else(port.interface, "no interface"),
                             port.mac.empty() ? "" : " " + port.mac, describe_link(port),
                             port.mtu ? fmt::format(", MTU {}", *port.mtu) : "",
-                            port.link == "infiniband" ? "" : std::string(", path ") + default_path);
+                            device.has_path(port) ? std::string(", path ") + default_path : "");
     }
     return text;
 }

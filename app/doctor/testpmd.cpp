@@ -101,8 +101,9 @@ std::vector<Choice> choose_ports(const std::vector<Device>& devices, bool named)
     std::vector<Choice> ports;
     for (const Device& device : devices) {
         for (const Port& port : device.ports) {
-            if (!named ||
-                (device.named_ports.contains(port.number) && !has_stand_in(device, port))) {
+            const bool is_wanted =
+                !named || (device.named_ports.contains(port.number) && !has_stand_in(device, port));
+            if (is_wanted && !device.is_left_to_stock) {
                 ports.push_back({&device, &port});
             }
         }

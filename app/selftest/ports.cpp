@@ -29,6 +29,11 @@ std::vector<NamedPort> ports_named(const std::string& name) {
     }
     std::vector<NamedPort> ports;
     for (const doctor::Device& device : devices) {
+        if (const auto reason = device.function.model() != nullptr
+                                    ? reason_for_stock_driver(device.function)
+                                    : std::nullopt) {
+            throw UsageError(name + ": " + reason->line());
+        }
         refuse_bonded(device.function, name);
         for (const unsigned number : device.named_ports) {
             ports.push_back({device.function, number, device.function.interface_of(number)});

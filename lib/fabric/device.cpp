@@ -9,7 +9,7 @@
 
 #include <algorithm>
 
-#include "device/pci_function.h"
+#include "device/problems.h"
 #include "object.h"
 
 namespace mlxq::fabric {
@@ -34,7 +34,8 @@ bool has_address(const std::string& interface) {
 std::vector<Interface> connectx_interfaces() {
     std::vector<Interface> found;
     for (const PciFunction& function : functions_in()) {
-        if (function.model() == nullptr || function.rdma_device().empty()) {
+        if (function.model() == nullptr || function.rdma_device().empty() ||
+            reason_for_stock_driver(function)) {
             continue;
         }
         for (unsigned port = 1; port <= function.port_count(); ++port) {

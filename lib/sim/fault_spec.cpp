@@ -20,6 +20,7 @@ constexpr std::array<FaultKind, fault_count> kinds{{
     {"chatter", port, "port,after,every", "the kernel sends frames of its own"},
     {"rx-error", port, "port,after,every", "a receive queue goes into error"},
     {"rx-length-error", port, "port,after,every", "a receive fails; its queue goes on"},
+    {"bad-fcs", port, "port,after,every", "a cx3 delivers a frame whose FCS is wrong"},
     {"tx-error", port, "port,after,every", "a send queue goes into error"},
     {"rx-stall", port, "port,after,every,ms", "nothing is received"},
     {"tx-stall", port, "port,after,every,ms", "nothing is sent or completed"},
@@ -46,6 +47,9 @@ constexpr std::array<FaultKind, fault_count> kinds{{
     {"vfio", function, "port", "the device is bound to vfio-pci"},
     {"infiniband", port, "port", "the port is set to InfiniBand"},
     {"bond", machine, "", "the kernel has bonded ports 0 and 1"},
+    {"switchdev", function, "port", "the embedded switch is in switchdev mode"},
+    {"sriov", function, "port", "the PF has a VF"},
+    {"no-verbs-link", function, "port", "sysfs has the uverbs device only in its class"},
     {"slow-pcie", function, "port", "the PCIe link has four lanes at 2.5 GT/s"},
     {"hide", machine, "path", "a file in /sys or /dev is missing"},
 }};
@@ -162,9 +166,16 @@ FaultSpec parse_fault(std::string_view text) {
     if (spec.every != 0 && spec.ms == 0 && takes_key(kind_of(spec.fault), "ms")) {
         refuse("it can only come again once it has ended; add ms=N");
     }
-    if ((spec.fault == Fault::no_steering || spec.fault == Fault::no_en_driver) &&
+    if ((spec.fault == Fault::no_steering || spec.fault == Fault::no_en_driver ||
+         spec.fault == Fault::bad_fcs) &&
         !run().card().is_mlx4()) {
         refuse("only a cx3 has that setting; add --card cx3");
+    }
+    if (spec.fault == Fault::switchdev && (run().card().is_mlx4() || run().card().is_vf)) {
+        refuse("only the PF of a cx4 or later has that mode; add --card cx5");
+    }
+    if (spec.fault == Fault::sriov && run().card().is_vf) {
+        refuse("only a PF has VFs; leave out --pci-id");
     }
     if (spec.fault == Fault::bond && run().config.ports < 2) {
         refuse("a bond takes two ports; add --ports 2");

@@ -21,8 +21,8 @@ unsigned ports_sharing(Fault fault) {
 }
 
 uint64_t frames_so_far(Fault fault, unsigned first_port) {
-    const bool only_rx =
-        fault == Fault::rx_error || fault == Fault::rx_length_error || fault == Fault::rx_stall;
+    const bool only_rx = fault == Fault::rx_error || fault == Fault::rx_length_error ||
+                         fault == Fault::bad_fcs || fault == Fault::rx_stall;
     const bool only_tx = fault == Fault::tx_error || fault == Fault::tx_stall ||
                          fault == Fault::corrupt || fault == Fault::chatter;
     uint64_t frames = 0;

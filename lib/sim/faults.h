@@ -15,11 +15,12 @@
 namespace mlxq::sim {
 
 enum class Fault : uint8_t {
-    // These five strike one frame. The others are conditions, which last.
+    // These six strike one frame. The others are conditions, which last.
     corrupt,
     chatter,
     rx_error,
     rx_length_error,
+    bad_fcs,
     tx_error,
     rx_stall,
     tx_stall,
@@ -46,6 +47,9 @@ enum class Fault : uint8_t {
     vfio,
     infiniband,
     bond,
+    switchdev,
+    sriov,
+    no_verbs_link,
     slow_pcie,
     hide,
     count

@@ -11,7 +11,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::array drop_names{"kernel",      "rule",         "no_buffer",    "over_mtu",
                                 "over_buffer", "link_down",    "vport_filter", "queue_not_ready",
-                                "queue_error", "tx_link_down", "tx_over_mtu",  "tx_wire_full"};
+                                "queue_error", "tx_link_down", "tx_over_mtu",  "tx_wire_full",
+                                "tx_to_vf"};
 static_assert(drop_names.size() == static_cast<size_t>(Drop::count));
 
 constexpr std::array object_names{"context", "pd", "mr",    "channel", "cq",
@@ -101,6 +102,7 @@ std::string report_json(const RunState& state) {
     report["pci_id"] = fmt::format("{:04x}", state.config.pci_id);
     report.update(traffic(ports));
     report["commands"] = state.commands.value();
+    report["ethtool_readings"] = state.ethtool_readings.value();
     report["doorbells"] = state.doorbells.value();
     report["descriptor_bytes"] = by_direction(state.descriptor_bytes);
     report["completion_bytes"] = by_direction(state.completion_bytes);

@@ -82,6 +82,7 @@ enum class Drop : uint8_t {
     tx_link_down,
     tx_over_mtu,
     tx_wire_full,
+    tx_to_vf,
     count
 };
 enum class Object : uint8_t { context, pd, mr, channel, cq, qp, wq, table, flow, count };
@@ -174,6 +175,7 @@ struct RunState {
     Faults faults;
     std::atomic<uint64_t> sysfs_version{};  // That of the faults when sysfs was written.
     Counter commands;
+    Counter ethtool_readings;
     Counter doorbells;
     Counters<Direction> descriptor_bytes;
     Counters<Direction> completion_bytes;

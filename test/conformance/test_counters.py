@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from conformance.variants import VARIANTS
 from support import telemetry
 from support.ethdev.constants import Rss
 from support.ethdev.frames import BROADCAST, GROUP, frame, mixed, numbered
@@ -91,6 +92,29 @@ def test_every_frame_offered_is_received_missed_or_an_error(port, rig):
     assert stats.ipackets == received
     assert stats.imissed == rig.drops()["no_buffer"] == port.xstats()["rx_missed_errors"]
     assert stats.ipackets + stats.imissed + stats.ierrors == 300
+
+
+@on(driver="mlxq")
+def test_basic_statistics_have_the_ports_errors_and_take_no_ethtool_reading(port, rig):
+    port.start().offer([frame(size=4000)] * 3)
+    readings = rig.report()["ethtool_readings"]
+    assert [port.stats().ierrors for _ in range(5)] == [3] * 5
+    assert rig.report()["ethtool_readings"] == readings
+    port.xstats()
+    assert rig.report()["ethtool_readings"] > readings
+    port.stats_reset()
+    assert port.stats().ierrors == 0
+
+
+@on(card="cx3", path="direct")
+@VARIANTS
+def test_a_frame_with_a_bad_fcs_is_dropped_and_counted(rig, eal):
+    port = rig.open(eal=eal).start()
+    frames = numbered(10)
+    for bad in range(10):
+        rig.fault(f"bad-fcs,after={bad}")
+        assert [mbuf.data for mbuf in port.receive(frames)] == frames[:bad] + frames[bad + 1:]
+    assert (port.stats().ierrors, port.stats().ipackets) == (10, 90)
 
 
 @on(driver="mlxq")

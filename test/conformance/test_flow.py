@@ -250,10 +250,19 @@ def test_in_isolated_mode_the_kernel_keeps_all_other_traffic(port, rig):
     assert rig.drops() == {"kernel": 6}
 
 
+@on(card="cx3")
+def test_a_connectx3_takes_a_udp_destination_port_only_at_priority_0(port):
+    started(port).create(rule([TO_US, IPV4], DROP))
+    with pytest.raises(FlowRefused, match="priority"):
+        port.create(udp_rule(53, queue(1), priority=1))
+    port.create(rule([TO_US, IPV4, item("UDP", sport=53)], queue(1), priority=1))
+    assert landings(port, [udp_to(53)]) == [None]
+
+
 @on(driver="mlxq")
 def test_a_rule_that_the_card_tries_last_needs_the_lowest_priority(port, target):
     port.flow_isolate(True)
-    started(port).create(udp_rule(53, queue(1), priority=1))
+    started(port).create(rule([TO_US, IPV4], queue(1), priority=1))
     last = [item("ETH")] if target.family == "mlx4" else [item("ETH", dst=GROUP)]
     port.create(rule(last, queue(2), priority=2))
     assert landings(port, [udp_to(53), frame(dst=GROUP)]) == [1, 2]

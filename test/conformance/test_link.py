@@ -29,6 +29,13 @@ def test_the_link_is_up_at_the_cards_speed(port, target):
     assert port.info().speed_capa & capability
 
 
+@on(card="cx6", path="direct")
+@pytest.mark.parametrize("pci_id, speed, bit", [("1021", 400_000, 16), ("1023", 800_000, 17)])
+def test_the_fastest_links_are_listed(rig, pci_id, speed, bit):
+    port = rig.open(pci_id=pci_id).start()
+    assert (port.link_get()["link_speed"], port.info().speed_capa.bit_length()) == (speed, bit + 1)
+
+
 def test_polling_sees_the_cable_pulled_and_plugged_in(port, rig):
     port.start()
     rig.shell.set_link(0, 0)

@@ -1,5 +1,7 @@
 """Buffers in every kind of memory. The model checks each key's bounds, and that its pages stand."""
 
+import itertools
+
 import pytest
 
 from conformance.checks import assert_carries_traffic
@@ -204,8 +206,8 @@ def test_external_buffers_in_pages_that_nobody_announced_never_use_a_stale_key(p
 def test_a_buffer_that_cannot_be_registered_is_an_error_and_wedges_nothing(port, rig):
     port.start(tx=TxOffload.MULTI_SEGS)
     assert_carries_traffic(port)
-    rig.pool("own", size=512, chunks=scattered_chunks(rig, 1, 2 * MEGABYTE))
     rig.fault("memlock,bytes=0")
+    rig.pool("own", size=512, chunks=scattered_chunks(rig, 1, 2 * MEGABYTE))
     head, tail = split(FRAMES[1], 500)
     packets = [FRAMES[0], packet(FRAMES[1], pool="own"), FRAMES[2],
                packet(head, {"data": tail, "pool": "own"}), FRAMES[3]]
@@ -227,3 +229,165 @@ def test_hugepages_that_are_freed_and_mapped_again_get_a_new_key(rig, session):
         restart(port)
         rig.shell.rte_free(area)
         assert contents(port.receive(FRAMES)) == FRAMES
+
+
+def external(data, address):
+    return packet({"data": data, "external": address})
+
+
+def announced_pages(rig, size):
+    """rte_dev_dma_map takes no others."""
+    rig.reusable = False
+    area = pages(rig, size)
+    rig.shell.register_pages(area, size)
+    return area
+
+
+def hugepages(test):
+    return pytest.mark.xdist_group("hugepages")(on(card=("cx3", "cx5"), driver="mlxq")(test))
+
+
+@hugepages
+def test_a_buffer_in_flight_outlives_a_neighbour_that_crossed_a_page(rig, session):
+    port = rig.open(session=session).start()
+    large = rig.shell.allocate(3 * MEGABYTE, -1)
+    border = (large + 2 * MEGABYTE) & -(2 * MEGABYTE)
+    small = [rig.shell.allocate(PAGE, -1) for _ in range(600)]  # These fill its pages up.
+    assert port.send([external(FRAMES[1], border - 700)]) == FRAMES[1:2]
+    port.take_back_sent_mbufs()
+    assert port.tx_burst([external(data, address) for data, address in zip(FRAMES, small[::10])]) == 60
+    rig.shell.rte_free(large)
+    assert port.sent() == FRAMES
+
+
+@hugepages
+def test_a_heap_buffer_in_a_page_of_the_rx_pool_costs_no_frame(rig, session):
+    port = rig.open(session=session).start()
+    for data in FRAMES * 10:
+        assert port.send([external(data, rig.shell.allocate(PAGE, -1))]) == [data]
+    for _ in range(30):
+        port.dev_stop()
+        port.dev_start()
+        assert port.stream(SAMPLES, 700) == 700
+
+
+@on(driver="mlxq")
+def test_two_ports_share_an_rx_pool_whose_chunks_are_mapped_one_by_one(rig):
+    ports = rig.launch(ports=2).probe_all()
+    size = MEGABYTE // 2
+    area = announced_pages(rig, 8 * size)
+    chunks = [(area + index * size, size) for index in range(8)]
+
+    def set_mapped(mapped):
+        for device, chunk in itertools.product({port.info().device for port in ports}, chunks):
+            rig.shell.dma_map(device, *chunk, mapped)
+
+    set_mapped(True)
+    rig.pool("own", size=1600, cache=0, chunks=chunks)
+    for port in ports:
+        port.start(pool="own", rx_size=128).promiscuous_enable()
+    assert [port.stream(SAMPLES, 3200) for port in ports] == [3200, 3200]
+    set_mapped(False)
+    assert [port.stream(SAMPLES, 3200) for port in ports] == [3200, 3200]
+
+
+@on(driver="mlxq")
+@pytest.mark.parametrize("first", [0, 1])
+def test_of_two_mappings_that_overlap_either_may_go(port, rig, first):
+    area = announced_pages(rig, 3 * MEGABYTE)
+    mappings = [(area, 2 * MEGABYTE), (area + MEGABYTE, 2 * MEGABYTE)]
+    before = port.start() and rig.mrs()
+    for mapping in mappings:
+        rig.shell.dma_map(pci_address(), *mapping, True)
+    assert port.tx_burst([external(FRAMES[1], area + MEGABYTE)]) == 1
+    rig.shell.dma_map(pci_address(), *mappings[first], False)
+    assert port.send([external(FRAMES[3], area + MEGABYTE + PAGE)]) == [FRAMES[1], FRAMES[3]]
+    rig.shell.dma_map(pci_address(), *mappings[1 - first], False)
+    assert rig.mrs() == before
+
+
+@on(driver="mlxq")
+def test_a_heap_buffer_in_flight_outlives_a_mapping_of_its_memory(port, rig):
+    area = rig.shell.allocate(MEGABYTE, -1)
+    port.start()
+    counts = set()
+    for _ in range(3):
+        rig.shell.dma_map(pci_address(), area, MEGABYTE, True)
+        assert port.tx_burst([external(FRAMES[1], area)]) == 1
+        rig.shell.dma_map(pci_address(), area, MEGABYTE, False)
+        assert port.sent() == FRAMES[1:2]
+        counts.add(rig.mrs())
+    assert len(counts) == 1
+    rig.close_all()
+    rig.shell.rte_free(area)
+
+
+@hugepages
+def test_fresh_hugepages_take_one_command_and_no_look_at_a_pinned_pool(rig, session):
+    port = rig.open(session=session).start()
+    size = 1024 * (HEADROOM + DATA_ROOM)
+    rig.shell.hide_mbufs(rig.pool("pinned", size=1024, pinned=(pages(rig, size), size)), True)
+    counts = set()
+    for _ in range(4):
+        area, commands = rig.shell.allocate(64 * MEGABYTE, -1), rig.report()["commands"]
+        assert port.send([external(data, area + index * MEGABYTE)
+                          for index, data in enumerate(FRAMES)]) == FRAMES
+        assert rig.report()["commands"] == commands + 1
+        port.take_back_sent_mbufs()
+        rig.shell.rte_free(area)
+        counts.add(rig.mrs())
+    assert len(counts) == 1
+    rig.shell.hide_mbufs("pinned", False)
+
+
+@on(driver="mlxq")
+def test_pools_are_registered_before_their_first_packet_and_until_they_go(port, rig):
+    size = 64 * (HEADROOM + DATA_ROOM)
+    rig.pool("early", size=64)
+    rig.pool("pinned", size=64, pinned=(pages(rig, size), size))
+    before = port.start() and rig.mrs()
+    rig.pool("late", size=64)
+    commands = rig.report()["commands"]
+    for pool in ("early", "pinned", "late"):
+        assert_sends_from(port, pool)
+    assert rig.report()["commands"] == commands
+    port.take_back_sent_mbufs()
+    rig.free_pool("late")
+    assert rig.mrs() == before
+
+
+@on(driver="mlxq")
+def test_a_pool_that_no_rx_queue_uses_never_fails_a_start(rig):
+    first, second = rig.launch(ports=2).probe_all()
+    rig.pool("idle", size=3000)
+    rig.fault(f"memlock,bytes={21 * MEGABYTE}")  # For "main" twice, or once with the idle pool.
+    assert_carries_traffic(first.start())
+    second.start()
+    rig.clear()
+    first.dev_stop()
+    rig.fault("fail-command,name=reg_mr,nth=%d" % (1 if rig.target.path == "direct"
+                                                  and rig.target.family == "mlx5" else 2))
+    first.dev_start()
+    assert rig.report()["faults"]["fail-command"] == 1
+    assert_sends_from(first, "idle")
+
+
+@on(driver="mlxq")
+def test_under_a_limit_on_locked_memory_a_heap_buffer_locks_only_its_own_pages(port, rig):
+    area = rig.shell.allocate(PAGE, -1)
+    rig.fault(f"memlock,bytes={16 * MEGABYTE}")
+    assert port.start().send([external(FRAMES[1], area)]) == FRAMES[1:2]
+    rig.close_all()
+    rig.shell.rte_free(area)
+
+
+@on(path=("direct", "verbs"))
+def test_mrs_ask_for_relaxed_ordering_where_the_stock_drivers_do(rig):
+    def access_flags():
+        rig.launch(env={"UNSHARED": "1"}).reusable = False  # A process keeps its shapes.
+        assert_carries_traffic(rig.open().start())
+        return {shape for shape in rig.report()["shapes"] if "reg_mr access" in shape}
+
+    ours = access_flags()
+    rig.switch(path="stock")
+    assert ours == access_flags()

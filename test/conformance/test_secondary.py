@@ -15,31 +15,14 @@ from support.console import wait_until
 from support.ethdev.constants import Rss
 from support.ethdev.flow import DROP, FlowRefused, item, rule
 from support.ethdev.frames import OWN, STRANGER, flows, frame, numbered
-from support.ethdev.port import Port, contents, packet
-from support.ethdev.shell import PROGRAM, Refused, Shell
+from support.ethdev.port import contents, packet
+from support.ethdev.secondary import secondary
+from support.ethdev.shell import Refused
 from support.sim import Sim
 from support.testpmd import Testpmd
 
 on = pytest.mark.on
 pytestmark = [pytest.mark.xdist_group("hugepages"), on(card=("cx3", "cx4", "cx5"))]
-
-
-@contextlib.contextmanager
-def secondary(session, primary):
-    """The primary's port, as another process sees it."""
-    target = primary.rig.target
-    shell = Shell([PROGRAM, *session.secondary_eal_args(), *target.driver_args(),
-                   "-a", target.device()], session.secondary_env())
-    try:
-        assert shell.ports() == [primary.id], shell.log()
-        port = Port(primary.rig, shell, primary.id, primary.wire)
-        port.rx_queues = primary.rx_queues
-        yield port
-    except BaseException:
-        print(shell.log())
-        shell.kill()
-        raise
-    shell.finish()
 
 
 @on(path=("direct", "stock"))
@@ -84,6 +67,45 @@ def test_a_secondary_sends_from_memory_that_the_primary_has_yet_to_register(rig,
     with secondary(session, primary) as port:
         pool = rig.pool("late", size=8192, cache=0)
         assert port.send([packet(data, pool=pool) for data in frames]) == frames
+
+
+@on(path="direct")
+def test_a_secondary_needs_no_primary_for_memory_that_is_registered(rig, session):
+    primary = rig.open(session=session).start()
+    frames = numbered(51, (1000,))
+    with secondary(session, primary) as port:
+        pools = [rig.pool(f"pool{index}", size=4, cache=0, shell=port.shell if index % 2 else None)
+                 for index in range(20)]
+        area = port.shell.allocate(64 << 20, -1)
+        from_heap = [packet({"data": data, "external": area + (index << 21)})
+                     for index, data in enumerate(frames[20:])]
+        assert port.send(from_heap[:1]) == frames[20:21]
+        port.take_back_sent_mbufs()
+        with rig.paused():
+            from_pools = [packet(data, pool=pool) for data, pool in zip(frames, pools)]
+            assert port.tx_burst(from_pools + from_heap) == len(frames)
+        assert port.sent() == frames
+        port.take_back_sent_mbufs()
+
+
+@on(path="direct")
+def test_a_secondary_that_frees_a_pool_or_pages_takes_their_lkeys_away(rig, session):
+    primary = rig.open(session=session).start()
+    frames = numbered(8, (1000,))
+    counts = set()
+    with secondary(session, primary) as port:
+        for _ in range(3):
+            area = port.shell.allocate(16 << 20, -1)
+            assert port.send([packet({"data": data, "external": area + (index << 21)})
+                              for index, data in enumerate(frames)]) == frames
+            port.take_back_sent_mbufs()
+            port.shell.rte_free(area)
+            before = rig.mrs()
+            pool = rig.pool("own", size=16, cache=0, shell=port.shell)
+            assert rig.mrs() == before + 1
+            rig.free_pool(pool)
+            counts |= {before, rig.mrs()}
+    assert len(counts) == 1
 
 
 @on(path="direct")

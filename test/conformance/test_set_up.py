@@ -1,13 +1,16 @@
 """Hosts that are set up wrongly, or that withhold things."""
 
 import errno
+import os
+from pathlib import Path
 
 import pytest
 
 from conformance.checks import assert_carries_traffic, driver_lines, refused
 from support.build import ROOT
-from support.ethdev.frames import frame
-from support.ethdev.port import contents
+from support.ethdev.constants import TxOffload
+from support.ethdev.frames import STRANGER, frame
+from support.ethdev.port import contents, packet, split
 from support.sim import mac_address, pci_address
 
 on = pytest.mark.on
@@ -130,6 +133,61 @@ def test_of_a_connectx3_with_one_infiniband_port_the_other_works(rig, infiniband
     port.start()
     frames = [frame(dst=mac_address(port.wire))]
     assert contents(port.receive(frames)) == port.send(frames) == frames
+
+
+@TWO_CARDS
+def test_a_device_that_verbs_opens_is_not_vetoed_by_sysfs(rig):
+    rig.reusable = False
+    rig.fault("no-verbs-link")
+    assert_carries_traffic(rig.open().start())
+    assert driver_lines(rig.log()) == []
+
+
+@on(card="cx5", path="direct")
+def test_a_pf_in_switchdev_mode_goes_to_the_stock_driver(rig):
+    rig.reusable = False
+    rig.fault("switchdev")
+    with refused(errno.ENOTSUP, naming=["switchdev", "net/mlx5"]):
+        rig.probe_device("net_mlxq0,iface=sim0")
+    # net/mlx5 then finds that the model has only the files of that mode.
+    with refused(naming=["mlx5_net: "]) as caught:
+        rig.open()
+    line, = driver_lines(caught.value.log)
+    assert "leaving it to DPDK's own driver" in line and "switchdev" in line
+
+
+@on(card="cx6", path="direct")
+@pytest.mark.parametrize("pci_id, name", [("1025", "ConnectX-9"), ("a2df", "BlueField-4")])
+def test_a_card_without_verbs_steering_is_not_taken(rig, pci_id, name):
+    rig.launch(pci_id=pci_id)
+    with refused(errno.ENOTSUP, naming=[name, "net/mlx5"]):
+        rig.probe_device("net_mlxq0,iface=sim0")
+    with refused(naming=["leaving it to DPDK's own driver", f"{name} has no verbs steering"]):
+        rig.open()
+
+
+@on(card="cx3")
+def test_a_pf_reaches_its_vf(rig):
+    rig.reusable = False
+    rig.fault("sriov")
+    to_vf, outside = frame(dst="02:00:00:00:ff:01"), frame(dst=STRANGER)
+    port = rig.open().start(tx=TxOffload.MULTI_SEGS)
+    assert port.send([to_vf, outside, packet(*split(to_vf, 4)), packet(*split(to_vf, 30))]) == [outside]
+    assert rig.drops() == {"tx_to_vf": 3}
+
+
+@TWO_CARDS
+@pytest.mark.xdist_group("hugepages")
+def test_libibverbs_may_be_asked_for_fork_safety_on_hugepages(rig, session, tmp_path):
+    """Each stock driver would set RDMAV_HUGEPAGES_SAFE, so EAL's plugin directory gets none."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root, for a mount namespace")
+    hide = ('pmds=$(echo /usr/lib/*/dpdk/pmds-*) && cp -a "$pmds"/*_{bus_pci,bus_vdev,mempool_ring}.* '
+            '"$0" && mount --bind "$0" "$pmds" && exec "$@"')
+    port = rig.open(session=session, env={"RDMAV_FORK_SAFE": "1"},
+                    launcher=["unshare", "--mount", "bash", "-c", hide, str(tmp_path)])
+    assert "_mlx5.so" not in Path(f"/proc/{rig.shell.getpid()}/maps").read_text()
+    assert_carries_traffic(port.start())
 
 
 def test_the_manual_says_where_a_vf_on_azure_belongs():

@@ -3,8 +3,9 @@
 import pytest
 
 from conformance.checks import assert_carries_traffic
+from support.ethdev.constants import Rss
 from support.ethdev.flow import item, queue, rule
-from support.ethdev.frames import GROUP, STRANGER, numbered
+from support.ethdev.frames import GROUP, STRANGER, frame, noise, numbered
 from support.sim import mac_address
 
 pytestmark = [pytest.mark.threaded, pytest.mark.on(driver="mlxq", card=("cx3", "cx5"))]
@@ -45,6 +46,21 @@ def test_filters_and_rules_change_during_traffic(port):
         port.set_multicast_list([])
         assert port.link_get_nowait()["link_status"]
     assert_nothing_was_lost(port)
+
+
+def test_descriptors_are_queried_during_traffic(port):
+    forward_in_the_background(port.start())
+    for _ in range(100):
+        assert port.shell.query_descriptors(port.id, 1)
+    assert_nothing_was_lost(port)
+
+
+def test_a_new_rss_key_loses_and_repeats_no_frame(port, rig):
+    port.start(rss=Rss.ALL).shell.repeat(
+        [["rte_eth_dev_rss_hash_update", port.id, {"rss_hf": Rss.ALL, "rss_key": noise(40, seed)}]
+         for seed in range(20)])
+    assert port.stream([frame()], 20_000, (1,)) == 20_000
+    assert rig.shell.stop_repeating() == [[0]]
 
 
 def test_one_port_restarts_and_fails_while_the_other_forwards(rig):

@@ -1,6 +1,7 @@
 """Checksums, TSO, VLAN insertion and tx_prepare. Scapy builds what must appear on the wire."""
 
 import errno
+import random
 
 import pytest
 from scapy.layers.inet import IPOption_NOP
@@ -155,6 +156,31 @@ def test_tso_headers_meet_the_rings_end_at_every_offset(port):
     short, long = tso_case(4, 200, 100), tso_case(6, 200, 100, options=TCP_OPTIONS)
     ordinary = frame()
     assert_becomes(port, [long, short, (ordinary, ordinary), long, long] * 80)
+
+
+@needs("TSO")
+@on(driver="mlxq")
+@pytest.mark.parametrize("size, mss", [(90, 100), (150, 100), (2000, 536)])
+def test_tso_headers_that_cross_the_rings_end_leave_with_their_own_bytes(port, size, mss):
+    port.start(tx=TSO, tx_size=8)
+    ordinary = frame()
+    cases = [tso_case(4, size, mss), tso_case(6, size, mss, options=TCP_OPTIONS * 3)]
+    chance = random.Random(1)
+    assert_becomes(port, chance.choices([*cases, (ordinary, ordinary)], k=2000))
+
+
+@needs("TSO")
+@on(driver="mlxq")
+def test_tso_is_whole_after_a_frame_whose_first_segment_is_all_inlined(port):
+    ordinary = frame()
+    assert_becomes(port.start(tx=TSO), [(packet(*split(ordinary, 18)), ordinary),
+                                        tso_case(4, 3000, 1000)] * 3)
+
+
+@needs("TSO")
+@on(family="mlx5")
+def test_tso_takes_62_kib_in_ordinary_mbufs(port):
+    assert_becomes(port.start(tx=TSO), [tso_case(4, 62 * 1024, 1460)] * 3)
 
 
 @needs("TSO")

@@ -43,10 +43,11 @@ STAGED = [
     ("memlock,bytes=65536", "error locked-memory", ["64 KiB", "memlock="], True),
     ("memlock,bytes=67108864", "warning locked-memory", ["64 MiB"], False),
     ("no-steering" + CX3, "error steering",
-     ["mlx4_core log_num_mgm_entry_size=-1", "mlx4_en mlx4_core; ", "update-initramfs -u"], True),
+     ["mlx4_core log_num_mgm_entry_size=-7", "mlx4_en mlx4_core; ", "update-initramfs -u"], True),
     ("infiniband", "error link-type", [f"mstconfig -d {FIRST} set LINK_TYPE_P1=ETH"], True),
     ("bond --ports 2", "warning bond", ["simbond", FIRST, "dev sim1 nomaster"], False),
     ("bond --ports 2" + CX3, "warning bond", ["simbond", "dev sim1 nomaster"], False),
+    ("sriov", "warning in-use", ["VFs"], False),
     ("slow-pcie", "warning pcie", ["2.5 GT/s x4, or 8 Gb/s", "can do 8 GT/s x16"], False),
     ("no-capabilities", "warning firmware", ["mlxfwmanager"], False),
     ("link-down", "warning link", ["sim0 has no link", "ethtool sim0"], False),
@@ -75,11 +76,34 @@ def test_a_staged_fault_is_named_with_its_fix(fault, summary, words, by_driver):
         assert any(each.endswith(shared) for each in logged), logged
 
 
+HARMLESS = ("old-kernel", "no-verbs-link")
+OWN_TESTS = {*HARMLESS, "switchdev"}
+
+
+@pytest.mark.parametrize("fault", HARMLESS)
+def test_a_host_that_only_looks_odd_has_no_finding(fault):
+    report = Machine("--fault " + fault).doctor()
+    assert (report.status, report.summary(), report.works_now) == (0, [], True)
+
+
+@pytest.mark.parametrize("options, words", [
+    ("--fault switchdev", "switchdev mode"), ("--pci-id 1025", "ConnectX-9 has no verbs steering"),
+    ("--pci-id a2df", "BlueField-4 has no verbs steering")])
+def test_a_device_for_the_stock_driver_is_named_as_by_the_driver(options, words):
+    machine = Machine(options)
+    report = machine.doctor()
+    assert (report.status, report.summary()) == (3, ["warning stock-driver"])
+    assert report.json["devices"][0]["ports"][0]["path"] is None
+    line = "{cause}; {remedy}: {fix}".format(**report.finding("stock-driver"))
+    logged, = machine.driver_lines(report.command.partition(" -- ")[2])
+    assert words in line and logged.endswith(line)
+
+
 def test_every_fault_of_a_set_up_is_staged_above():
     usage = Machine(None).run(MLXQ, "sim", "--help").stdout
     listed = re.findall(r"^  ([a-z][-a-z]+)  +(\S+)", usage, re.MULTILINE)
-    # Those that can come again strike traffic, and an old kernel does mlxq no harm.
-    lasting = {name for name, keys in listed if "every" not in keys} - {"old-kernel"}
+    # Those that can come again strike traffic.
+    lasting = {name for name, keys in listed if "every" not in keys} - OWN_TESTS
     assert len(lasting) > 15
     assert lasting <= {re.match(r"[-\w]+", row[0])[0] for row in STAGED}
 

@@ -68,9 +68,7 @@ std::vector<Location> chosen_ports(const rte_pci_device& function, const Devargs
         throw Error(EINVAL,
                     "iface does not go with a PCI address; use --vdev net_mlxq0,iface=NAME");
     }
-    char address[PCI_PRI_STR_SIZE];
-    rte_pci_device_name(&function.addr, address, sizeof address);
-    std::vector<Location> ports = locate_function(address, *find_model(function.id.device_id));
+    std::vector<Location> ports = locate_function(function_at(function.addr));
     if (!devargs.ports.empty()) {
         if (*devargs.ports.rbegin() >= ports.size()) {
             throw Error(EINVAL, "port=%u is not valid; this function has only port 0",
@@ -97,6 +95,11 @@ bool take_function(rte_pci_device& function) {
     if (const std::string key = key_for_stock_driver(devargs_of(device)); !key.empty()) {
         log(RTE_LOG_NOTICE, "%s: leaving it to DPDK's own driver, which has '%s'", device.name,
             key.c_str());
+        return false;
+    }
+    if (const std::optional<Problem> reason = reason_for_stock_driver(function_at(function.addr))) {
+        log(RTE_LOG_NOTICE, "%s: leaving it to DPDK's own driver: %s", device.name,
+            reason->line().c_str());
         return false;
     }
     const Devargs devargs = read_devargs(device);
@@ -148,22 +151,34 @@ int remove_ports(BusDevice* bus_device) {
     return 0;
 }
 
+void unmap_for_all_ports(const rte_device& device, Extent extent) {
+    for_each_port(device, [&](rte_eth_dev& dev) { Port::of(dev).memory().dma_unmap(extent); });
+}
+
+void map_for_all_ports(const rte_device& device, Extent extent) {
+    MrCache* first = nullptr;  // A device has two ports at most.
+    try {
+        for_each_port(device, [&](rte_eth_dev& dev) {
+            Port::of(dev).memory().dma_map(extent);
+            first = &Port::of(dev).memory();
+        });
+    } catch (...) {
+        if (first != nullptr) {
+            first->dma_unmap(extent);
+        }
+        throw;
+    }
+}
+
 // rte_dev_dma_map and rte_dev_dma_unmap report through rte_errno.
 template <bool map, typename BusDevice>
 int change_mapping(BusDevice* bus_device, void* start, uint64_t, size_t length) {
-    const Extent extent{reinterpret_cast<uintptr_t>(start),
-                        reinterpret_cast<uintptr_t>(start) + length};
+    const Extent extent = Extent::at(start, length);
     const int result = guarded(bus_device->device.name, [&] {
         if (!is_primary()) {
             throw Error(ENOTSUP, "only the primary process can map memory for the card");
         }
-        for_each_port(bus_device->device, [&](rte_eth_dev& dev) {
-            if (map) {
-                Port::of(dev).memory().add(extent);
-            } else {
-                Port::of(dev).memory().remove(extent);
-            }
-        });
+        (map ? map_for_all_ports : unmap_for_all_ports)(bus_device->device, extent);
     });
     return result == 0 ? 0 : -1;
 }
@@ -216,9 +231,22 @@ void register_pci_driver() {
     }
 }
 
+// If asked to be safe across fork, libibverbs calls madvise on each ring and MR, which fails on
+// part of a hugepage unless it is told to look the page size up. Its ibv_fork_init reads that
+// setting, and may have run already, in a program that used verbs before it loaded the driver.
+void allow_fork_safety_on_hugepages() {
+    setenv("RDMAV_HUGEPAGES_SAFE", "1", 0);
+    for (const char* name : {"RDMAV_FORK_SAFE", "IBV_FORK_SAFE"}) {
+        if (const char* value = getenv(name); value != nullptr && strcmp(value, "0") != 0) {
+            ibv_fork_init();
+        }
+    }
+}
+
 RTE_INIT(register_drivers) {
     // Lets libibverbs free its side of an object whose device is gone. It reads this only once.
     setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+    allow_fork_safety_on_hugepages();
     register_pci_driver();
     rte_vdev_register(&vdev_driver);
     report_missing_devices();

@@ -7,7 +7,7 @@ namespace mlxq::sim {
 namespace {
 
 // The first of each generation is its default.
-constexpr std::array<CardType, 21> cards{{
+constexpr std::array<CardType, 24> cards{{
     {0x1007, "cx3", false, 40, {2, 42, 5000}},    // ConnectX-3 Pro
     {0x1003, "cx3", false, 40, {2, 42, 5000}},    // ConnectX-3
     {0x1004, "cx3", true, 40, {2, 42, 5000}},     //
@@ -26,9 +26,12 @@ constexpr std::array<CardType, 21> cards{{
     {0x101d, "cx6", false, 100, {22, 35, 2000}},  // ConnectX-6 Dx
     {0x101e, "cx6", true, 100, {22, 35, 2000}},   // The VF of every later card
     {0x101f, "cx6", false, 25, {26, 35, 2000}},   // ConnectX-6 Lx
-    {0x1021, "cx6", false, 200, {28, 35, 2000}},  // ConnectX-7
+    {0x1021, "cx6", false, 400, {28, 35, 2000}},  // ConnectX-7
+    {0x1023, "cx6", false, 800, {40, 44, 1036}},  // ConnectX-8
+    {0x1025, "cx6", false, 800, {82, 48, 1000}},  // ConnectX-9
     {0xa2d6, "cx6", false, 100, {24, 35, 2000}},  // BlueField-2
     {0xa2dc, "cx6", false, 200, {32, 35, 2000}},  // BlueField-3
+    {0xa2df, "cx6", false, 800, {82, 48, 1000}},  // BlueField-4
 }};
 
 template <typename Key>

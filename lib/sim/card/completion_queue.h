@@ -35,6 +35,7 @@ struct Arrival {
 struct Placement {
     uint32_t length;
     bool vlan_stripped;
+    bool has_bad_fcs = false;
 };
 
 class CompletionQueue {

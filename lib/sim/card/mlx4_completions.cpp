@@ -7,6 +7,7 @@ namespace mlxq::sim {
 namespace {
 
 // What mlx4dv.h leaves out, from the kernel's include/linux/mlx4/cq.h and DPDK's mlx4_prm.h.
+constexpr uint32_t status_bad_fcs = 1U << 4;
 constexpr uint32_t status_ipv6_fragment = 1U << 12;
 constexpr uint32_t status_ipv4_fragment = 1U << 23;
 constexpr uint32_t status_ipv6 = 1U << 24;
@@ -57,7 +58,7 @@ public:
             cqe.vlan_my_qpn |= htobe32(tunnel_bits(arrival.frame, arrival.headers.outer));
         }
         cqe.immed_rss_invalid = htobe32(arrival.hash.value);
-        cqe.status = htobe32(status);
+        cqe.status = htobe32(status | when(placement.has_bad_fcs, status_bad_fcs));
         cqe.byte_cnt = htobe32(placement.length);
         cqe.checksum = when((status & MLX4_CQE_STATUS_TCP_UDP_CSUM_OK) != 0, 0xffff);
         append(cqe, Direction::rx, MLX4_RECV_OPCODE_SEND);

@@ -77,7 +77,11 @@ private:
                    descriptor.opcode);
         }
         begin_shape(descriptor.opcode == MLX4_OPCODE_SEND ? "mlx4 send" : "mlx4 lso");
-        const Checksums checksums = read_control(load<mlx4_wqe_ctrl_seg>(descriptor.bytes.data()));
+        const auto control = load<mlx4_wqe_ctrl_seg>(descriptor.bytes.data());
+        const Checksums checksums = read_control(control);
+        Mac& destination = wqe_destination_.emplace();
+        store(&destination[0], control.srcrb_flags16[0]);
+        store(&destination[2], control.imm);
         size_t at = sizeof(mlx4_wqe_ctrl_seg);
         if (descriptor.opcode == MLX4_OPCODE_SEND) {
             gather(descriptor, at);

@@ -15,6 +15,8 @@ constexpr auto settling_time = 500ms;
 constexpr auto window_patience = 2s;
 // A generator's frame may be for a queue that nobody reads, so it tries a few others.
 constexpr unsigned generator_tries = 16;
+// That of the VF which the fault `sriov` gives each port.
+constexpr Mac vf_mac{0x02, 0, 0, 0, 0xff, 0x01};
 
 void count(Traffic& traffic, Bytes frame) {
     const auto destination = load<Mac>(frame.data());
@@ -40,8 +42,10 @@ bool Port::too_long(Bytes frame) const {
     return frame.size() > interface().mtu + card_.mtu_overhead();
 }
 
-void Port::transmit(Bytes frame) {
-    if (!run().link_up(index_)) {
+void Port::transmit(Bytes frame, const Mac& destination) {
+    if (destination == vf_mac && run().faults.active(Fault::sriov, index_)) {
+        counters_.drops[Drop::tx_to_vf].add();
+    } else if (!run().link_up(index_)) {
         counters_.drops[Drop::tx_link_down].add();
     } else if (too_long(frame)) {
         counters_.drops[Drop::tx_over_mtu].add();
@@ -63,7 +67,7 @@ void Port::chatter() {
         store(&frame[0], destination);
         store(&frame[sizeof(Mac)], interface().mac);
         store_be16(&frame[2 * sizeof(Mac)], type);
-        transmit(frame);
+        transmit(frame, destination);
     }
 }
 

@@ -15,7 +15,8 @@ public:
     Steering& steering() { return steering_; }
     const Interface& interface() const { return run().interfaces[index_]; }
 
-    void transmit(Bytes frame);
+    // The embedded switch goes by `destination`, which a ConnectX-3 takes from the WQE.
+    void transmit(Bytes frame, const Mac& destination);
     // Sends what a kernel does unasked: empty ARP, IPv6 and LLDP frames, to their groups.
     void chatter();
 

@@ -59,7 +59,9 @@ std::optional<Drop> ReceiveQueue::receive(const Arrival& arrival, unsigned port)
         state_ = QueueState::error;
         return Drop::queue_error;
     }
-    completions_.received(origin(), arrival, {static_cast<uint32_t>(data.size()), strip});
+    completions_.received(
+        origin(), arrival,
+        {static_cast<uint32_t>(data.size()), strip, run().faults.strikes(Fault::bad_fcs, port)});
     ++consumed_;
     return std::nullopt;
 }

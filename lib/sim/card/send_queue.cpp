@@ -269,7 +269,7 @@ void SendQueue::transmit(std::vector<uint8_t>& frame) {
     if (run().faults.strikes(Fault::chatter, port_->index())) {
         port_->chatter();
     }
-    port_->transmit(frame);
+    port_->transmit(frame, wqe_destination_.value_or(load<Mac>(frame.data())));
     ++frames_;
 }
 

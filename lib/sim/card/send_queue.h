@@ -80,6 +80,7 @@ protected:
 
     const CardType& card_;
     std::vector<uint8_t> packet_;
+    std::optional<Mac> wqe_destination_;  // Only an mlx4 WQE names one.
     const char* shape_name_ = "";
 
 private:

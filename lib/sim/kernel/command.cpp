@@ -29,15 +29,18 @@ std::span<const CommandKind> command_kinds() {
     return kinds;
 }
 
+const CommandKind& command_kind(uint32_t number) {
+    const auto kinds = command_kinds();
+    const auto known = std::ranges::find(kinds, number, &CommandKind::number);
+    require(known != kinds.end(), EOPNOTSUPP);
+    return *known;
+}
+
 Command::Command(Bytes written) {
     require(written.size() >= sizeof(ib_uverbs_cmd_hdr));
     const auto header = load<ib_uverbs_cmd_hdr>(written.data());
     const Bytes body = written.subspan(sizeof header);
-    const auto kinds = command_kinds();
-    const auto known = std::ranges::find(kinds, header.command & IB_USER_VERBS_CMD_COMMAND_MASK,
-                                         &CommandKind::number);
-    require(known != kinds.end(), EOPNOTSUPP);
-    kind_ = &*known;
+    kind_ = &command_kind(header.command & IB_USER_VERBS_CMD_COMMAND_MASK);
     extended_ = (header.command & IB_USER_VERBS_CMD_FLAG_EXTENDED) != 0;
     if (!extended_) {
         require(header.in_words * size_t{4} == written.size());

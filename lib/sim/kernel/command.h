@@ -40,6 +40,8 @@ struct CommandKind {
 
 // The commands that the model knows.
 std::span<const CommandKind> command_kinds();
+// Refuses a number that is none of them.
+const CommandKind& command_kind(uint32_t number);
 
 // One write to a uverbs descriptor. A request and its response each have a core part and a
 // driver's part. Extended commands give both sizes; in plain ones the core structure's size says
@@ -63,6 +65,9 @@ public:
         require(core_.size() >= sizeof(T), ENOSPC);
         return core_.subspan(sizeof(T));
     }
+
+    Bytes driver_bytes() const { return driver_; }
+    void set_driver_bytes(std::vector<uint8_t> response) { driver_response_ = std::move(response); }
 
     template <typename T>
     T driver_request() const {

@@ -76,9 +76,7 @@ Context::Handler Context::handler_for(const Command& command) {
 void Context::execute(Bytes written) {
     Command command(written);
     const Handler handler = handler_for(command);
-    check_allowed(command.kind());
-    require((events_ != nullptr) != (handler == &Context::get_context));
-    note_shape("{} {}", card_.driver(), command.kind().name);
+    admit(command.kind());
     clock_.catch_up();
     poll_doorbells();
     (this->*handler)(command);
@@ -88,19 +86,26 @@ void Context::execute(Bytes written) {
 void Context::invoke(const Method& method) {
     require(hardware_.has_methods, ENOTTY);
     require(health_ != Health::removed, EIO);
-    if (method.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT)) {
-        require(events_ != nullptr);
+    if (method.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
+        get_context(method);
+    } else if (method.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT)) {
+        require(is_allocated_);
         method.respond(UVERBS_ATTR_QUERY_CONTEXT_NUM_COMP_VECTORS, completion_vectors);
-        method.respond(UVERBS_ATTR_QUERY_CONTEXT_CORE_SUPPORT, uint64_t{0});
+        method.respond(UVERBS_ATTR_QUERY_CONTEXT_CORE_SUPPORT, core_support);
         driver_->describe_context(method);
     } else if (method.is(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC)) {
-        require(events_ != nullptr);
-        std::shared_ptr<EventFile> file;
-        method.set_value(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, open_event_file(file));
-        importers_events_.push_back(file);
+        require(is_allocated_);
+        method.set_value(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, open_async_events());
     } else {
         require(driver_->invoke(method), EPROTONOSUPPORT);
     }
+}
+
+int Context::open_async_events() {
+    std::shared_ptr<EventFile> file;
+    const int descriptor = open_event_file(file);
+    event_files_.push_back(file);
+    return descriptor;
 }
 
 int Context::open_event_file(std::shared_ptr<EventFile>& file) const {
@@ -112,22 +117,21 @@ int Context::open_event_file(std::shared_ptr<EventFile>& file) const {
 
 template <typename Visit>
 void Context::for_each_event_file(Visit visit) const {
-    if (events_) {
-        visit(*events_);
-    }
-    for (const auto& importers : importers_events_) {
-        if (const auto file = importers.lock()) {
+    for (const auto& opened : event_files_) {
+        if (const auto file = opened.lock()) {
             visit(*file);
         }
     }
 }
 
 // Once the firmware has failed, the kernel pretends that teardown works, so that it can unload.
-void Context::check_allowed(const CommandKind& command) const {
+void Context::admit(const CommandKind& command) const {
     run().commands.add();
     require(is_working() || (health_ == Health::failed && command.is_teardown()), EIO);
     const int staged = run().faults.command_error(command.name, command.is_teardown());
     require(staged == 0, staged);
+    require(is_allocated_ != (command.number == IB_USER_VERBS_CMD_GET_CONTEXT));
+    note_shape("{} {}", card_.driver(), command.name);
 }
 
 void Context::allocate_registers() const {
@@ -161,7 +165,7 @@ void Context::close_channel(int descriptor) {
 void Context::close() {
     poll_doorbells();
     check_nothing_unrung();
-    if (events_) {
+    if (is_allocated_) {
         run().objects[Object::context].add(-1);
     }
 }
@@ -238,7 +242,7 @@ void Context::disassociate() {
 }
 
 void Context::poll_doorbells(bool trapped) {
-    if (!events_ || !is_working()) {
+    if (!is_allocated_ || !is_working()) {
         return;
     }
     for (Doorbell& doorbell : driver_->doorbells()) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdma/ib_user_ioctl_cmds.h>
+
 #include "kernel/driver.h"
 
 namespace mlxq::sim {
@@ -43,6 +45,7 @@ public:
 
 private:
     static constexpr uint32_t completion_vectors = 8;
+    static constexpr uint64_t core_support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
     static constexpr uint32_t max_cq_entries = 1U << 22;
 
     enum class Health : uint8_t { working, failed, removed };
@@ -51,9 +54,10 @@ private:
     static Handler handler_for(const Command& command);
 
     Port& port(unsigned number) const;
-    void check_allowed(const CommandKind& command) const;
+    void admit(const CommandKind& command) const;
     void allocate_registers() const;
     int open_event_file(std::shared_ptr<EventFile>& file) const;
+    int open_async_events();
     template <typename Visit>
     void for_each_event_file(Visit visit) const;
     void post_event(ibv_event_type type, unsigned port_number = 0) const;
@@ -62,7 +66,9 @@ private:
     void disassociate();
 
     // device_commands.cpp
+    std::vector<uint8_t> allocate(Bytes driver_request);
     void get_context(Command& command);
+    void get_context(const Method& method);
     void query_device(Command& command);
     void query_port(Command& command);
     void alloc_pd(Command& command);
@@ -97,8 +103,8 @@ private:
     Clock clock_;
     Hardware hardware_;
     std::unique_ptr<Driver> driver_;
-    std::shared_ptr<EventFile> events_;  // There once the context has been allocated.
-    std::vector<std::weak_ptr<EventFile>> importers_events_;
+    bool is_allocated_ = false;
+    std::vector<std::weak_ptr<EventFile>> event_files_;  // The opener's, and each importer's.
     std::map<int, std::shared_ptr<EventFile>> channels_;
     Handles<ProtectionDomain, Object::pd> pds_;
     Handles<Mr, Object::mr> mrs_;

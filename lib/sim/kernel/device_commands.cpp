@@ -22,6 +22,11 @@ Lanes lanes_of(unsigned gigabits) {
     constexpr uint8_t qdr = 4;
     constexpr uint8_t edr = 32;
     constexpr uint8_t hdr = 64;
+    constexpr uint8_t eight = 4;
+    constexpr uint8_t ndr = 128;
+    if (gigabits >= 400) {
+        return {gigabits == 400 ? four : eight, ndr};
+    }
     return {gigabits == 25 ? one : four, gigabits == 40 ? qdr : gigabits == 200 ? hdr : edr};
 }
 
@@ -44,15 +49,29 @@ uint32_t next_key() {
 
 }  // namespace
 
+std::vector<uint8_t> Context::allocate(Bytes driver_request) {
+    std::vector<uint8_t> driver_response = driver_->open(driver_request);
+    allocate_registers();
+    is_allocated_ = true;
+    run().objects[Object::context].add();
+    return driver_response;
+}
+
 void Context::get_context(Command& command) {
     command.request<ib_uverbs_get_context>();
-    driver_->open(command);
-    allocate_registers();
+    command.set_driver_bytes(allocate(command.driver_bytes()));
     ib_uverbs_get_context_resp response{};
-    response.async_fd = open_event_file(events_);
+    response.async_fd = open_async_events();
     response.num_comp_vectors = completion_vectors;
-    run().objects[Object::context].add();
     command.respond(response);
+}
+
+// Only this form can tell libibverbs that reg_mr takes optional flags, such as relaxed ordering.
+void Context::get_context(const Method& method) {
+    admit(command_kind(IB_USER_VERBS_CMD_GET_CONTEXT));
+    method.respond_with_bytes(UVERBS_ATTR_UHW_OUT, allocate(method.input(UVERBS_ATTR_UHW_IN)));
+    method.respond(UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, completion_vectors);
+    method.respond(UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT, core_support);
 }
 
 void Context::query_device(Command& command) {

@@ -31,7 +31,8 @@ public:
     explicit Driver(const Hardware& hardware) : hardware_(hardware) {}
     virtual ~Driver() = default;
 
-    virtual void open(Command& command) = 0;
+    // Allocates the context. Takes and returns the driver's own part of the exchange.
+    virtual std::vector<uint8_t> open(Bytes request) = 0;
     virtual void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const = 0;
     // The register pages that the context was given, the clock's included.
     virtual size_t page_count() const = 0;

@@ -10,7 +10,7 @@ namespace {
 
 using Statistics = std::vector<std::pair<std::string, uint64_t>>;
 
-constexpr int8_t link_mode_words = 3;
+constexpr int8_t link_mode_words = 4;
 using LinkModes = std::array<uint32_t, link_mode_words>;
 
 constexpr std::array<std::pair<Cast, const char*>, 3> casts{
@@ -77,7 +77,8 @@ Statistics statistics(unsigned port) {
 }
 
 LinkModes supported_modes() {
-    constexpr std::array<std::pair<unsigned, unsigned>, 9> modes{{
+    constexpr unsigned mode_800000base_cr8 = 93;  // Named in ethtool.h since Linux 6.2.
+    constexpr std::array<std::pair<unsigned, unsigned>, 11> modes{{
         {0, ETHTOOL_LINK_MODE_Autoneg_BIT},
         {0, ETHTOOL_LINK_MODE_Pause_BIT},
         {1, ETHTOOL_LINK_MODE_1000baseKX_Full_BIT},
@@ -87,6 +88,8 @@ LinkModes supported_modes() {
         {50, ETHTOOL_LINK_MODE_50000baseCR2_Full_BIT},
         {100, ETHTOOL_LINK_MODE_100000baseCR4_Full_BIT},
         {200, ETHTOOL_LINK_MODE_200000baseCR4_Full_BIT},
+        {400, ETHTOOL_LINK_MODE_400000baseCR4_Full_BIT},
+        {800, mode_800000base_cr8},
     }};
     LinkModes words{};
     for (const auto& [gigabits, bit] : modes) {
@@ -189,6 +192,7 @@ void ethtool_ioctl(unsigned port, void* data) {
     case ETHTOOL_GSTRINGS:
         return get_names(port, *static_cast<ethtool_gstrings*>(data));
     case ETHTOOL_GSTATS:
+        run().ethtool_readings.add();
         return get_values(port, *static_cast<ethtool_stats*>(data));
     case ETHTOOL_GPAUSEPARAM:
         return store(data, ethtool_pauseparam{ETHTOOL_GPAUSEPARAM, 0, interface.rx_pause,

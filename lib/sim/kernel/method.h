@@ -24,13 +24,28 @@ public:
     uint64_t value(uint16_t id) const { return mandatory(id).data; }
     void set_value(uint16_t id, uint64_t value) const { mandatory(id).data = value; }
 
-    // Fills the program's buffer, if it gave one, as far as that goes.
+    // Input of up to eight bytes lies in the attribute, and longer input behind a pointer.
+    Bytes input(uint16_t id) const {
+        const ib_uverbs_attr* attribute = find(id);
+        if (attribute == nullptr) {
+            return {};
+        }
+        const auto* within = reinterpret_cast<const uint8_t*>(&attribute->data);
+        const auto* behind = reinterpret_cast<const uint8_t*>(attribute->data);
+        return {attribute->len <= sizeof attribute->data ? within : behind, attribute->len};
+    }
+
     template <typename T>
     void respond(uint16_t id, const T& response) const {
+        respond_with_bytes(id, bytes_of(response));
+    }
+
+    // Fills the program's buffer, if it gave one, as far as that goes.
+    void respond_with_bytes(uint16_t id, Bytes response) const {
         if (ib_uverbs_attr* attribute = find(id)) {
             void* buffer = reinterpret_cast<void*>(attribute->data);
             std::memset(buffer, 0, attribute->len);
-            std::memcpy(buffer, &response, std::min<size_t>(sizeof response, attribute->len));
+            std::memcpy(buffer, response.data(), std::min<size_t>(response.size(), attribute->len));
             attribute->flags |= UVERBS_ATTR_F_VALID_OUTPUT;
         }
     }

@@ -1,5 +1,6 @@
 // After Linux 6.1, drivers/infiniband/hw/mlx4.
 #include <infiniband/mlx4dv.h>
+#include <netinet/in.h>
 #include <rdma/mlx4-abi.h>
 
 #include <bit>
@@ -56,7 +57,6 @@ bool all_or_nothing(Bytes mask) {
 
 Rule read_specs(const FlowRequest& request, Receiver& receiver) {
     Rule rule;
-    rule.level = request.priority;
     rule.receiver = &receiver;
     for (const FlowSpec& spec : request.specs) {
         const bool is_ipv4 = spec.type == IBV_FLOW_SPEC_IPV4;
@@ -72,6 +72,11 @@ Rule read_specs(const FlowRequest& request, Receiver& receiver) {
     rule.mask.outer.source = {};
     rule.mask.outer.ether_type = 0;
     rule.value = rule.value & rule.mask;
+    // The card tries a rule on a UDP destination port first, whatever its priority (DPDK's commit
+    // bf959ec58b).
+    const LayerFields& mask = rule.mask.outer;
+    const bool goes_first = rule.value.outer.protocol == IPPROTO_UDP && mask.destination_port != 0;
+    rule.level = goes_first ? 0 : request.priority + 1;
     return rule;
 }
 
@@ -84,7 +89,7 @@ void vet_for_vf(const FlowRequest& request, const Interface& interface, Rule& ru
         destination = interface.mac;
         rule.mask.outer.destination = broadcast_mac;
     } else if (const auto named = request.specs.front().value<Mac>(); is_multicast(named)) {
-        rule.level = max_priority + 1;
+        rule.level = max_priority + 2;
     } else {
         require(interface.has_address(named));
     }
@@ -94,7 +99,7 @@ class Mlx4Driver : public Driver {
 public:
     using Driver::Driver;
 
-    void open(Command& command) override {
+    std::vector<uint8_t> open(Bytes /*request*/) override {
         mlx4_ib_alloc_ucontext_resp response{};
         std::vector<uint32_t*> words;
         if (hardware_.card.has_options) {
@@ -109,7 +114,7 @@ public:
         response.cqe_size = run().config.mlx4_cqe_size;
         response.dev_caps = response.cqe_size == 64 ? MLX4_USER_DEV_CAP_LARGE_CQE : 0;
         response.qp_tab_size = 1U << 18;
-        command.set_driver_response(response);
+        return {bytes_of(response).begin(), bytes_of(response).end()};
     }
 
     void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const override {

@@ -86,8 +86,8 @@ class Mlx5Driver : public Driver {
 public:
     using Driver::Driver;
 
-    void open(Command& command) override {
-        const auto request = command.driver_request<mlx5_ib_alloc_ucontext_req_v2>();
+    std::vector<uint8_t> open(Bytes written) override {
+        const auto request = load_prefix<mlx5_ib_alloc_ucontext_req_v2>(written);
         require((request.flags & MLX5_IB_ALLOC_UCTX_DEVX) == 0, EOPNOTSUPP);
         mlx5_ib_alloc_ucontext_resp& response = description_;
         if (hardware_.has_methods && (request.lib_caps & MLX5_LIB_CAP_DYN_UAR) != 0) {
@@ -111,7 +111,7 @@ public:
             MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH;
         response.eth_min_inline = hardware_.card.min_inline() != 0 ? MLX5_USER_INLINE_MODE_L2
                                                                    : MLX5_USER_INLINE_MODE_NONE;
-        command.set_driver_response(response);
+        return {bytes_of(response).begin(), bytes_of(response).end()};
     }
 
     void describe_context(const Method& method) const override {

@@ -108,6 +108,9 @@ void write_pci(const Function& function, const RunState& state, unsigned port) {
     put(pci / "subsystem_device", "0x0001");
     put(pci / "class", "0x020000");
     put(pci / "numa_node", 0);
+    if (!function.card.is_vf) {
+        put(pci / "sriov_numvfs", state.faults.active(Fault::sriov, port) ? 1 : 0);
+    }
     write_pcie_link(function, state.faults.active(Fault::slow_pcie, port));
     put(pci / "modalias", alias);
     put(pci / "uevent", fmt::format("DRIVER={}\nPCI_CLASS=20000\nPCI_ID=15B3:{:04X}\n"
@@ -135,13 +138,16 @@ void write_verbs(const Function& function) {
 }
 
 // The node is the null device, until it is opened.
-void write_uverbs(const Function& function, const fs::path& directory) {
+void write_uverbs(const Function& function, const fs::path& directory, bool beneath_function) {
     const std::string node = fmt::format("uverbs{}", function.index);
-    const fs::path uverbs = function.pci / "infiniband_verbs" / node;
+    const fs::path uverbs =
+        (beneath_function ? function.pci : function.sys / "class") / "infiniband_verbs" / node;
     put(uverbs / "ibdev", function.verbs.filename().string());
     put(uverbs / "abi_version", function.card.is_mlx4() ? 4 : 1);
     put(uverbs / "dev", "1:3");
-    function.register_in_class(uverbs);
+    if (beneath_function) {
+        function.register_in_class(uverbs);
+    }
     fs::create_directories(directory / "dev/infiniband");
     fs::create_symlink("/dev/null", directory / "dev/infiniband" / node);
 }
@@ -155,7 +161,10 @@ std::vector<std::pair<fs::path, std::string>> live_files(const PortPaths& paths,
         {paths.net / "mtu", std::to_string(interface.mtu)},
         {paths.net / "flags", fmt::format("{:#x}", interface.flags.load())},
         {paths.net / "carrier", up ? "1" : "0"},
-        {paths.net / "operstate", up ? "up" : "down"}};
+        {paths.net / "operstate", up ? "up" : "down"},
+        {paths.net / "statistics/rx_crc_errors", "0"},
+        {paths.net / "statistics/rx_length_errors",
+         std::to_string(state.ports[port].drops[Drop::over_mtu].value())}};
     if (!state.card().is_mlx4()) {
         files.emplace_back(paths.verbs / "hw_counters/out_of_buffer",
                            std::to_string(state.ports[port].drops[Drop::no_buffer].value()));
@@ -183,6 +192,19 @@ void write_port(const PortPaths& paths, const RunState& state, unsigned port) {
     }
     if (!state.has_rdma_port(port)) {
         fs::remove_all(paths.position == 0 ? paths.function.verbs.parent_path() : paths.verbs);
+    }
+}
+
+// The RDMA device has a port for each vport: the PF's, a VF's and, last, the uplink (mlx5_ib's
+// ib_rep.c). The uplink keeps its interface, and the VF gets a representor.
+void write_switchdev(const PortPaths& paths) {
+    for (const char* vport : {"2", "3"}) {
+        put(paths.function.verbs / "ports" / vport / "link_layer", "Ethernet");
+    }
+    const fs::path representor = paths.net.string() + "_0";
+    put(representor / "phys_port_name", fmt::format("pf{}vf0", paths.function.index));
+    if (fs::exists(paths.net)) {
+        put(paths.net / "phys_port_name", fmt::format("p{}", paths.function.index));
     }
 }
 
@@ -235,8 +257,11 @@ void write_tree(const fs::path& root, const RunState& state) {
         }
         if (paths.position == 0 && state.has_rdma_port(port)) {
             write_verbs(function);
+            if (faults.active(Fault::switchdev, port)) {
+                write_switchdev(paths);
+            }
             if (!faults.active(Fault::no_uverbs)) {
-                write_uverbs(function, root);
+                write_uverbs(function, root, !faults.active(Fault::no_verbs_link, port));
             }
         }
     }
@@ -316,8 +341,8 @@ void update_sysfs(const std::string& directory, RunState& state) {
 }
 
 bool is_live_file(std::string_view path) {
-    constexpr std::array names{"/address", "/mtu",       "/flags",
-                               "/carrier", "/operstate", "/out_of_buffer"};
+    constexpr std::array names{"/address",   "/mtu",           "/flags",           "/carrier",
+                               "/operstate", "/out_of_buffer", "/rx_length_errors"};
     return std::ranges::any_of(names, [&](const char* name) { return path.ends_with(name); });
 }
 

@@ -144,9 +144,10 @@ void from_json(const Json& json, Bytes& bytes) {
 
 // The stock drivers call this as they load, and libibverbs then reads /proc/self/smaps for every
 // ring, which would take most of the suite's time. The shell never forks. DPDK's own programs are
-// tested without this shortcut.
+// tested without this shortcut, and so is a shell that has RDMAV_FORK_SAFE set.
 extern "C" int ibv_fork_init() {
-    return 0;
+    const auto real = reinterpret_cast<int (*)()>(dlsym(RTLD_NEXT, "ibv_fork_init"));
+    return getenv("RDMAV_FORK_SAFE") != nullptr && real != nullptr ? real() : 0;
 }
 
 int main(int argc, char** argv) try {

@@ -146,6 +146,14 @@ Json audit(const std::string& name) {
             {"unfit_for_reuse", unfit}};
 }
 
+// While the list of a pool's mbufs is hidden, whatever walks it crashes.
+void hide_mbufs(const std::string& name, bool hide) {
+    auto& first = STAILQ_FIRST(&pool_named(name)->elt_list);
+    constexpr uintptr_t no_address = uintptr_t{1} << 62;
+    const uintptr_t shown = reinterpret_cast<uintptr_t>(first) & ~no_address;
+    first = reinterpret_cast<rte_mempool_objhdr*>(hide ? shown | no_address : shown);
+}
+
 int external_buffers_in_use() {
     return external_buffers;
 }
@@ -218,6 +226,7 @@ Commands memory_commands() {
         COMMAND(external_buffers_in_use),
         COMMAND(free_pool),
         COMMAND(heap_use),
+        COMMAND(hide_mbufs),
         COMMAND(in_use),
         COMMAND(map_pages),
         COMMAND(munmap),

@@ -154,6 +154,21 @@ std::vector<uint32_t> soft_rss(const Bytes& key, const std::vector<Bytes>& tuple
     return hashes;
 }
 
+// Asks without a pause, to meet a burst on another thread. Returns whether each answer made sense.
+bool query_descriptors(uint16_t port, uint16_t rx_queues) {
+    bool sound = true;
+    for (unsigned round = 0; round < 2000; ++round) {
+        const uint16_t queue = round % rx_queues;
+        rte_eth_rxq_info info{};
+        rte_eth_rx_queue_info_get(port, queue, &info);
+        const int used = rte_eth_rx_queue_count(port, queue);
+        sound = sound && used >= 0 && used <= info.nb_desc &&
+                rte_eth_rx_descriptor_status(port, queue, round % 8) >= 0 &&
+                rte_eth_tx_descriptor_status(port, 0, round % 8) >= 0;
+    }
+    return sound;
+}
+
 int watch_rx_interrupt(uint16_t port, uint16_t queue, bool watch) {
     return rte_eth_dev_rx_intr_ctl_q(port, queue, RTE_EPOLL_PER_THREAD,
                                      watch ? RTE_INTR_EVENT_ADD : RTE_INTR_EVENT_DEL,
@@ -183,6 +198,7 @@ Commands port_commands() {
         COMMAND(dma_map),
         COMMAND(firmware_version),
         COMMAND(ports),
+        COMMAND(query_descriptors),
         COMMAND(remove_device),
         COMMAND(reta_query),
         COMMAND(reta_update),

@@ -191,11 +191,11 @@ class Port:
             frames += self.sent()
         return frames
 
-    def take_back_sent_mbufs(self):
+    def take_back_sent_mbufs(self, queue=0):
         """Returns how many. mlx5 `direct` must first ask the card, so that takes two calls."""
-        freed = self.tx_done_cleanup(0, 0)
+        freed = self.tx_done_cleanup(queue, 0)
         assert self.sent() == []
-        return freed + self.tx_done_cleanup(0, 0)
+        return freed + self.tx_done_cleanup(queue, 0)
 
     def stream(self, samples, count, batches=(32,), bursts=(32,)):
         """Forwards `count` frames on queue 0. Returns how many came out, whole and in order."""

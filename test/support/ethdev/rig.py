@@ -4,8 +4,11 @@ import contextlib
 import collections
 import dataclasses
 import os
+import signal
 import struct
+from pathlib import Path
 
+from ..console import wait_until
 from ..sim import Sim, mac_address, pci_address
 from ..target import unprivileged_eal_args
 from .constants import DATA_ROOM, HEADROOM
@@ -83,15 +86,15 @@ class Rig:
         self.shapes = {"mlxq": set(), "stock": set()}  # What the card was given, by driver.
         self._shells = shells
         self._shell = None
-        self._pools = []
+        self._pools = {}  # With the shell that made each, which alone can free it.
         self._devices = set()
         self._faults = set()
 
-    def launch(self, eal=(), env=None, telemetry=False, session=None, **card):
+    def launch(self, eal=(), env=None, telemetry=False, session=None, launcher=(), **card):
         """Chooses the process. `card` holds options of the model."""
         self.sim = Sim(self.target.card, stepped=True, **card)
         memory = session.eal_args() if session else unprivileged_eal_args(lcores=1, megabytes=512)
-        program = [PROGRAM, *memory, *NO_DEVICE, *eal, *self.target.driver_args(),
+        program = [*launcher, PROGRAM, *memory, *NO_DEVICE, *eal, *self.target.driver_args(),
                    *(() if telemetry else ("--no-telemetry",))]
         command = self.sim.command(session.primary(program) if session else program)
         self._key = (tuple(command), tuple((env or {}).items()))
@@ -107,16 +110,21 @@ class Rig:
     def shell(self):
         return self._shell or self.launch()._shell
 
-    def pool(self, name, size=2048, cache=32, data_room=HEADROOM + DATA_ROOM, **options):
-        self.shell.create_pool(name, {"size": size, "cache": cache, "data_room": data_room,
-                                      **options})
-        self._pools.append(name)
+    def pool(self, name, size=2048, cache=32, data_room=HEADROOM + DATA_ROOM, shell=None,
+             **options):
+        """`shell` is that of the process that makes it, if not the primary."""
+        shell = shell or self.shell
+        shell.create_pool(name, {"size": size, "cache": cache, "data_room": data_room, **options})
+        self._pools[name] = shell
         return name
 
     def free_pool(self, name):
         assert self.shell.audit(name) == SOUND_POOL, f"in pool {name}"
-        self.shell.free_pool(name)
-        self._pools.remove(name)
+        self._pools.pop(name).free_pool(name)
+
+    def free_pools_of(self, shell):
+        for name in [name for name, maker in self._pools.items() if maker is shell]:
+            self.free_pool(name)
 
     def probe_device(self, device):
         """Returns the new ports."""
@@ -178,6 +186,21 @@ class Rig:
     def drops(self):
         return {cause: count for cause, count in self.report()["drops"].items() if count}
 
+    def mrs(self):
+        return self.shell.report()["objects_left"].get("mr", 0)
+
+    @contextlib.contextmanager
+    def paused(self):
+        """Stops the primary process, so that it can answer no secondary."""
+        pid = self.shell.getpid()
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            wait_until(lambda: all(") T " in stat.read_text()
+                                   for stat in Path(f"/proc/{pid}/task").glob("*/stat")), "a stop")
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
     def log(self):
         return self.shell.log(self._log_start)
 
@@ -206,8 +229,7 @@ class Rig:
         self.clear()
         self.close_all()
         self.shell.release()
-        for name in list(self._pools):
-            self.free_pool(name)
+        self.free_pools_of(self.shell)
         assert self.shell.external_buffers_in_use() == 0
         report = self.shell.report()
         assert report["violations"] == []

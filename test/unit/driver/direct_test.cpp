@@ -78,7 +78,7 @@ TEST_P(Direct, ReceivesInOrderAcrossTheWrap) {
     ring.cq.release();
     ring.units = units.data();
     ring.record = &record;
-    ring.fill_first(true);
+    ring.fill_first(pool_key);
     bursts.post_first(ring);
 
     std::vector<uintptr_t> buffers;

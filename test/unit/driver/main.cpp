@@ -5,12 +5,12 @@
 
 namespace mlxq {
 
-Region host::find_region(uint16_t, uintptr_t address, uint32_t length) {
+MrRange host::register_buffer(uint16_t, uintptr_t address, uint32_t length) {
     ++test::regions_asked_for;
     const rte_mempool_memhdr* chunk = STAILQ_FIRST(&test::pool->mem_list);
     const auto start = reinterpret_cast<uintptr_t>(chunk->addr);
-    const Region region{start, start + chunk->len, test::pool_key};
-    return region.covers(address, length) ? region : Region();
+    const MrRange range{start, start + chunk->len, test::pool_key};
+    return range.covers(address, length) ? range : MrRange();
 }
 
 void host::reset_queue(uint16_t, Direction, uint16_t) {}
@@ -30,28 +30,28 @@ TEST(Counters, AResetDuringABurstIsNotUndone) {
     EXPECT_EQ(totals(Count::packets), 32);
 }
 
-TEST(KeyCache, ChecksBothEndsOfABuffer) {
-    KeyCache keys;
-    keys.attach(0, &key_epoch);
-    ASSERT_TRUE(keys.select(reinterpret_cast<uintptr_t>(STAILQ_FIRST(&pool->mem_list)->addr), 1));
-    const Region region = keys.latest();
-    EXPECT_TRUE(keys.select(region.end - 64, 64));
-    EXPECT_FALSE(keys.select(region.end - 64, 65));
-    EXPECT_FALSE(keys.select(region.start - 1, 64));
+TEST(LkeyCache, ChecksBothEndsOfABuffer) {
+    LkeyCache lkeys;
+    lkeys.attach(0, &mr_table);
+    ASSERT_TRUE(lkeys.select(reinterpret_cast<uintptr_t>(STAILQ_FIRST(&pool->mem_list)->addr), 1));
+    const MrRange range = lkeys.latest();
+    EXPECT_TRUE(lkeys.select(range.end - 64, 64));
+    EXPECT_FALSE(lkeys.select(range.end - 64, 65));
+    EXPECT_FALSE(lkeys.select(range.start - 1, 64));
 }
 
-TEST(KeyCache, AsksAgainOnlyAfterTheEpochMoves) {
-    KeyCache keys;
-    keys.attach(0, &key_epoch);
+TEST(LkeyCache, AsksAgainOnlyAfterTheTableChanges) {
+    LkeyCache lkeys;
+    lkeys.attach(0, &mr_table);
     const auto address = reinterpret_cast<uintptr_t>(STAILQ_FIRST(&pool->mem_list)->addr);
     const auto asks = [&] {
         const unsigned before = regions_asked_for;
-        keys.drop_stale_keys();
-        return keys.select(address, 64) && regions_asked_for != before;
+        lkeys.drop_stale_lkey();
+        return lkeys.select(address, 64) && regions_asked_for != before;
     };
     EXPECT_TRUE(asks());
     EXPECT_FALSE(asks());
-    ++key_epoch;
+    ++mr_table.version;
     EXPECT_TRUE(asks());
 }
 

@@ -13,7 +13,7 @@ constexpr unsigned ring_size = 64;
 constexpr uint32_t pool_key = 0x1234;
 
 inline rte_mempool* pool = nullptr;
-inline std::atomic<uint32_t> key_epoch = 0;
+inline MrTable mr_table;
 inline unsigned regions_asked_for = 0;
 
 inline void set_up(Ring& ring, std::vector<rte_mbuf*>& mbufs, uint32_t first_index) {
@@ -21,7 +21,7 @@ inline void set_up(Ring& ring, std::vector<rte_mbuf*>& mbufs, uint32_t first_ind
     ring.mbufs = mbufs.data();
     ring.mask = ring_size - 1;
     ring.head = ring.tail = first_index;
-    ring.keys.attach(0, &key_epoch);
+    ring.lkeys.attach(0, &mr_table);
     ring.state = State::running;
 }
 

@@ -68,7 +68,7 @@ protected:
         context.ops.post_send = post_send;
         set_up_rx(rx, rx_mbufs, 0);
         set_up_tx(tx, tx_mbufs, first);
-        sender = std::make_unique<VerbsTx>(tx, &qp, 1);
+        sender = std::make_unique<VerbsTx>(tx, &qp, ring_size, 1);
         tx.verbs = sender.get();
     }
 
@@ -111,7 +111,7 @@ TEST_P(Verbs, SetUpNamesAMissingFunction) {
     const auto receiver = [&] { return VerbsRx(rx, &cq, nullptr, &wq, 1); };
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "no post_recv", complaint(receiver));
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "no post_send",
-                        complaint([&] { return VerbsTx(tx, &qp, 1); }));
+                        complaint([&] { return VerbsTx(tx, &qp, ring_size, 1); }));
     context.ops.poll_cq = nullptr;
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "no poll_cq", complaint(receiver));
 }
@@ -120,7 +120,7 @@ TEST_P(Verbs, PollsInBatchesAndRepostsOneChain) {
     VerbsRx receiver(rx, &cq, nullptr, &wq, 8);
     rx.verbs = &receiver;
     context.ops = {};  // The queue has its own copies.
-    rx.fill_first(true);
+    rx.fill_first(pool_key);
     bursts.post_first(rx);
     for (unsigned number = 0; number < 20; ++number) {
         provider.completions.push_back({.byte_len = length_of(number)});

@@ -25,11 +25,12 @@ struct Bursts {
 
     eth_rx_burst_t receive;
     bool (*post_first)(RxRing&);  // Gives the card a new ring's buffers. False if that failed it.
-    unsigned (*count_waiting)(RxRing&);
+    unsigned (*count_waiting)(RxRing&);  // Any thread may call this one,
 
     eth_tx_burst_t transmit;
     bool (*reap)(TxRing&);
     bool (*signal_tail)(TxRing&);
+    unsigned (*count_in_flight)(TxRing&);  // and this one.
 
     void (*discard_completions)(Ring&);
 

@@ -34,6 +34,9 @@ template <typename Cqe, bool hashes>
     };
     while (count + 4 <= limit && is_ready(0) && is_ready(1) && is_ready(2) && is_ready(3)) {
         order_owner_before_completion();
+        if (Cqe::has_bad_fcs(cqe, 4)) [[unlikely]] {
+            break;
+        }
         repeat<4>([&](size_t ahead) {
             rte_prefetch0(cqe + (ahead + lookahead) * Cqe::stride);
             take(ahead);
@@ -44,6 +47,9 @@ template <typename Cqe, bool hashes>
     }
     for (; count < limit && is_ready(0); ++count, cqe += Cqe::stride) {
         order_owner_before_completion();
+        if (Cqe::has_bad_fcs(cqe, 1)) [[unlikely]] {
+            break;
+        }
         take(0);
         packets[count] = mbufs[count];
     }
@@ -65,7 +71,7 @@ template <typename Cqe>
 template <typename Cqe>
 [[gnu::cold, gnu::noinline]] bool take_error(RxRing& ring, Entry entry) {
     const uint8_t* cqe = ring.cq.entry<Cqe>(ring.cq.index++);
-    if (entry == Entry::too_long) {
+    if (entry == Entry::bad_frame) {
         ring.drop_frame();
         return true;
     }
@@ -143,18 +149,18 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     return count;
 }
 
+// It changes nothing. Beside a burst on another thread its answer is rough, but within the ring.
 template <typename Cqe>
 unsigned count_waiting(RxRing& ring) {
+    const CompletionRing cq = ring.cq;
     unsigned count = 0;
-    for (uint32_t ahead = 0; ahead <= ring.cq.mask;) {
-        const uint32_t at = ring.cq.index + ahead;
-        const Entry entry = ring.cq.classify<Cqe>(at);
+    while (count < ring.size()) {
+        const Entry entry = cq.classify<Cqe>(cq.index + count);
         if (entry == Entry::none || entry == Entry::failure) {
             break;
         }
-        const uint32_t length = entry == Entry::group ? ring.cq.length_of<Cqe>(at) : 1;
-        ahead += length;
-        count += length;
+        const uint32_t length = entry == Entry::group ? cq.length_of<Cqe>(cq.index + count) : 1;
+        count += std::clamp(length, 1U, ring.size() - count);
     }
     return count - std::min(count, ring.group_position);
 }

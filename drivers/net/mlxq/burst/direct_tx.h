@@ -50,6 +50,18 @@ bool reap(TxRing& ring) {
     return is_sound;
 }
 
+// It changes nothing. Beside a burst on another thread its answer is rough, but within the ring.
+template <typename Cqe>
+unsigned count_in_flight(TxRing& ring) {
+    const CompletionRing cq = ring.cq;
+    uint32_t completed = ring.completed.packets;
+    for (uint32_t at = cq.index; at - cq.index <= cq.mask && cq.classify<Cqe>(at) == Entry::done;
+         ++at) {
+        completed = ring.promised[at & cq.mask].packets;
+    }
+    return std::min(ring.head - completed, ring.size());
+}
+
 // Small bursts leave that to a later one, unless they need the room or send nothing.
 MLXQ_INLINE bool is_time_to_free(const TxRing& ring, unsigned offered) {
     return ring.completed.packets - ring.tail >= ring.free_threshold ||
@@ -86,10 +98,14 @@ template <typename Sender>
         Frame frame(ring, *packet);
         const Outcome outcome =
             frame.is_sendable() ? Sender::post_frame(ring, *packet, frame) : Outcome::unsendable;
-        if (outcome == Outcome::posted) [[likely]] {
+        if (outcome == Outcome::posted || outcome == Outcome::inlined_whole) [[likely]] {
             ring.fast_free &= packet->nb_segs == 1;
-            ring.hold(&packet, 1);
             ring.count_sent(frame.frames_on_wire(), frame.bytes_on_wire());
+            if (outcome == Outcome::posted) {
+                ring.hold(&packet, 1);
+            } else {
+                ring.free_inlined(packets + count, 1);
+            }
             signal_if_due<Sender>(ring);
         } else if (outcome == Outcome::unsendable) {
             ring.drop(packet);
@@ -110,7 +126,7 @@ uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
         reclaim_descriptors<Sender>(ring);
         ring.free_completed();
     }
-    ring.keys.drop_stale_keys();
+    ring.lkeys.drop_stale_lkey();
 
     const uint32_t first = ring.head;
     const unsigned wanted = std::min<unsigned>(offered, ring.room());
@@ -120,7 +136,6 @@ uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
         unsigned taken =
             may_be_plain(ring, **next) ? Sender::post_plain(ring, next, wanted - count) : 0;
         if (taken != 0) [[likely]] {
-            ring.hold(next, taken);
             signal_if_due<Sender>(ring);
         } else if ((taken = post_others<Sender>(ring, next, wanted - count)) == 0) {
             break;

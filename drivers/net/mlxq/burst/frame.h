@@ -8,7 +8,7 @@
 
 namespace mlxq {
 
-enum class Outcome { posted, ring_full, unsendable };
+enum class Outcome { posted, inlined_whole, ring_full, unsendable };
 
 // The bytes before a TSO packet's payload, as they are in the mbuf.
 inline unsigned tso_header_length(const rte_mbuf& packet) {
@@ -68,7 +68,7 @@ public:
     // Calls `write(index, buffer)` for what follows the header. Returns how many
     // buffers that is, or -1 if more than `limit` or if one has no key.
     template <typename Write>
-    MLXQ_INLINE int for_each_buffer(KeyCache& keys, unsigned limit, Write write) {
+    MLXQ_INLINE int for_each_buffer(LkeyCache& lkeys, unsigned limit, Write write) {
         unsigned count = 0;
         unsigned offset = rest_.offset;
         for (const rte_mbuf* segment = rest_.segment; segment != nullptr; segment = segment->next) {
@@ -78,10 +78,10 @@ public:
             if (length == 0) {
                 continue;  // A card would read that as 2 GiB.
             }
-            if (count == limit || !keys.select(address, length)) {
+            if (count == limit || !lkeys.select(address, length)) {
                 return -1;
             }
-            write(count++, Buffer{address, length, keys.latest().key});
+            write(count++, Buffer{address, length, lkeys.latest().lkey});
         }
         return count;
     }

@@ -27,7 +27,7 @@ public:
         do {
             count = flags_ == 0 ? take_with_latest_key<false>(packets, count, limit, write)
                                 : take_with_latest_key<true>(packets, count, limit, write);
-        } while (count != limit && switch_key(ring_.keys, *packets[count]));
+        } while (count != limit && switch_key(ring_.lkeys, *packets[count]));
         return count;
     }
 
@@ -68,10 +68,10 @@ private:
                       offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, rearm_data) + 4 &&
                       offsetof(rte_mbuf, ol_flags) == offsetof(rte_mbuf, rearm_data) + 8);
         const auto all = [](uint64_t value) { return _mm256_set1_epi64x(value); };
-        const Region& region = ring_.keys.latest();
-        const __m256i start = all(region.start);
-        const __m256i end = all(region.end);
-        const __m256i key = _mm256_slli_epi64(_mm256_set1_epi32(region.key), 32);
+        const MrRange& range = ring_.lkeys.latest();
+        const __m256i start = all(range.start);
+        const __m256i end = all(range.end);
+        const __m256i key = _mm256_slli_epi64(_mm256_set1_epi32(range.lkey), 32);
         const __m256i low_word = _mm256_srli_epi64(all(UINT64_MAX), 48);
         const __m256i wanted = _mm256_unpacklo_epi64(all(1ULL << 32), all(flags_));
         const __m256i checked =
@@ -118,15 +118,15 @@ private:
     template <bool has_flags, typename Write>
     MLXQ_INLINE size_t take_with_latest_key(rte_mbuf* const* packets, size_t count, size_t limit,
                                             Write& write) {
-        const Region region = ring_.keys.latest();
+        const MrRange range = ring_.lkeys.latest();
         const uint64_t mask = ring_.flag_mask;
         const auto take = [&](size_t index) __attribute__((always_inline)) {
             const rte_mbuf& packet = *packets[index];
-            const Buffer buffer{rte_pktmbuf_mtod(&packet, uintptr_t), packet.data_len, region.key};
+            const Buffer buffer{rte_pktmbuf_mtod(&packet, uintptr_t), packet.data_len, range.lkey};
             if (unlikely(packet.nb_segs != 1) ||
                 unlikely((packet.ol_flags & mask) != (has_flags ? flags_ : 0)) ||
                 unlikely(buffer.length < min_send_length) ||
-                unlikely(!region.covers(buffer.address, buffer.length)) || !write(index, buffer)) {
+                unlikely(!range.covers(buffer.address, buffer.length)) || !write(index, buffer)) {
                 return false;
             }
             bytes_ += buffer.length;
@@ -151,10 +151,10 @@ private:
     }
 
     // True if the packet needs another key, and has one.
-    static bool switch_key(KeyCache& keys, const rte_mbuf& packet) {
+    static bool switch_key(LkeyCache& lkeys, const rte_mbuf& packet) {
         const auto address = rte_pktmbuf_mtod(&packet, uintptr_t);
-        return packet.data_len != 0 && !keys.latest().covers(address, packet.data_len) &&
-               keys.select(address, packet.data_len);
+        return packet.data_len != 0 && !lkeys.latest().covers(address, packet.data_len) &&
+               lkeys.select(address, packet.data_len);
     }
 
     TxRing& ring_;

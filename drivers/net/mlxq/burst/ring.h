@@ -7,12 +7,12 @@
 #include "barriers.h"
 #include "bytes.h"
 #include "counters.h"
-#include "key_cache.h"
+#include "lkey_cache.h"
 
 namespace mlxq {
 
 // What a direct burst finds in a completion queue's entry.
-enum class Entry { none, done, group, too_long, failure };
+enum class Entry { none, done, group, bad_frame, failure };
 
 struct CompletionRing {
     uint8_t* entries = nullptr;
@@ -70,7 +70,7 @@ struct Ring {
 
     CompletionRing cq;
     Counters counters;
-    KeyCache keys;
+    LkeyCache lkeys;
 
     // Statistics are reset by moving this, as only bursts may write the counters.
     Totals baseline{};

@@ -44,6 +44,44 @@ bool passes_vlan_filter(const RxRing& ring, const rte_mbuf& packet) {
 
 }  // namespace
 
+template <typename Change>
+void Extras::change(Change change) {
+    State before = state_.load();
+    State after{};
+    do {
+        change(after = before);
+    } while (!state_.compare_exchange_weak(before, after));
+}
+
+void Extras::set(uint8_t extra, bool on) {
+    change([&](State& state) {
+        state.on = on ? state.on | extra : state.on & ~extra;
+        state.ending &= ~extra;
+    });
+}
+
+void Extras::end_after(uint8_t extra, unsigned frames) {
+    change([&](State& state) {
+        if ((state.on & ~state.ending & extra) != 0) {
+            state.ending |= extra;
+            state.frames_until_end = frames;
+        }
+    });
+}
+
+void Extras::count_frames(unsigned frames) {
+    if (state_.load(std::memory_order_relaxed).ending == 0) {
+        return;
+    }
+    change([&](State& state) {
+        if (frames < state.frames_until_end) {
+            state.frames_until_end -= frames;
+        } else {
+            state.on &= ~std::exchange(state.ending, 0);
+        }
+    });
+}
+
 void shape_packets(RxRing& ring, rte_mbuf** packets, unsigned count) {
     const uint8_t extras = ring.extras.get();
     for (unsigned index = 0; index < count; ++index) {
@@ -72,6 +110,7 @@ unsigned deliver_with_extras(RxRing& ring, rte_mbuf** packets, unsigned count) {
         bytes += packet->pkt_len;
         packets[kept++] = packet;
     }
+    ring.extras.count_frames(count);
     ring.counters(Count::packets).add(kept);
     ring.counters(Count::bytes).add(bytes);
     ring.counters(Count::filtered).add(count - kept);

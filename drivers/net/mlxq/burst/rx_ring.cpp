@@ -34,10 +34,10 @@ bool point_at(RxRing& ring, uint8_t* units, rte_mbuf* const* mbufs, unsigned cou
             store_address<layout>(units, reinterpret_cast<uintptr_t>(mbuf) + offset + headroom);
         } else {
             const Buffer buffer{buffer_of(mbuf) + headroom, ring.buffer_size - headroom};
-            if (!ring.keys.select(buffer.address, buffer.length)) {
+            if (!ring.lkeys.select(buffer.address, buffer.length)) {
                 return false;
             }
-            store_unit<layout>(units, {buffer.address, buffer.length, ring.keys.latest().key});
+            store_unit<layout>(units, {buffer.address, buffer.length, ring.lkeys.latest().lkey});
         }
         units += unit_size;
         headroom = 0;
@@ -75,7 +75,7 @@ bool fill_descriptors(RxRing& ring, unsigned count) {
 }  // namespace
 
 unsigned RxRing::refill_any() {
-    keys.drop_stale_keys();
+    lkeys.drop_stale_lkey();
     const uint32_t first = head;
     for (unsigned step = mbufs_at_once >> log_segments; step != 0 && vacancies() != 0;) {
         step = std::min(step, vacancies());
@@ -85,15 +85,19 @@ unsigned RxRing::refill_any() {
     return head - first;
 }
 
-void RxRing::fill_first(bool pool_has_one_key) {
+void RxRing::fill_first(std::optional<uint32_t> pool_lkey) {
     const uint32_t offset = sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool);
     const auto follows_mbuf = [&](const rte_mbuf* mbuf) {
         return buffer_of(mbuf) == reinterpret_cast<uintptr_t>(mbuf) + offset;
     };
     buffer_offset = 0;
-    if (refill_any() == size() && pool_has_one_key &&
-        std::all_of(mbufs, mbufs + size(), follows_mbuf)) {
-        buffer_offset = offset;
+    if (refill_any() != size() || !pool_lkey || !std::all_of(mbufs, mbufs + size(), follows_mbuf)) {
+        return;
+    }
+    buffer_offset = offset;
+    for (size_t index = 0; index < size() << log_segments; ++index) {
+        (verbs != nullptr ? store_lkey<Layout::verbs>
+                          : store_lkey<Layout::card>)(units + index * unit_size, *pool_lkey);
     }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ring.h"
 
 namespace mlxq {
@@ -17,6 +19,30 @@ constexpr uint8_t strip_vlan = 1 << 5;     // The driver does.
 constexpr uint8_t filter_vlan = 1 << 6;
 }  // namespace extra
 
+// A queue's extras, which control code changes while bursts run.
+class Extras {
+public:
+    uint8_t get() const { return state_.load(std::memory_order_relaxed).on; }
+    void clear() { state_ = State{}; }
+    void set(uint8_t extra, bool on);
+
+    // For what the card has stopped reporting, but may have reported of frames that still wait.
+    void end_after(uint8_t extra, unsigned frames);
+    void count_frames(unsigned frames);
+
+private:
+    struct alignas(uint32_t) State {
+        uint8_t on;
+        uint8_t ending;
+        uint16_t frames_until_end;
+    };
+
+    template <typename Change>
+    void change(Change change);
+
+    std::atomic<State> state_{};
+};
+
 // A rule's tag is its mark plus one, so that untagged packets read as 0.
 constexpr uint32_t flag_tag = 0xffffff;
 constexpr uint32_t mark_limit = 0xfffff0;
@@ -29,13 +55,14 @@ struct FreshFields {
 
 // Descriptor i receives one frame: into mbufs[i] and, with scatter, on into its `more_mbufs`.
 struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
-    Shared<uint8_t> extras;
+    Extras extras;
     uint8_t log_segments = 0;
     uint16_t buffer_size = 0;  // With the headroom, which only a frame's first buffer keeps.
     uint32_t refill_threshold = 0;
     uint32_t group_position = 0;  // Packets already taken from the compressed group at cq.index.
 
-    // If not 0, every buffer lies this far from its mbuf and has the key that its unit holds.
+    // If not 0, every buffer lies this far from its mbuf, and every data segment holds the pool's
+    // one lkey. A refill then writes only addresses.
     uint32_t buffer_offset = 0;
     rte_mempool* pool = nullptr;
     uint8_t* units = nullptr;  // One for each buffer. On the verbs path they are ibv_sge.
@@ -61,10 +88,10 @@ struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
     // For any pool, and with what little it has. Advances `head`, and returns by how much.
     unsigned refill_any();
 
-    // Fills a new ring, and sets `buffer_offset` if the pool, being in one region, allows.
-    void fill_first(bool pool_has_one_key);
+    // Fills a new ring. It can set `buffer_offset` only if one lkey serves the whole pool.
+    void fill_first(std::optional<uint32_t> pool_lkey);
 
-    // For the frame at `tail`, which did not fit. The queue carries on.
+    // For the frame at `tail`, which did not fit or is damaged. The queue carries on.
     void drop_frame();
 
     // Once the card has let go of the ring.

@@ -13,6 +13,7 @@ constexpr unsigned min_send_length = 18;
 constexpr unsigned max_tso_header = 192;
 constexpr unsigned scratch_size = 32;
 constexpr unsigned max_descriptor_size = 1024;
+constexpr unsigned max_packets_per_descriptor = 32;
 
 // TCP's and UDP's flags share this bit, and the cards find the protocol themselves.
 constexpr uint64_t l4_checksum_flag = RTE_MBUF_F_TX_TCP_CKSUM & RTE_MBUF_F_TX_UDP_CKSUM;
@@ -23,10 +24,12 @@ struct SendPosition {
     uint32_t blocks = 0;
 };
 
-// `mbufs` holds each packet, inlined or not, until a completion says that it has left.
+// `mbufs` holds each packet until a completion says that it has left. A packet that was inlined
+// whole is freed at once, and leaves a null there.
 struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
     SendPosition completed;  // The mbufs from `tail` up to here can be freed.
     uint32_t free_threshold = 0;
+    uint32_t freed_early = 0;  // How many nulls lie between `tail` and `head`.
     bool fast_free = false;
     bool signal_each_call = false;
     uint32_t signal_interval = 0;  // At most half the ring, which so never fills unsignalled.
@@ -53,12 +56,12 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
     bool flush_doorbell = false;
 
     // mlx4
-    bool repeat_destination = false;  // The embedded switch reads a VF's from the descriptor.
+    bool repeat_destination = false;  // With SR-IOV, the embedded switch reads it from the WQE.
     uint32_t held_word = 0;           // The first of `last_descriptor`, if the card lacks it yet.
 
     // Registered memory, for each packet, where a header that cannot be inlined is put together.
     uint8_t* scratch = nullptr;
-    uint32_t scratch_key = 0;
+    uint32_t scratch_lkey = 0;
     uint32_t max_tso_payload = 0;
     uint16_t max_segments = 0;
 
@@ -89,6 +92,12 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
         head += count;
     }
 
+    // In place of `hold`, for packets that their WQEs hold whole.
+    void free_inlined(rte_mbuf* const* packets, unsigned count);
+
+    // The same for those of up to `longest` bytes, among others.
+    void hold_or_free(rte_mbuf* const* packets, unsigned count, unsigned longest);
+
     void count_sent(unsigned frames, uint64_t bytes) {
         counters(Count::packets).add(frames);
         counters(Count::bytes).add(bytes);
@@ -102,7 +111,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
         if (count == 0) {
             return;
         }
-        if (!fast_free || count > until_end(tail)) {
+        if (!fast_free || freed_early != 0 || count > until_end(tail)) {
             free_packets(count);
             return;
         }

@@ -17,7 +17,7 @@ enum class Layout { card, verbs };
 struct Buffer {
     uintptr_t address;
     uint32_t length;
-    uint32_t key;
+    uint32_t lkey;
 
     const uint8_t* bytes() const { return reinterpret_cast<const uint8_t*>(address); }
 };
@@ -33,16 +33,25 @@ MLXQ_INLINE void store_address(uint8_t* unit, uintptr_t address) {
     }
 }
 
+template <Layout layout>
+inline void store_lkey(uint8_t* unit, uint32_t lkey) {
+    if constexpr (layout == Layout::card) {
+        store_be32(unit + 4, lkey);
+    } else {
+        store(unit + offsetof(ibv_sge, lkey), lkey);
+    }
+}
+
 template <Layout layout = Layout::card>
 MLXQ_INLINE void store_unit(uint8_t* unit, Buffer buffer) {
     static_assert(sizeof(ibv_sge) == unit_size);
     store_address<layout>(unit, buffer.address);
     if constexpr (layout == Layout::card) {
         store_be32(unit, buffer.length);
-        store_be32(unit + 4, buffer.key);
+        store_be32(unit + 4, buffer.lkey);
     } else {
         store(unit + offsetof(ibv_sge, length), buffer.length);
-        store(unit + offsetof(ibv_sge, lkey), buffer.key);
+        store(unit + offsetof(ibv_sge, lkey), buffer.lkey);
     }
 }
 

@@ -22,6 +22,7 @@ Bursts bursts_of(const char* mode) {
         .transmit = transmit<Sender, Cqe>,
         .reap = reap<Sender, Cqe>,
         .signal_tail = signal_tail<Sender>,
+        .count_in_flight = count_in_flight<Cqe>,
         .discard_completions = discard_completions<Cqe>,
     };
 }
@@ -49,6 +50,7 @@ Bursts verbs_bursts() {
         .transmit = verbs::transmit,
         .reap = verbs::reap,
         .signal_tail = [](TxRing&) { return false; },  // Verbs has no send without a frame.
+        .count_in_flight = verbs::count_in_flight,
         .discard_completions = verbs::discard_completions,
     };
 }

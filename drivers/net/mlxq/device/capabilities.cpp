@@ -75,9 +75,9 @@ void set_limits(const ibv_device_attr_ex& card, Capabilities& can) {
     can.max_rx_segments = std::min(std::bit_floor<unsigned>(card.orig_attr.max_sge), 32U);
     can.max_mtu = can.is_mlx4() ? 9600 : 9978;
 
-    // Each leaves room in the longest descriptor for the longest TSO header. A verbs request may
-    // take eight blocks, of a ring that the card limits by blocks.
-    can.max_tx_segments = !can.is_direct() ? 14 : can.is_mlx4() ? 18 : 40;
+    // Each leaves room in the longest descriptor for the longest TSO header. A verbs request on
+    // mlx5 takes several WQEBBs, of a ring that the card limits by WQEBBs.
+    can.max_tx_segments = !can.is_mlx4() ? 40 : can.is_direct() ? 18 : 14;
     can.max_tx_descriptors = can.is_direct()
                                  ? std::min(descriptors, 32768U)
                                  : std::min(descriptors / (can.is_mlx4() ? 1 : 8), 4096U);

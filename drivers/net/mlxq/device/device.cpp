@@ -25,10 +25,22 @@ Owned<ibv_context> open(const Location& location, Path path) {
         unsetenv(uncached_doorbells);
     }
     if (context == nullptr) {
+        if (const std::optional<Problem> obstacle = find_obstacle(location.function)) {
+            refuse(*obstacle);
+        }
         throw verbs_error(
             code, (std::string("open /dev/infiniband/") + location.device->dev_name).c_str());
     }
     return Owned<ibv_context>(context);
+}
+
+// net/mlx5 leaves it off on these processors, which it slows (DPDK's commit 4c204fe5e5).
+bool gains_from_relaxed_ordering() {
+#ifdef RTE_ARCH_X86
+    return __builtin_cpu_is("haswell") == 0 && __builtin_cpu_is("broadwell") == 0;
+#else
+    return true;
+#endif
 }
 
 void* allocate_pages(size_t size, void* allocator) {
@@ -109,6 +121,15 @@ void Device::expect_receive_queues(unsigned count) {
         check(mlx4dv_set_context_attr(context(), MLX4DV_SET_CTX_ATTR_LOG_WQS_RANGE_SZ, &log_count),
               "reserve receive queue numbers");
     }
+}
+
+// PCIe relaxed ordering is for packet data only, so a CQE still cannot overtake its packet.
+Owned<ibv_mr> Device::register_memory(void* start, size_t length) const {
+    const bool relaxed = !can_.is_mlx4() && gains_from_relaxed_ordering();
+    const unsigned access = IBV_ACCESS_LOCAL_WRITE | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+    char action[64];
+    snprintf(action, sizeof action, "register %zu KiB of packet memory", length / 1024);
+    return own(ibv_reg_mr(domain(), start, length, access), action);
 }
 
 // The providers add an entry to what they are asked for, and round up.

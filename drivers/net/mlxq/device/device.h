@@ -50,6 +50,7 @@ public:
     // A ConnectX-3 spreads only over consecutive queues, which it must be told to expect.
     void expect_receive_queues(unsigned count);
 
+    Owned<ibv_mr> register_memory(void* start, size_t length) const;
     Owned<ibv_cq> create_cq(const CqRequest& request);
     Owned<ibv_wq> create_wq(ibv_cq* cq, unsigned descriptors, unsigned segments, uint32_t flags);
     Owned<ibv_qp> create_qp(ibv_cq* cq, ibv_qp_cap size, unsigned tso_header = 0);

@@ -4,21 +4,14 @@
 
 #include <span>
 
-#include "problems.h"
-
 namespace mlxq {
 namespace {
 
-[[noreturn]] void refuse(const Problem& found) {
-    const bool denied = std::string_view(found.check) == "device-access";
-    throw Error(denied ? EACCES : ENODEV, "%s", found.line().c_str());
-}
-
-// Verbs is asked first, because that may load ib_uverbs.
-Location locate(const PciFunction& function, const Model& model) {
+// Diagnosis only explains why verbs has no such device. It never vetoes one.
+Location locate(const PciFunction& function) {
     Location found{
         .function = function,
-        .model = &model,
+        .model = function.model(),
         .socket = function.numa_node(),
         .has_vfs = function.has_vfs(),
     };
@@ -27,11 +20,8 @@ Location locate(const PciFunction& function, const Model& model) {
         found.list.reset(list, Destroy());
         found.device = function.among({list, static_cast<size_t>(count)});
     }
-    if (const std::optional<Problem> obstacle = find_obstacle(function)) {
-        refuse(*obstacle);
-    }
     if (found.device == nullptr) {
-        refuse(problem::not_listed(function));
+        refuse(find_obstacle(function).value_or(problem::not_listed(function)));
     }
     return found;
 }
@@ -55,12 +45,23 @@ Location locate(const PciFunction& function, const Model& model) {
 
 }  // namespace
 
-std::vector<Location> locate_function(const std::string& address, const Model& model) {
-    const PciFunction function(sysfs::Path(rte_pci_get_sysfs_path()) / address);
+void refuse(const Problem& found) {
+    const bool denied = std::string_view(found.check) == "device-access";
+    throw Error(denied ? EACCES : ENODEV, "%s", found.line().c_str());
+}
+
+PciFunction function_at(const rte_pci_addr& address) {
+    char name[PCI_PRI_STR_SIZE];
+    rte_pci_device_name(&address, name, sizeof name);
+    PciFunction function(sysfs::Path(rte_pci_get_sysfs_path()) / name);
     if (function.model() == nullptr) {
         refuse(problem::no_such_device(functions_in(rte_pci_get_sysfs_path())));
     }
-    Location location = locate(function, model);
+    return function;
+}
+
+std::vector<Location> locate_function(const PciFunction& function) {
+    Location location = locate(function);
     std::vector<Location> ports;
     for (location.port = 1; location.port <= function.port_count(); ++location.port) {
         location.interface = function.interface_of(location.port);
@@ -80,7 +81,10 @@ Location locate_interface(const std::string& name) {
     if (!function->is_mlx4() && is_representor(interfaces / name)) {
         throw Error(ENOTSUP, "%s is a representor; use net/mlx5 for those", name.c_str());
     }
-    Location location = locate(*function, *function->model());
+    if (const std::optional<Problem> reason = reason_for_stock_driver(*function)) {
+        throw Error(ENOTSUP, "%s", reason->line().c_str());
+    }
+    Location location = locate(*function);
     location.port = function->port_of(name);
     location.interface = name;
     if (location.port > function->port_count() && !function->bond().empty()) {

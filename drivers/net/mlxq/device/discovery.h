@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "handles.h"
-#include "pci_function.h"
+#include "problems.h"
 
 namespace mlxq {
 
@@ -20,8 +20,12 @@ struct Location {
     bool has_vfs = false;
 };
 
+[[noreturn]] void refuse(const Problem& found);
+
+PciFunction function_at(const rte_pci_addr& address);
+
 // One for each port of the function.
-std::vector<Location> locate_function(const std::string& address, const Model& model);
+std::vector<Location> locate_function(const PciFunction& function);
 
 Location locate_interface(const std::string& name);
 

@@ -18,6 +18,8 @@ struct Model {
     // Only DevX could ask the card, so this goes by its id, as in net/mlx5 without DevX.
     constexpr bool needs_inlined_header() const { return id >= 0x1013 && id <= 0x1016; }
     constexpr bool is_connectx3_pro() const { return id == 0x1007; }
+    // From ConnectX-9 on, rules can be made only by hardware steering (DPDK's commit c289235808).
+    constexpr bool has_verbs_steering() const { return id != 0x1025 && id != 0xa2df; }
 };
 
 inline constexpr std::array models{

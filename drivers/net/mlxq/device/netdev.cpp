@@ -21,6 +21,9 @@ uint32_t speeds_of(const uint32_t* modes, unsigned words) {
         unsigned first, last;
         uint32_t speed;
     };
+    // ethdev names these two since DPDK 23.03 and 25.11. Modes past 92 are newer than Linux 6.1.
+    constexpr uint32_t speed_400g = RTE_BIT32(16);
+    constexpr uint32_t speed_800g = RTE_BIT32(17);
 #define MODE(name) ETHTOOL_LINK_MODE_##name##_Full_BIT
     constexpr Run runs[] = {
         {MODE(1000baseT), MODE(1000baseT), RTE_ETH_LINK_SPEED_1G},
@@ -41,6 +44,12 @@ uint32_t speeds_of(const uint32_t* modes, unsigned words) {
         {MODE(100000baseKR), MODE(100000baseDR), RTE_ETH_LINK_SPEED_100G},
         {MODE(200000baseKR4), MODE(200000baseCR4), RTE_ETH_LINK_SPEED_200G},
         {MODE(200000baseKR2), MODE(200000baseCR2), RTE_ETH_LINK_SPEED_200G},
+        {103, 108, RTE_ETH_LINK_SPEED_200G},
+        {MODE(400000baseKR8), MODE(400000baseCR8), speed_400g},
+        {MODE(400000baseKR4), MODE(400000baseCR4), speed_400g},
+        {109, 114, speed_400g},
+        {93, 98, speed_800g},
+        {115, 120, speed_800g},
     };
 #undef MODE
     uint32_t speeds = 0;

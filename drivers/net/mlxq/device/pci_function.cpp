@@ -57,6 +57,17 @@ sysfs::Path PciFunction::first_in(const char* directory) const {
     return entries.empty() ? sysfs::Path() : entries.front();
 }
 
+// libibverbs finds it in the class, so it need not show beneath the function.
+sysfs::Path PciFunction::verbs_device() const {
+    const std::string name = rdma_device().filename();
+    for (const sysfs::Path& verbs : sysfs::list("/sys/class/infiniband_verbs")) {
+        if (sysfs::read<std::string>(verbs / "ibdev") == name) {
+            return verbs;
+        }
+    }
+    return first_in("infiniband_verbs");
+}
+
 sysfs::Path PciFunction::device_node() const {
     return "/dev/infiniband" / verbs_device().filename();
 }
@@ -71,8 +82,9 @@ sysfs::Path PciFunction::missed_counter(unsigned port) const {
 
 ibv_device* PciFunction::among(std::span<ibv_device*> devices) const {
     const std::string name = rdma_device().filename();
-    const auto found =
-        std::ranges::find_if(devices, [&](const ibv_device* each) { return name == each->name; });
+    const auto found = std::ranges::find_if(devices, [&](const ibv_device* each) {
+        return name == each->name || beneath(each->ibdev_path).address() == address_;
+    });
     return found != devices.end() ? *found : nullptr;
 }
 
@@ -99,6 +111,12 @@ std::string PciFunction::interface_of(unsigned port) const {
 
 bool PciFunction::is_infiniband(unsigned port) const {
     return sysfs::read<std::string>(rdma_port(port) / "link_layer") == "InfiniBand";
+}
+
+// In switchdev mode each vport has a port of the RDMA device, and most have a representor.
+bool PciFunction::has_several_vports() const {
+    return !is_mlx4() && ((!rdma_device().empty() && sysfs::has(rdma_device() / "ports/2")) ||
+                          std::ranges::any_of(sysfs::list(path_ / "net"), is_representor));
 }
 
 std::string PciFunction::bond() const {

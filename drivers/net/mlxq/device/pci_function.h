@@ -34,7 +34,7 @@ public:
     bool is_mlx4() const { return model_->family == Family::mlx4; }
     std::string family() const { return is_mlx4() ? "mlx4" : "mlx5"; }
     sysfs::Path rdma_device() const { return first_in("infiniband"); }
-    sysfs::Path verbs_device() const { return first_in("infiniband_verbs"); }
+    sysfs::Path verbs_device() const;
     sysfs::Path device_node() const;
     sysfs::Path missed_counter(unsigned port) const;
 
@@ -45,6 +45,8 @@ public:
     unsigned port_of(const std::string& interface) const;
     std::string interface_of(unsigned port) const;
     bool is_infiniband(unsigned port) const;
+
+    bool has_several_vports() const;
 
     // The kernel's bond that the first port is in, and the function that has its RDMA device.
     std::string bond() const;

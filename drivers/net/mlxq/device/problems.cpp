@@ -160,6 +160,25 @@ std::optional<Problem> find_obstacle(const PciFunction& function) {
     return std::nullopt;
 }
 
+// In switchdev mode, which is a BlueField's default on its Arm side, the wire is the RDMA device's
+// last port, and the others lead to the host and its VFs (mlx5_ib_vport_rep_load).
+std::optional<Problem> reason_for_stock_driver(const PciFunction& function) {
+    const std::string remedy = "only net/mlx5 drives it, by its PCI address";
+    if (!function.model()->has_verbs_steering()) {
+        return Problem{"stock-driver",
+                       std::string("a ") + function.model()->name + " has no verbs steering",
+                       remedy + ", in a DPDK that knows the card",
+                       "dpdk-testpmd -a " + function.address() + " -- -i"};
+    }
+    if (function.has_several_vports()) {
+        return Problem{
+            "stock-driver", "it has representors or several RDMA ports, as in switchdev mode",
+            remedy + "; for mlxq, use a VF, or leave that mode, which ends its offloads",
+            as_root("devlink dev eswitch set pci/" + function.address() + " mode legacy")};
+    }
+    return std::nullopt;
+}
+
 namespace problem {
 
 Problem no_such_device(const std::vector<PciFunction>& present) {
@@ -245,13 +264,14 @@ Problem no_counters(const PciFunction& function, unsigned port) {
             "docker run --network host IMAGE"};
 }
 
-// The modules are loaded again even if only some could be removed.
+// The value is the one that DPDK's mlx4 guide recommends for speed. The modules are loaded again
+// even if only some could be removed.
 Problem no_steering() {
     return {
         "steering", "the ConnectX-3 has flow steering off",
         "reload mlx4_core (for a VF, on its host), which takes its links down, and then run "
-        "update-initramfs -u to keep the option",
-        write_setting("options mlx4_core log_num_mgm_entry_size=-1", "/etc/modprobe.d/mlxq.conf") +
+        "update-initramfs -u to keep the option; use -1 if flow rules are to match VLANs",
+        write_setting("options mlx4_core log_num_mgm_entry_size=-7", "/etc/modprobe.d/mlxq.conf") +
             " && { " + as_root("modprobe -r mlx4_ib mlx4_en mlx4_core") + "; " +
             as_root("modprobe -a mlx4_en mlx4_ib") + "; }"};
 }

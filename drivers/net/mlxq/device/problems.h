@@ -33,6 +33,9 @@ std::string size_in_words(uint64_t bytes);
 // The first thing, from its binding to its device node, that keeps verbs from opening a ConnectX.
 std::optional<Problem> find_obstacle(const PciFunction& function);
 
+// Why a ConnectX is left to net/mlx5, if mlxq cannot be sure to serve it.
+std::optional<Problem> reason_for_stock_driver(const PciFunction& function);
+
 // A ConnectX-3 can only if mlx4_core was loaded with the option for it.
 inline bool can_steer(const Model& model, const ibv_device_attr& card) {
     return model.family != Family::mlx4 ||

@@ -116,6 +116,13 @@ void map_send_queue(const Device& device, ibv_qp* qp, TxRing& ring) {
     set_doorbell(ring, found.bf.reg, found.uar_mmap_offset);
 }
 
+TsoAtRingEnd find_ring_end(ibv_qp* qp) {
+    mlx5dv_qp found{};
+    mlx5dv_obj object{.qp = {qp, &found}};
+    check(mlx5dv_init_obj(&object, MLX5DV_OBJ_QP), "find a send queue's ring");
+    return {found.dbrec + MLX5_SND_DBR, found.sq.wqe_cnt};
+}
+
 void RecordSpacers::destroy() {
     device_.share_ring(ring_);
     qps_.clear();

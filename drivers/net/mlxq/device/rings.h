@@ -2,6 +2,7 @@
 #pragma once
 
 #include "burst/bursts.h"
+#include "burst/verbs/tso_at_ring_end.h"
 #include "device.h"
 #include "memory/eal_memory.h"
 
@@ -27,6 +28,7 @@ struct MappedCq {
 MappedCq map_cq(Family family, ibv_cq* cq);
 void map_receive_queue(Family family, ibv_wq* wq, RxRing& ring);
 void map_send_queue(const Device& device, ibv_qp* qp, TxRing& ring);
+TsoAtRingEnd find_ring_end(ibv_qp* qp);
 
 // libmlx4 packs the doorbell records of many queues into one cache line. Idle queues, made after
 // each real one and destroyed when all are there, keep the next real one's records off that line.

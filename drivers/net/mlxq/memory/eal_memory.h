@@ -1,4 +1,4 @@
-// Owners of memory that every process of the application sees.
+// Owners of memory that every process of the application sees, and of EAL's locks on it.
 #pragma once
 
 #include <rte_malloc.h>
@@ -16,6 +16,14 @@ struct EalFree {
 
 template <typename Object>
 using EalPointer = std::unique_ptr<Object, EalFree>;
+
+template <void (*lock)(), void (*unlock)()>
+struct EalLock {
+    EalLock() { lock(); }
+    ~EalLock() { unlock(); }
+    EalLock(const EalLock&) = delete;
+    EalLock& operator=(const EalLock&) = delete;
+};
 
 // Zeroed, and on another socket if that one has no room.
 inline void* allocate_near(int socket, size_t size, size_t alignment) {

@@ -5,15 +5,12 @@
 #include <algorithm>
 #include <span>
 
-#include "device/sysfs.h"
-
 namespace mlxq {
 namespace {
 
 struct Source {
     const char* name;
     const char* in_ethtool;
-    bool is_rx_error = false;
 };
 
 // clang-format off
@@ -28,9 +25,9 @@ struct Source {
 constexpr Source mlx5_sources[] = {
     BY_CAST(rx, bytes), BY_CAST(rx, packets), BY_CAST(tx, bytes), BY_CAST(tx, packets),
     {"rx_wqe_errors", "rx_wqe_err"},
-    {"rx_phy_crc_errors", "rx_crc_errors_phy", true},
-    {"rx_phy_in_range_len_errors", "rx_in_range_len_errors_phy", true},
-    {"rx_phy_oversize_errors", "rx_oversize_pkts_phy", true},
+    {"rx_phy_crc_errors", "rx_crc_errors_phy"},
+    {"rx_phy_in_range_len_errors", "rx_in_range_len_errors_phy"},
+    {"rx_phy_oversize_errors", "rx_oversize_pkts_phy"},
     {"rx_phy_symbol_errors", "rx_symbol_err_phy"},
     {"tx_phy_errors", "tx_errors_phy"},
     {"tx_phy_packets", "tx_packets_phy"},
@@ -49,8 +46,8 @@ constexpr Source mlx4_sources[] = {
     {"rx_broadcast_packets", "rx_broadcast_packets"},
     {"tx_multicast_packets", "tx_multicast_packets"},
     {"tx_broadcast_packets", "tx_broadcast_packets"},
-    {"rx_phy_crc_errors", "rx_crc_errors", true},
-    {"rx_phy_length_errors", "rx_length_errors", true},
+    {"rx_phy_crc_errors", "rx_crc_errors"},
+    {"rx_phy_length_errors", "rx_length_errors"},
     {"rx_phy_discard_packets", "rx_fifo_errors"},
 };
 
@@ -60,12 +57,45 @@ std::span<const Source> sources_of(Family family) {
 
 }  // namespace
 
-void CardCounters::open(Family family, const Netdev& netdev, const std::string& missed_file) {
+void SysfsCounters::open(const PciFunction& function, unsigned port) {
+    const sysfs::Path statistics =
+        function.path() / "net" / function.interface_of(port) / "statistics";
+    rte_strlcpy(statistics_directory_, statistics.c_str(), sizeof statistics_directory_);
+    rte_strlcpy(missed_file_, function.missed_counter(port).c_str(), sizeof missed_file_);
+    counts_missed_ = sysfs::has(missed_file_);
+    reset();
+}
+
+void SysfsCounters::reset() {
+    read_missed();
+    read_errors();
+    missed_.total = errors_[0].total = errors_[1].total = 0;
+}
+
+// A counter that cannot be read now keeps its total.
+uint64_t SysfsCounters::read_missed() {
+    if (const auto value = counts_missed_ ? sysfs::read<uint64_t>(missed_file_) : std::nullopt) {
+        missed_.total += static_cast<uint32_t>(*value - missed_.last);  // It has 32 bits.
+        missed_.last = *value;
+    }
+    return missed_.total;
+}
+
+// The kernel answers from a copy, which it refreshes in the background.
+uint64_t SysfsCounters::read_errors() {
+    KernelCounter* counter = errors_.data();
+    for (const char* name : {"rx_crc_errors", "rx_length_errors"}) {
+        const sysfs::Path file = sysfs::Path(statistics_directory_) / name;
+        counter->advance_to(sysfs::read<uint64_t>(file).value_or(counter->last));
+        ++counter;
+    }
+    return errors_[0].total + errors_[1].total;
+}
+
+void EthtoolCounters::open(Family family, const Netdev& netdev) {
     static_assert(std::size(mlx5_sources) <= capacity);
     family_ = family;
     netdev_ = netdev;
-    rte_strlcpy(missed_file_, missed_file.c_str(), sizeof missed_file_);
-    missed_.exists = sysfs::has(missed_file);
     find_positions();
     for (Counter& counter : counters_) {
         counter.exists = counter.position >= 0;
@@ -73,7 +103,7 @@ void CardCounters::open(Family family, const Netdev& netdev, const std::string& 
     reset();
 }
 
-void CardCounters::find_positions() {
+void EthtoolCounters::find_positions() {
     const std::vector<std::string> names = netdev_.statistic_names();
     list_size_ = names.size();
     Counter* counter = counters_.data();
@@ -84,44 +114,33 @@ void CardCounters::find_positions() {
 }
 
 // A counter that cannot be read now keeps its total.
-void CardCounters::update() {
+void EthtoolCounters::update() {
     const std::vector<uint64_t> values = netdev_.statistics();
     if (values.size() != list_size_) {
         find_positions();
     }
     for (Counter& counter : counters_) {
         if (counter.position >= 0 && values.size() == list_size_) {
-            const uint64_t value = values[counter.position];
-            counter.total += value >= counter.last ? value - counter.last : value;
-            counter.last = value;
+            counter.advance_to(values[counter.position]);
         }
-    }
-    if (const auto value = missed_.exists ? sysfs::read<uint64_t>(missed_file_) : std::nullopt) {
-        missed_.total += static_cast<uint32_t>(*value - missed_.last);  // It has 32 bits.
-        missed_.last = *value;
     }
 }
 
-CardCounters::Reading CardCounters::read() {
+std::vector<EthtoolCounters::Value> EthtoolCounters::read() {
     update();
-    Reading reading{.missed = missed_.total};
+    std::vector<Value> values;
     const Counter* counter = counters_.data();
     for (const Source& source : sources_of(family_)) {
         if (counter->exists) {
-            reading.values.push_back({source.name, counter->total});
-            reading.errors += source.is_rx_error ? counter->total : 0;
+            values.push_back({source.name, counter->total});
         }
         ++counter;
     }
-    if (missed_.exists) {
-        reading.values.push_back({"rx_out_of_buffer", missed_.total});
-    }
-    return reading;
+    return values;
 }
 
-void CardCounters::reset() {
+void EthtoolCounters::reset() {
     update();
-    missed_.total = 0;
     for (Counter& counter : counters_) {
         counter.total = 0;
     }

@@ -44,15 +44,16 @@ int validate(rte_eth_dev* dev, const rte_flow_attr* attributes, const rte_flow_i
 
 rte_flow* create(rte_eth_dev* dev, const rte_flow_attr* attributes, const rte_flow_item* pattern,
                  const rte_flow_action* actions, rte_flow_error* error) {
+    Port& port = Port::of(*dev);
     rte_flow* handle = nullptr;
     reporting(error, [&] {
-        Port& port = Port::of(*dev);
         FlowRule rule = parse(*dev, attributes, pattern, actions);
         if (rule.tag != 0) {
-            port.read_marks();  // Before the first marked packet can come.
+            port.update_extras(true);  // Before the first marked packet can come.
         }
         handle = port.steering().create(std::move(rule));
     });
+    port.update_extras();
     return handle;
 }
 
@@ -62,11 +63,15 @@ int destroy(rte_eth_dev* dev, rte_flow* handle, rte_flow_error* error) {
             throw FlowRefusal{ENOENT, RTE_FLOW_ERROR_TYPE_HANDLE, handle,
                               "the port has no such rule"};
         }
+        Port::of(*dev).update_extras();
     });
 }
 
 int flush(rte_eth_dev* dev, rte_flow_error* error) {
-    return reporting(error, [&] { Port::of(*dev).steering().flush(); });
+    return reporting(error, [&] {
+        Port::of(*dev).steering().flush();
+        Port::of(*dev).update_extras();
+    });
 }
 
 int isolate(rte_eth_dev* dev, int on, rte_flow_error* error) {

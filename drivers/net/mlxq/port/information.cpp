@@ -110,11 +110,11 @@ int tx_descriptor_status(void* queue, uint16_t offset) {
     if (offset >= ring.descriptors) {
         return -EINVAL;
     }
-    if (ring.state == State::running) {
-        pick_bursts(shared_of(rte_eth_devices[ring.port]).bursts).reap(ring);
-    }
-    return offset < ring.size() - (ring.head - ring.completed.packets) ? RTE_ETH_TX_DESC_DONE
-                                                                       : RTE_ETH_TX_DESC_FULL;
+    const unsigned in_flight =
+        ring.state == State::running
+            ? pick_bursts(shared_of(rte_eth_devices[ring.port]).bursts).count_in_flight(ring)
+            : ring.head - ring.completed.packets;
+    return offset < ring.size() - in_flight ? RTE_ETH_TX_DESC_DONE : RTE_ETH_TX_DESC_FULL;
 }
 
 // Since 25.11, ethdev calls its fast operations without looking for null.

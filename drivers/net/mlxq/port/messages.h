@@ -12,14 +12,22 @@ namespace mlxq {
 constexpr const char* channel_name = "net_mlxq";
 
 struct Message {
-    enum class Kind : uint8_t { news, get_descriptor, find_region, reset_queue };
+    enum class Kind : uint8_t {
+        news,
+        get_descriptor,
+        register_buffer,
+        reset_queue,
+        pool_made,
+        pool_freed
+    };
 
     Kind kind;
     uint16_t port;
     News news;
     Direction direction;
     uint16_t queue;
-    Region region;  // The buffer in a request, and its region in the answer.
+    MrRange range;  // The buffer in a request, and with its lkey in the answer.
+    const rte_mempool* pool;
 
     static Message in(const rte_mp_msg& envelope) { return load<Message>(envelope.param); }
 

@@ -13,7 +13,7 @@ Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
     : dev_(dev),
       shared_(shared_of(dev)),
       device_(location, devargs),
-      memory_(device_.domain(), shared_.key_epoch),
+      memory_(device_, shared_.mr_table),
       steering_(device_, shared_.netdev, own_address()) {
     const sysfs::Path missed = location.function.missed_counter(location.port);
     const auto warn = [&](const Problem& found) {
@@ -30,7 +30,8 @@ Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
     }
     shared_.can = device_.can();
     shared_.supported_speeds = shared_.netdev.link_settings().supported_speeds;
-    shared_.card_counters.open(device_.can().family, shared_.netdev, missed);
+    shared_.ethtool_counters.open(device_.can().family, shared_.netdev);
+    shared_.sysfs_counters.open(location.function, location.port);
     choose_bursts();
 
     dev.data->mtu = shared_.netdev.mtu().value_or(RTE_ETHER_MTU);
@@ -194,6 +195,7 @@ void Port::start() {
         close_queues();
         throw;
     }
+    memory_.follow_pools();
     set_bursts(dev_, &bursts_);
     shared_.running = true;
     tell_secondaries(dev_, News::started);

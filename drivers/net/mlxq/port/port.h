@@ -19,7 +19,7 @@ public:
     static Port& of(const rte_eth_dev& dev) { return *static_cast<Port*>(dev.process_private); }
 
     Device& device() { return device_; }
-    Registry& memory() { return memory_; }
+    MrCache& memory() { return memory_; }
     Steering& steering() { return steering_; }
     const Bursts& bursts() const { return bursts_; }
     RxQueue& rx_queue(uint16_t index);
@@ -38,7 +38,7 @@ public:
 
     // These two are called from bursts, on any thread.
     void reset_queue(Direction direction, uint16_t index);
-    Region find_region(uintptr_t address, uint32_t length);
+    MrRange register_buffer(uintptr_t address, uint32_t length);
 
     // Changes a copy of the filters, and puts it in force.
     template <typename Change>
@@ -50,8 +50,7 @@ public:
     }
 
     // Tells the receive queues what the filters and rules now need of them.
-    void update_extras();
-    void read_marks();
+    void update_extras(bool expects_marks = false);
 
 private:
     Mac own_address() const;
@@ -67,13 +66,12 @@ private:
     rte_eth_dev& dev_;
     SharedPort& shared_;
     Device device_;
-    Registry memory_;
+    MrCache memory_;
     std::vector<std::unique_ptr<RxQueue>> rx_queues_{max_queues};
     std::vector<std::unique_ptr<TxQueue>> tx_queues_{max_queues};
     Steering steering_;
     Bursts bursts_{};
     unsigned spread_over_ = 0;  // The number of queues that the RSS table was made for.
-    bool reads_marks_ = false;
     std::atomic<bool> warned_of_memory_ = false;
     InterruptHandle interrupts_{nullptr, rte_intr_instance_free};
     std::optional<LinkWatch> link_watch_;

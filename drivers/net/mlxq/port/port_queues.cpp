@@ -1,6 +1,5 @@
 // A port's queues, one at a time.
 #include <mutex>
-#include <utility>
 
 #include "port.h"
 
@@ -105,9 +104,9 @@ void Port::reset_queue(Direction direction, uint16_t index) {
     }
 }
 
-Region Port::find_region(uintptr_t address, uint32_t length) {
+MrRange Port::register_buffer(uintptr_t address, uint32_t length) {
     try {
-        return memory_.find({address, address + length});
+        return memory_.add_buffer({address, address + length});
     } catch (const std::exception& error) {
         log(warned_of_memory_.exchange(true) ? RTE_LOG_DEBUG : RTE_LOG_ERR, "%s: %s",
             dev_.data->name, error.what());
@@ -115,21 +114,20 @@ Region Port::find_region(uintptr_t address, uint32_t length) {
     }
 }
 
-void Port::read_marks() {
-    if (!std::exchange(reads_marks_, true)) {
-        update_extras();
-    }
-}
-
-void Port::update_extras() {
+void Port::update_extras(bool expects_marks) {
     const Filters& filters = steering_.filters();
     const bool filter_vlan =
         (dev_.data->dev_conf.rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) != 0 &&
         !filters.promiscuous && !filters.isolated;
     for (uint16_t index = 0; index < dev_.data->nb_rx_queues; ++index) {
         if (RxQueue* queue = rx_queues_[index].get()) {
-            queue->set_extra(extra::filter_vlan, filter_vlan);
-            queue->set_extra(extra::mark, reads_marks_);
+            RxRing& ring = queue->ring();
+            ring.extras.set(extra::filter_vlan, filter_vlan);
+            if (expects_marks || steering_.marks_packets()) {
+                ring.extras.set(extra::mark, true);
+            } else {
+                ring.extras.end_after(extra::mark, ring.size());
+            }
         }
     }
 }

@@ -36,16 +36,23 @@ struct Request {
 void serve(void* argument) {
     const std::unique_ptr<Request> request(static_cast<Request*>(argument));
     Message& message = request->message;
-    const Region buffer = std::exchange(message.region, {});
+    const MrRange buffer = std::exchange(message.range, {});
     const std::scoped_lock lock(ports_mutex);
     int descriptor = -1;
     if (Port* port = message.port < ports.size() ? ports[message.port] : nullptr) {
         if (message.kind == Message::Kind::get_descriptor) {
             descriptor = port->device().context()->cmd_fd;
-        } else if (message.kind == Message::Kind::find_region) {
-            message.region = port->find_region(buffer.start, buffer.end - buffer.start);
+        } else if (message.kind == Message::Kind::register_buffer) {
+            message.range = port->register_buffer(buffer.start, buffer.end - buffer.start);
         } else if (message.kind == Message::Kind::reset_queue) {
             port->reset_queue(message.direction, message.queue);
+        }
+    }
+    for (Port* port : ports) {
+        if (port != nullptr && message.kind == Message::Kind::pool_freed) {
+            port->memory().remove_pool(message.pool);
+        } else if (port != nullptr && message.kind == Message::Kind::pool_made) {
+            port->memory().add_new_pools();
         }
     }
     rte_mp_msg answer = message.wrap(descriptor);
@@ -67,14 +74,14 @@ int serve_later(const rte_mp_msg* envelope, const void* peer) {
 
 }  // namespace
 
-Region host::find_region(uint16_t port, uintptr_t address, uint32_t length) {
+MrRange host::register_buffer(uint16_t port, uintptr_t address, uint32_t length) {
     if (rte_eal_process_type() == RTE_PROC_PRIMARY) {
-        return ports[port]->find_region(address, length);
+        return ports[port]->register_buffer(address, length);
     }
     const Message request{
-        .kind = Message::Kind::find_region, .port = port, .region = {address, address + length}};
+        .kind = Message::Kind::register_buffer, .port = port, .range = {address, address + length}};
     const std::optional<rte_mp_msg> answer = exchange(request.wrap());
-    return answer ? Message::in(*answer).region : Region();
+    return answer ? Message::in(*answer).range : MrRange();
 }
 
 void host::reset_queue(uint16_t port, Direction direction, uint16_t queue) {

@@ -24,7 +24,7 @@ bool has_long_entries() {
 
 }  // namespace
 
-RxQueue::RxQueue(Device& device, Registry& memory, const rte_eth_dev& dev, uint16_t index,
+RxQueue::RxQueue(Device& device, MrCache& memory, const rte_eth_dev& dev, uint16_t index,
                  unsigned descriptors, int socket, const rte_eth_rxconf& configuration,
                  rte_mempool& pool)
     : device_(device),
@@ -112,17 +112,20 @@ void RxQueue::describe_packets() {
         can.is_mlx4() ? mlx4::kind_mask(checksums, can.parses_tunnels) : mlx5::kind_mask(checksums);
 
     const bool strip = has(RTE_ETH_RX_OFFLOAD_VLAN_STRIP);
-    set_extra(extra::scatter, ring.log_segments != 0);
-    set_extra(extra::crc, has(RTE_ETH_RX_OFFLOAD_KEEP_CRC));
-    set_extra(extra::timestamp, has(RTE_ETH_RX_OFFLOAD_TIMESTAMP));
-    set_extra(can.card_strips_vlan ? extra::stripped_vlan : extra::strip_vlan, strip);
+    ring.extras.clear();
+    ring.extras.set(extra::scatter, ring.log_segments != 0);
+    ring.extras.set(extra::crc, has(RTE_ETH_RX_OFFLOAD_KEEP_CRC));
+    ring.extras.set(extra::timestamp, has(RTE_ETH_RX_OFFLOAD_TIMESTAMP));
+    ring.extras.set(can.card_strips_vlan ? extra::stripped_vlan : extra::strip_vlan, strip);
 }
 
 CqRequest RxQueue::cq_request() const {
     const Capabilities& can = device_.can();
     CqRequest request{.entries = ring_->size(), .channel = channel_.get()};
     const bool timestamps = has(RTE_ETH_RX_OFFLOAD_TIMESTAMP);
-    if (timestamps && (can.is_mlx4() || !can.is_direct())) {
+    if (timestamps) {
+        // On mlx5 this also picks the clock that rte_eth_read_clock reads (mlx5_ib's
+        // get_ts_format).
         request.fields |= IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
     }
     if (!can.is_mlx4() && !can.is_direct()) {
@@ -140,7 +143,7 @@ void RxQueue::open() {
     const Capabilities& can = device_.can();
     lay_out();
     describe_packets();
-    pool_has_one_key_ = memory_.add(*ring.pool).size() == 1;
+    pool_lkey_ = memory_.add_pool(*ring.pool);
 
     device_.allocate_on(socket_);
     if (dev_.data->dev_conf.intr_conf.rxq != 0) {
@@ -206,7 +209,7 @@ void RxQueue::change_state(ibv_wq_state state) {
 void RxQueue::run(const Bursts& bursts, bool must_fill) {
     RxRing& ring = *ring_;
     halt(bursts);  // An earlier try may have come half way.
-    ring.fill_first(pool_has_one_key_);
+    ring.fill_first(pool_lkey_);
     try {
         if (must_fill && ring.head != ring.size()) {
             throw Error(ENOMEM, "Rx queue %u needs %u mbufs, and the pool '%s' had about %u for it",
@@ -238,19 +241,18 @@ void RxQueue::halt(const Bursts& bursts) {
     }
 }
 
-void RxQueue::set_extra(uint8_t extra, bool on) {
-    const uint8_t extras = ring_->extras.get();
-    ring_->extras.set(on ? extras | extra : extras & ~extra);
-}
-
-// Frames that the card stripped may still wait after it is told not to, so bursts keep looking.
+// Frames that the card stripped may still wait after it is told not to, so bursts look for
+// one more lap of the ring.
 void RxQueue::strip_vlan(bool on) {
     if (!device_.can().card_strips_vlan) {
-        set_extra(extra::strip_vlan, on);
+        ring_->extras.set(extra::strip_vlan, on);
     } else if (wq_ && on != has(RTE_ETH_RX_OFFLOAD_VLAN_STRIP)) {
-        set_extra(extra::stripped_vlan, true);
+        ring_->extras.set(extra::stripped_vlan, true);
         if (wq_->state == IBV_WQS_RDY) {
             apply_vlan_strip(on);
+        }
+        if (!on) {
+            ring_->extras.end_after(extra::stripped_vlan, ring_->size());
         }
     }
     ring_->offloads = (ring_->offloads & ~RTE_ETH_RX_OFFLOAD_VLAN_STRIP) |

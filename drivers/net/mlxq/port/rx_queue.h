@@ -3,14 +3,14 @@
 #include "burst/verbs/rx.h"
 #include "device/rings.h"
 #include "memory/eal_memory.h"
-#include "memory/registry.h"
+#include "memory/mr_cache.h"
 
 namespace mlxq {
 
 // A receive queue from set-up to release. It has a queue in the card while the port is started.
 class RxQueue {
 public:
-    RxQueue(Device& device, Registry& memory, const rte_eth_dev& dev, uint16_t index,
+    RxQueue(Device& device, MrCache& memory, const rte_eth_dev& dev, uint16_t index,
             unsigned descriptors, int socket, const rte_eth_rxconf& configuration,
             rte_mempool& pool);
     ~RxQueue() { close(); }
@@ -30,7 +30,6 @@ public:
     void run(const Bursts& bursts, bool must_fill);
     void halt(const Bursts& bursts);
 
-    void set_extra(uint8_t extra, bool on);
     void strip_vlan(bool on);
 
     void enable_interrupt();
@@ -46,7 +45,7 @@ private:
     void apply_vlan_strip(bool on);
 
     Device& device_;
-    Registry& memory_;
+    MrCache& memory_;
     const rte_eth_dev& dev_;
     int socket_;
     EalPointer<RxRing> ring_;
@@ -59,7 +58,7 @@ private:
     CqAlarm alarm_{};
     unsigned entry_size_ = 0;
     bool card_strips_ = false;
-    bool pool_has_one_key_ = false;
+    std::optional<uint32_t> pool_lkey_;
 };
 
 }  // namespace mlxq

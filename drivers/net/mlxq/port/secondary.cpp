@@ -106,6 +106,17 @@ int hear(const rte_mp_msg* envelope, const void* peer) {
     return rte_mp_reply(&answer, static_cast<const char*>(peer));
 }
 
+// A mempool's events come only to the process that makes or frees it.
+void tell_primary_of_pool(rte_mempool_event event, rte_mempool* pool, void*) {
+    if (const std::scoped_lock lock(attached_mutex); attached.empty()) {
+        return;
+    }
+    const bool is_made = event == RTE_MEMPOOL_EVENT_READY;
+    const Message request{.kind = is_made ? Message::Kind::pool_made : Message::Kind::pool_freed,
+                          .pool = pool};
+    exchange(request.wrap());
+}
+
 void read_interface_link(rte_eth_dev& dev, int) {
     update_link(dev, nullptr);
 }
@@ -145,6 +156,10 @@ bool attach_port(rte_device& device, const std::string& name) {
         throw Error(EEXIST, "this process has the port already");
     }
     listen(hear);
+    if (rte_mempool_event_callback_register(tell_primary_of_pool, nullptr) != 0 &&
+        rte_errno != EEXIST) {
+        throw Error(rte_errno, "cannot follow mempools: %s", rte_strerror(rte_errno));
+    }
     rte_eth_dev* dev = rte_eth_dev_attach_secondary(name.c_str());
     if (dev == nullptr) {
         return false;

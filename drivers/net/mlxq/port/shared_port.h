@@ -53,10 +53,14 @@ struct SharedPort {
 
     // Guards the statistics, and ethdev's lists of queues against those who read them.
     ProcessMutex mutex;
-    CardCounters card_counters;
+    SysfsCounters sysfs_counters;
     std::array<Totals, 2> of_released_queues{};  // By Direction.
 
-    alignas(RTE_CACHE_LINE_SIZE) std::atomic<uint32_t> key_epoch = 0;
+    // These have a lock of their own, so that a slow reading never holds the basic statistics up.
+    ProcessMutex ethtool_mutex;
+    EthtoolCounters ethtool_counters;
+
+    alignas(RTE_CACHE_LINE_SIZE) MrTable mr_table;
 };
 
 inline SharedPort& shared_of(const rte_eth_dev& dev) {
@@ -74,7 +78,7 @@ inline void set_up_ring(Ring& ring, const rte_eth_dev& dev, Direction direction,
     ring.offloads =
         offloads | (direction == Direction::rx ? port.rxmode.offloads : port.txmode.offloads);
     ring.deferred_start = deferred_start;
-    ring.keys.attach(ring.port, &shared_of(dev).key_epoch);
+    ring.lkeys.attach(ring.port, &shared_of(dev).mr_table);
 }
 
 // One entry for each configured queue: its ring, or null until it is set up.

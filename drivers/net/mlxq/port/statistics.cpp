@@ -38,13 +38,13 @@ void get_per_queue(const rte_eth_dev& dev, Direction direction, QueueStats& stat
 
 void get_basic(rte_eth_dev& dev, rte_eth_stats* stats, QueueStats* of_queues) {
     const std::scoped_lock lock(shared_of(dev).mutex);
-    const CardCounters::Reading card = shared_of(dev).card_counters.read();
+    SysfsCounters& card = shared_of(dev).sysfs_counters;
     const Totals rx = totals_of(dev, Direction::rx);
     const Totals tx = totals_of(dev, Direction::tx);
     stats->ipackets = rx(Count::packets);
     stats->ibytes = rx(Count::bytes);
-    stats->imissed = card.missed + rx(Count::lost);
-    stats->ierrors = card.errors + rx(Count::errors);
+    stats->imissed = card.read_missed() + rx(Count::lost);
+    stats->ierrors = card.read_errors() + rx(Count::errors);
     stats->rx_nombuf = rx(Count::no_mbuf);
     stats->opackets = tx(Count::packets);
     stats->obytes = tx(Count::bytes);
@@ -57,17 +57,29 @@ void get_basic(rte_eth_dev& dev, rte_eth_stats* stats, QueueStats* of_queues) {
 
 void reset(rte_eth_dev& dev) {
     SharedPort& shared = shared_of(dev);
+    {
+        // This comes first, because it also refreshes the kernel's copy that sysfs shows.
+        const std::scoped_lock lock(shared.ethtool_mutex);
+        shared.ethtool_counters.reset();
+    }
     const std::scoped_lock lock(shared.mutex);
-    shared.card_counters.reset();
+    shared.sysfs_counters.reset();
     shared.of_released_queues = {};
     for (const Direction direction : {Direction::rx, Direction::tx}) {
         for_each_ring(dev, direction, [](Ring& ring) { ring.reset_statistics(); });
     }
 }
 
-std::vector<CardCounters::Value> extended(const rte_eth_dev& dev) {
-    const std::scoped_lock lock(shared_of(dev).mutex);
-    std::vector<CardCounters::Value> values = shared_of(dev).card_counters.read().values;
+std::vector<EthtoolCounters::Value> extended(const rte_eth_dev& dev) {
+    SharedPort& shared = shared_of(dev);
+    std::unique_lock ethtool_lock(shared.ethtool_mutex);
+    std::vector<EthtoolCounters::Value> values = shared.ethtool_counters.read();
+    ethtool_lock.unlock();
+
+    const std::scoped_lock lock(shared.mutex);
+    if (shared.sysfs_counters.counts_missed()) {
+        values.push_back({"rx_out_of_buffer", shared.sysfs_counters.read_missed()});
+    }
     const Totals rx = totals_of(dev, Direction::rx);
     const Totals tx = totals_of(dev, Direction::tx);
     values.insert(values.end(), {{"rx_vlan_filtered_packets", rx(Count::filtered)},
@@ -82,7 +94,7 @@ std::vector<CardCounters::Value> extended(const rte_eth_dev& dev) {
 // Returns how many there are, and fills `entries` if they have room for all.
 template <typename Entry, typename Fill>
 int list_extended(rte_eth_dev* dev, Entry* entries, unsigned room, Fill fill) {
-    std::vector<CardCounters::Value> values;
+    std::vector<EthtoolCounters::Value> values;
     if (const int result = guarded(dev->data->name, [&] { values = extended(*dev); })) {
         return result;
     }

@@ -71,7 +71,7 @@ TxQueue::TxQueue(Device& device, const rte_eth_dev& dev, uint16_t index, unsigne
     ring.flag_mask = flags_for(ring.offloads, can);
     ring.max_segments = can.max_tx_segments;
     ring.max_tso_payload = can.max_tso_payload;
-    ring.repeat_destination = can.is_vf;
+    ring.repeat_destination = can.is_vf || can.has_vfs;
 
     // Only mlx5's direct path can reclaim an unsignalled tail.
     const unsigned interval =
@@ -81,13 +81,11 @@ TxQueue::TxQueue(Device& device, const rte_eth_dev& dev, uint16_t index, unsigne
 }
 
 void TxQueue::register_scratch() {
-    const size_t size = size_t{ring_->size()} * scratch_size;
+    const size_t size = size_t{ring_->size()} * scratch_size + TsoAtRingEnd::scratch_bytes;
     scratch_ = make_in_eal<uint8_t>(socket_, size);
-    scratch_region_ =
-        own(ibv_reg_mr(device_.domain(), scratch_.get(), size, IBV_ACCESS_LOCAL_WRITE),
-            "register a send queue's memory");
+    scratch_mr_ = device_.register_memory(scratch_.get(), size);
     ring_->scratch = scratch_.get();
-    ring_->scratch_key = scratch_region_->lkey;
+    ring_->scratch_lkey = scratch_mr_->lkey;
 }
 
 // The provider sizes the ring in requests of one block each.
@@ -123,9 +121,19 @@ void TxQueue::open_verbs() {
         ring.max_segments = 2;
     }
     const unsigned buffers = ring.max_segments + 1;
-    qp_ = device_.create_qp(cq_.get(), {.max_send_wr = ring.size(), .max_send_sge = buffers},
+    // libmlx5 sizes its ring for the longest request, and the card limits that ring.
+    const Capabilities& can = device_.can();
+    const bool is_long = !can.is_mlx4() && ring.max_segments == can.max_tx_segments;
+    const unsigned capacity = std::min(ring.size(), can.max_tx_descriptors / (is_long ? 2 : 1));
+    const unsigned requests = capacity + (tso ? TsoAtRingEnd::max_segments : 0);
+    qp_ = device_.create_qp(cq_.get(), {.max_send_wr = requests, .max_send_sge = buffers},
                             tso ? max_tso_header : 0);
-    verbs_ = std::make_unique<VerbsTx>(ring, qp_.get(), buffers);
+    verbs_ = std::make_unique<VerbsTx>(ring, qp_.get(), capacity, buffers);
+    if (tso) {
+        verbs_->ring_end = find_ring_end(qp_.get());
+        verbs_->ring_end.scratch = ring.scratch + size_t{ring.size()} * scratch_size;
+        verbs_->ring_end.scratch_lkey = ring.scratch_lkey;
+    }
     ring.verbs = verbs_.get();
 }
 
@@ -150,7 +158,7 @@ void TxQueue::close() {
     qp_.reset();
     cq_.reset();
     verbs_.reset();
-    scratch_region_.reset();
+    scratch_mr_.reset();
     scratch_.reset();
     promised_.reset();
     ring_->free_all();

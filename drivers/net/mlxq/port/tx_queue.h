@@ -45,7 +45,7 @@ private:
 
     EalPointer<SendPosition> promised_;
     EalPointer<uint8_t> scratch_;
-    Owned<ibv_mr> scratch_region_;
+    Owned<ibv_mr> scratch_mr_;
     Owned<ibv_cq> cq_;
     Owned<ibv_qp> qp_;
     std::unique_ptr<VerbsTx> verbs_;

@@ -82,6 +82,13 @@ FlowRule parse_rule(const rte_flow_attr& attributes, const rte_flow_item* items,
                     const RssKey& port_key) {
     check_attributes(attributes, can.family);
     FlowRule rule{parse_pattern(items, can.family), attributes.priority};
+    const Headers& outer = rule.match.outer;
+    if (can.is_mlx4() && rule.priority != 0 && outer.transport == Transport::udp &&
+        outer.ports.mask.dst_port != 0) {
+        throw FlowRefusal{ENOTSUP, RTE_FLOW_ERROR_TYPE_ATTR_PRIORITY, &attributes,
+                          "a ConnectX-3 tries a rule on a UDP destination port first, whatever "
+                          "its priority; give it priority 0"};
+    }
     const rte_flow_action* fate = nullptr;
     const rte_flow_action* action = actions;
     for (; action->type != RTE_FLOW_ACTION_TYPE_END; ++action) {

@@ -21,6 +21,8 @@ struct Spread {
     std::vector<uint16_t> queues{0};  // Repeated to fill the card's table.
     uint64_t types = 0;               // What is not hashed goes to the first queue.
     RssKey key = default_rss_key;
+
+    bool operator==(const Spread&) const = default;
 };
 
 // Throws if the key is not one that the cards take.

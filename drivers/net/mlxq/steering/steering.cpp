@@ -76,25 +76,42 @@ void Steering::admit_to_vport() {
     vport_.admit(addresses, has_modes && filters_.promiscuous, has_modes && filters_.all_multicast);
 }
 
-// The new rules come before the old go, so what both admit is not lost meanwhile.
-void Steering::apply_filters() {
+void Steering::claim_filters(unsigned priority, bool only_if_tried_in_order, Claims& claims) {
+    if (filters_.isolated || targets_->queue_count() == 0) {
+        return;
+    }
+    for (const Match& match : matches_of(filters_, device_.can().is_mlx4())) {
+        if (!only_if_tried_in_order || !goes_last(match)) {
+            claim({match, priority, filters_.rss}, claims);
+        }
+    }
+}
+
+// New rules come before the old go, so what both admit is not lost meanwhile. But a rule whose RSS
+// changes must go before its successor comes, or the card would deliver two copies. On mlx5, the
+// rule for packets that are not hashed catches what falls through. A ConnectX-3 has no such rule,
+// so it gets stand-ins one priority higher, if no flow rule is there.
+void Steering::apply_filters(bool changes_rss) {
     admit_to_vport();
     if (!table_) {
         return;
     }
+    const unsigned priority = flow_priorities(device_.can().family);
+    Claims stand_ins;
     Claims claims;
     try {
-        if (!filters_.isolated && targets_->queue_count() != 0) {
-            for (const Match& match : matches_of(filters_, device_.can().is_mlx4())) {
-                claim({match, flow_priorities(device_.can().family), filters_.rss}, claims);
-            }
+        if (changes_rss && device_.can().is_mlx4() && !overtaking_.contains(priority - 1)) {
+            claim_filters(priority - 1, true, stand_ins);
         }
-    } catch (...) {
+        claim_filters(priority, false, claims);
+        std::swap(claims, filter_claims_);
         table_->release(claims);
+    } catch (...) {
+        guarded("undoing a change of filters", [&] { table_->release(claims); });
+        table_->release(stand_ins);
         throw;
     }
-    std::swap(claims, filter_claims_);
-    table_->release(claims);
+    table_->release(stand_ins);
 }
 
 void Steering::set_filters(Filters filters) {
@@ -104,7 +121,7 @@ void Steering::set_filters(Filters filters) {
     }
     std::swap(filters, filters_);
     try {
-        apply_filters();
+        apply_filters(filters.rss != filters_.rss);
     } catch (...) {
         filters_ = std::move(filters);
         guarded("restoring the filters", [&] { apply_filters(); });
@@ -191,6 +208,7 @@ rte_flow* Steering::create(FlowRule rule) {
     try {
         handles_.emplace(handle, flow);
         count_priority(flow->rule, 1);
+        marking_rules_ += flow->rule.tag != 0 ? 1 : 0;
     } catch (...) {
         handles_.erase(handle);
         flows_.erase(flow);
@@ -215,6 +233,7 @@ bool Steering::destroy(rte_flow* handle) {
     Flow flow = std::move(*found.mapped());
     flows_.erase(found.mapped());
     count_priority(flow.rule, -1);
+    marking_rules_ -= flow.rule.tag != 0 ? 1 : 0;
     if (table_) {
         guarded("putting the next equal rule in force", [&] { table_->release(flow.claims); });
     }

@@ -42,6 +42,7 @@ public:
     bool destroy(rte_flow* handle);
     void flush();
     bool needs_isolation() const { return !tried_last_.empty(); }
+    bool marks_packets() const { return marking_rules_ != 0; }
 
 private:
     using Claims = std::vector<RuleTable::Claim>;
@@ -52,7 +53,8 @@ private:
     };
 
     void claim(const FlowRule& rule, Claims& claims);
-    void apply_filters();
+    void apply_filters(bool changes_rss = false);
+    void claim_filters(unsigned priority, bool only_if_tried_in_order, Claims& claims);
     void admit_to_vport();
     void count_priority(const FlowRule& rule, int change);
     void check_order(const FlowRule& rule, const rte_flow_item* pattern) const;
@@ -74,6 +76,7 @@ private:
     // How many rules of each priority the card tries last, and how many could take their packets.
     std::map<unsigned, size_t> tried_last_;
     std::map<unsigned, size_t> overtaking_;
+    size_t marking_rules_ = 0;
 };
 
 }  // namespace mlxq

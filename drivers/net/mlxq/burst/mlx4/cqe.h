@@ -48,9 +48,21 @@ struct Cqe {
         if ((status & MLX4_CQE_OPCODE_MASK) == MLX4_CQE_OPCODE_ERROR) [[unlikely]] {
             const bool too_long = (status & MLX4_CQE_IS_SEND_MASK) == 0 &&
                                   cqe[syndrome_at] == MLX4_CQE_SYNDROME_LOCAL_LENGTH_ERR;
-            return too_long ? Entry::too_long : Entry::failure;
+            return too_long ? Entry::bad_frame : Entry::failure;
         }
-        return Entry::done;
+        const bool is_receive = (status & MLX4_CQE_IS_SEND_MASK) == 0;
+        return is_receive && has_bad_fcs(cqe, 1) ? Entry::bad_frame : Entry::done;
+    }
+
+    // Whether any of `count` CQEs has MLX4_CQE_BAD_FCS (Linux's mlx4/cq.h). A port delivers such
+    // frames once the kernel's interface has rx-all on.
+    MLXQ_INLINE static bool has_bad_fcs(const uint8_t* cqe, size_t count) {
+        constexpr uint8_t bad_fcs = 1 << 4;
+        uint8_t flags = 0;
+        for (size_t index = 0; index < count; ++index) {
+            flags |= cqe[index * stride + offsetof(mlx4_cqe, status) + 3];
+        }
+        return (flags & bad_fcs) != 0;
     }
 
     static bool is_flush(const uint8_t* cqe) {

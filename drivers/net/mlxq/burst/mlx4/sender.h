@@ -40,7 +40,7 @@ struct Control {
         }
     }
 
-    // All but the first word. `destination` is null except on a VF.
+    // All but the first word. `destination` is null except with SR-IOV.
     MLXQ_INLINE void write(uint8_t* wqe, unsigned units, const void* destination) const {
         store_be32(wqe + 4, units);
         store(wqe + 8, uint64_t{__builtin_bswap32(flags)});
@@ -91,12 +91,12 @@ struct Sender {
         const unsigned limit = std::min({offered, ring.signal_interval - ring.unsignalled(),
                                          ring.free_blocks(), ring.blocks_until_end()});
         uint8_t* blocks = ring.block(ring.block_head);
-        const bool is_vf = ring.repeat_destination;
+        const bool has_sriov = ring.repeat_destination;
         PlainRun run(ring, *packets[0]);
         const Control control(run.flags());
         const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
             uint8_t* wqe = blocks + index * block_size;
-            control.write(wqe, 2, is_vf ? buffer.bytes() : nullptr);
+            control.write(wqe, 2, has_sriov ? buffer.bytes() : nullptr);
             store_unit(wqe + unit_size, buffer);
             return true;
         });
@@ -113,6 +113,7 @@ struct Sender {
         ring.held_word = word;
         ring.block_head += count;
         ring.count_sent(count, run.bytes());
+        ring.hold(packets, count);
         return count;
     }
 
@@ -131,11 +132,11 @@ struct Sender {
         } else if (length != 0) {
             frame.copy_header(start = ring.scratch_of(ring.head));
             store_unit(wqe + unit_size,
-                       {reinterpret_cast<uintptr_t>(start), length, ring.scratch_key});
+                       {reinterpret_cast<uintptr_t>(start), length, ring.scratch_lkey});
             ++units;
         }
-        const int buffers =
-            frame.for_each_buffer(ring.keys, max_units - units, [&](unsigned index, Buffer buffer) {
+        const int buffers = frame.for_each_buffer(
+            ring.lkeys, max_units - units, [&](unsigned index, Buffer buffer) {
                 store_unit(wqe + (units + index) * unit_size, buffer);
             });
         if (buffers < 0) {

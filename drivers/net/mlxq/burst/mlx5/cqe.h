@@ -45,10 +45,12 @@ struct Cqe {
         if (status >> 4 > MLX5_CQE_RESP_SEND_INV) [[unlikely]] {
             const bool too_long = status >> 4 == MLX5_CQE_RESP_ERR &&
                                   cqe[syndrome_at] == MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
-            return too_long ? Entry::too_long : Entry::failure;
+            return too_long ? Entry::bad_frame : Entry::failure;
         }
         return (status & compressed) == compressed ? Entry::group : Entry::done;
     }
+
+    static bool has_bad_fcs(const uint8_t*, size_t) { return false; }
 
     static bool is_flush(const uint8_t* cqe) {
         return cqe[syndrome_at] == MLX5_CQE_SYNDROME_WR_FLUSH_ERR;

@@ -26,6 +26,7 @@ MLXQ_INLINE unsigned post_pointers(TxRing& ring, rte_mbuf* const* packets, unsig
         close_descriptor(ring, wqe, count == 1 ? uint8_t{MLX5_OPCODE_SEND} : opcode_multi_packet,
                          head_units + count);
         ring.count_sent(count, run.bytes());
+        ring.hold(packets, count);
     }
     return count;
 }
@@ -44,6 +45,7 @@ MLXQ_INLINE unsigned post_inlined(TxRing& ring, rte_mbuf* const* packets, unsign
     const unsigned longest = ring.inline_multi;
     uint8_t* wqe = open_descriptor(ring, room);
     unsigned used = head_units;
+    unsigned pointers = 0;
 
     PlainRun run(ring, *packets[0]);
     const unsigned limit = packets_per_descriptor(ring, offered);
@@ -65,12 +67,20 @@ MLXQ_INLINE unsigned post_inlined(TxRing& ring, rte_mbuf* const* packets, unsign
         }
         store_unit(unit, buffer);
         ++used;
+        ++pointers;
         return true;
     });
     if (count != 0) {
         write_ethernet(wqe, checksum_bits(run.flags()), 0, 0);
         close_descriptor(ring, wqe, opcode_multi_packet, used);
         ring.count_sent(count, run.bytes());
+        if (pointers == 0) {
+            ring.free_inlined(packets, count);
+        } else if (pointers == count) {
+            ring.hold(packets, count);
+        } else {
+            ring.hold_or_free(packets, count, longest);
+        }
     }
     return count;
 }

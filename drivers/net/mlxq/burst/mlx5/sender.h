@@ -53,7 +53,10 @@ MLXQ_INLINE unsigned post_copies(TxRing& ring, rte_mbuf* const* packets, unsigne
         close_descriptor(ring, wqe, MLX5_OPCODE_SEND, units);
         return true;
     });
-    ring.count_sent(count, run.bytes());
+    if (count != 0) {
+        ring.count_sent(count, run.bytes());
+        ring.free_inlined(packets, count);
+    }
     return count;
 }
 
@@ -81,13 +84,14 @@ MLXQ_INLINE unsigned post_blocks(TxRing& ring, rte_mbuf* const* packets, unsigne
         write_ethernet(wqe, checksums, 0, header);
         std::memcpy(wqe + header_at, buffer.bytes(), header);
         store_unit(wqe + units * unit_size,
-                   {buffer.address + header, buffer.length - header, buffer.key});
+                   {buffer.address + header, buffer.length - header, buffer.lkey});
         return true;
     });
     if (count != 0) {
         ring.last_descriptor = blocks + size_t{count - 1} * block_size;
         ring.block_head += count;
         ring.count_sent(count, run.bytes());
+        ring.hold(packets, count);
     }
     return count;
 }
@@ -125,7 +129,7 @@ struct Descriptors {
             frame.copy_header(wqe + header_at);
         }
         const int buffers =
-            frame.for_each_buffer(ring.keys, most - used, [&](unsigned index, Buffer buffer) {
+            frame.for_each_buffer(ring.lkeys, most - used, [&](unsigned index, Buffer buffer) {
                 store_unit(wqe + (used + index) * unit_size, buffer);
             });
         if (buffers < 0) {
@@ -133,7 +137,7 @@ struct Descriptors {
         }
         close_descriptor(ring, wqe, frame.segment_size() != 0 ? MLX5_OPCODE_TSO : MLX5_OPCODE_SEND,
                          used + buffers);
-        return Outcome::posted;
+        return buffers != 0 ? Outcome::posted : Outcome::inlined_whole;
     }
 
     static bool post_no_op(TxRing& ring) {

@@ -11,7 +11,6 @@ namespace mlxq::mlx5 {
 constexpr uint8_t opcode_multi_packet = 0x29;
 constexpr unsigned head_units = 2;
 constexpr unsigned max_units = 60;
-constexpr unsigned max_packets_per_descriptor = 32;
 constexpr size_t header_at = unit_size + offsetof(mlx5_wqe_eth_seg, inline_hdr_start);
 constexpr unsigned max_inline = max_units * unit_size - header_at;
 

@@ -144,6 +144,7 @@ inline uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
         return 0;
     }
     VerbsRx& path = *ring.verbs;
+    const std::scoped_lock lock(path.lock);
     unsigned count = 0;
     uint64_t bytes = 0;
     for (bool more = true; count < wanted;) {
@@ -170,9 +171,13 @@ inline bool post_first(RxRing& ring) {
     return ring.head == 0 || post_chain(ring, ring.head);
 }
 
-// Verbs cannot look without taking, so the completions are kept for the next burst.
+// The completions that it takes are kept for the next burst.
 inline unsigned count_waiting(RxRing& ring) {
     VerbsRx& path = *ring.verbs;
+    const std::scoped_lock lock(path.lock);
+    if (ring.state != State::running) {
+        return 0;  // A burst has failed the queue meanwhile, and may be resetting it.
+    }
     const auto first = path.completions.begin();
     std::copy(first + path.next, first + path.fetched, first);
     path.fetched -= std::exchange(path.next, 0);

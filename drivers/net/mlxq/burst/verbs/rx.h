@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "burst/rx_ring.h"
+#include "cq_lock.h"
 
 namespace mlxq {
 
@@ -19,6 +20,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) VerbsRx {
     ibv_cq_ex* extended;
     ibv_wq* wq;
     unsigned poll_batch;
+    CqLock lock;
 
     // Completions from `next` up to `fetched` wait for a burst.
     unsigned next = 0;

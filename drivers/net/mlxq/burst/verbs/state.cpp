@@ -35,11 +35,12 @@ VerbsRx::VerbsRx(RxRing& ring, ibv_cq* cq, ibv_cq_ex* extended, ibv_wq* wq, unsi
     ring.units = reinterpret_cast<uint8_t*>(buffers.data());
 }
 
-VerbsTx::VerbsTx(const TxRing& ring, ibv_qp* qp, unsigned max_buffers)
+VerbsTx::VerbsTx(const TxRing& ring, ibv_qp* qp, unsigned capacity, unsigned max_buffers)
     : poll_cq(qp->context->ops.poll_cq),
       post_send(qp->context->ops.post_send),
       cq(qp->send_cq),
       qp(qp),
+      capacity(capacity),
       max_buffers(max_buffers),
       requests(std::min(ring.size(), longest_chain)),
       buffers(requests.size()),

@@ -20,7 +20,7 @@ class Chain {
 public:
     explicit Chain(TxRing& ring) : ring_(ring), path_(*ring.verbs) {}
 
-    // Stops early at a packet that cannot be sent.
+    // Stops early at a packet that cannot be sent, or that must begin a chain.
     MLXQ_INLINE void add(rte_mbuf* const* packets, unsigned count) {
         while (length_ < count) {
             const unsigned plain = add_plain(packets + length_, count - length_);
@@ -89,6 +89,7 @@ private:
     }
 
     bool add_other(const rte_mbuf& packet);
+    bool may_add_tso(unsigned header) const;
     [[gnu::cold]] void uncount(rte_mbuf* const* packets, unsigned from);
 
     TxRing& ring_;
@@ -98,37 +99,54 @@ private:
     uint64_t bytes_ = 0;
 };
 
+// On a ConnectX-4, libmlx5 inlines 18 bytes of a send. If that uses up an SGE, it skips the first
+// SGE of a TSO request that follows in the same call too, as it never resets its sg_copy_ptr.
+inline bool Chain::may_add_tso(unsigned header) const {
+    return length_ == 0 || (!path_.ring_end.could_cross(header, length_) &&
+                            path_.requests[length_ - 1].sg_list[0].length != min_send_length);
+}
+
 inline bool Chain::add_other(const rte_mbuf& packet) {
     Frame frame(ring_, packet);
-    if (!frame.is_sendable()) {
+    const bool is_tso = frame.segment_size() != 0;
+    const unsigned header_length = frame.header_length();
+    if (!frame.is_sendable() || (is_tso && !may_add_tso(header_length))) {
         return false;
     }
+    // The first SGE is kept for a header.
     ibv_sge* list = &path_.gather_lists[length_ * path_.max_buffers];
-    unsigned used = 0;
-    uint8_t* header = nullptr;
-    if (frame.segment_size() != 0) {
-        frame.copy_header(header = &path_.tso_headers[length_ * max_tso_header]);
-    } else if (frame.header_length() != 0) {
-        frame.copy_header(header = ring_.scratch_of(ring_.head + length_));
-        list[used++] = {reinterpret_cast<uintptr_t>(header), frame.header_length(),
-                        ring_.scratch_key};
+    uint8_t* header = is_tso ? &path_.tso_headers[length_ * max_tso_header]
+                             : ring_.scratch_of(ring_.head + length_);
+    if (header_length != 0) {
+        frame.copy_header(header);
     }
     const int buffers = frame.for_each_buffer(
-        ring_.keys, path_.max_buffers - used, [&](unsigned index, Buffer buffer) {
-            list[used + index] = {buffer.address, buffer.length, buffer.key};
+        ring_.lkeys, path_.max_buffers - 1, [&](unsigned index, Buffer buffer) {
+            list[1 + index] = {buffer.address, buffer.length, buffer.lkey};
         });
     if (buffers < 0) {
         return false;
     }
     ibv_send_wr& request = alter(length_);
-    request.wr_id = ring_.head + length_++;
-    request.sg_list = list;
-    request.num_sge = used + buffers;
+    request.wr_id = ring_.head + length_;
+    request.sg_list = list + 1;
+    request.num_sge = buffers;
     request.send_flags = send_flags(frame.flags());
-    if (frame.segment_size() != 0) {
+    if (is_tso) {
         request.opcode = IBV_WR_TSO;
-        request.tso = {header, static_cast<uint16_t>(frame.header_length()), frame.segment_size()};
+        request.tso = {header, static_cast<uint16_t>(header_length), frame.segment_size()};
+        if (path_.ring_end.could_cross(header_length, 0) &&
+            !path_.ring_end.post_first_segments(path_.qp, packet, request)) {
+            path_.restore(length_);
+            path_.altered.pop_back();
+            return false;
+        }
+    } else if (header_length != 0) {
+        *--request.sg_list = {reinterpret_cast<uintptr_t>(header), header_length,
+                              ring_.scratch_lkey};
+        ++request.num_sge;
     }
+    ++length_;
     ring_.fast_free = ring_.fast_free && packet.nb_segs == 1;
     frames_ += frame.frames_on_wire();
     bytes_ += frame.bytes_on_wire();
@@ -144,7 +162,7 @@ inline void Chain::uncount(rte_mbuf* const* packets, unsigned from) {
 }
 
 // A request's id is its packet's index, and its completion speaks for all before it.
-inline bool reap(TxRing& ring) {
+inline bool poll_sends(TxRing& ring) {
     constexpr int batch = 16;
     ibv_wc completions[batch];
     int count = 0;
@@ -169,15 +187,36 @@ inline bool reap(TxRing& ring) {
     return true;
 }
 
+// A query on another thread may have failed the queue since the caller looked.
+inline bool reap_locked(TxRing& ring) {
+    return ring.state == State::running &&
+           (ring.completed.packets == ring.head || poll_sends(ring));
+}
+
+inline bool reap(TxRing& ring) {
+    const std::scoped_lock lock(ring.verbs->lock);
+    return reap_locked(ring);
+}
+
+inline unsigned count_in_flight(TxRing& ring) {
+    const std::scoped_lock lock(ring.verbs->lock);
+    return reap_locked(ring) ? ring.head - ring.completed.packets : 0;
+}
+
 inline uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     auto& ring = *static_cast<TxRing*>(queue);
-    if (!ring.is_usable() || (ring.completed.packets != ring.head && !reap(ring))) {
+    if (!ring.is_usable()) {
+        return 0;
+    }
+    const std::scoped_lock lock(ring.verbs->lock);
+    if (!reap_locked(ring)) {
         return 0;
     }
     ring.free_completed();
-    ring.keys.drop_stale_keys();
+    ring.lkeys.drop_stale_lkey();
 
-    const unsigned wanted = std::min<unsigned>(offered, ring.room());
+    const unsigned wanted =
+        std::min<unsigned>(offered, ring.verbs->capacity - (ring.head - ring.tail));
     unsigned count = 0;
     while (count < wanted) {
         Chain chain(ring);
