@@ -17,6 +17,7 @@ const std::map<std::string, double> recorded_limits{
     {"cx5/direct/tso", 1.00},       {"cx5/direct/rss", 0.48},
     {"cx5/direct/queues-1", 0.48},  {"cx5/direct/queues-4", 0.48},
     {"cx3/direct/queues-1", 0.38},  {"cx3/direct/queues-4", 0.38},
+    {"cx5/direct/pools-1000", 0.90}, {"cx5/direct/heap-256m", 0.80},
 };
 
 }  // namespace

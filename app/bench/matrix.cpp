@@ -148,6 +148,18 @@ void vary_features(Family& family) {
     rss.workload.rx_checksum = !family.is_mlx4();  // With it, net/mlx4 loses the hash's flag.
 }
 
+// Each packet has another lkey than the last, or lies far from it.
+void vary_memory(Family& family) {
+    Cell& pools = family.vary("pools-1000");
+    Cell& heap = family.vary("heap-256m");
+    pools.workload.tx_pools = 1000;
+    heap.workload.tx_heap_megabytes = 256;
+    for (Cell* cell : {&pools, &heap}) {
+        cell->workload.fast_free = false;
+        cell->limits.tx_instructions = 2;
+    }
+}
+
 Cell& vary_portable(Family& family) {
     Cell& cell = family.vary("portable");
     cell.mlxq.portable = true;
@@ -182,6 +194,7 @@ Family direct_cx5() {
     }
     vary_portable(family).limits.instructions = portable_limit;
     family.vary("no-fast-free").workload.fast_free = false;
+    vary_memory(family);
     give_both_drivers(family.vary("inline"), "txqs_min_inline=0,txq_inline_mpw=128");
     vary_direct(family);
     return family;

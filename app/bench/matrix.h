@@ -22,6 +22,7 @@ struct Card {
 // The most that a cell may cost. Ratios are to the stock driver.
 struct Limits {
     std::optional<double> instructions;
+    std::optional<double> tx_instructions;
     std::optional<double> warm_cycles;
     std::optional<double> cold_cycles;
     std::optional<double> outside_rdma_core;  // Instructions per packet.

@@ -53,6 +53,7 @@ if cpp.has_header('valgrind/callgrind.h')
         'worker/main.cpp',
         'worker/tasks.cpp',
         'worker/traffic.cpp',
+        'worker/tx_memory.cpp',
         dependencies: stepped_port,
         link_with: bench_protocol,
         kwargs: install_privately,

@@ -5,7 +5,8 @@
 namespace mlxq::bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, frame_sizes, burst, queues, descriptors, rx_checksum,
-                                   tx_checksum, fast_free, scatter, rss, rss_hash, tso_size)
+                                   tx_checksum, fast_free, scatter, rss, rss_hash, tso_size,
+                                   tx_pools, tx_heap_megabytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Driver, name, device, card_port, burst_mode, portable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, task, workload, drivers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BusLoad, doorbells, descriptor_bytes, completion_bytes)

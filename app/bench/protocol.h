@@ -20,6 +20,10 @@ struct Workload {
     bool rss = false;
     bool rss_hash = false;
     unsigned tso_size = 0;
+    // With either, each frame is moved before it is sent: to the next of so many pools, or to the
+    // next hugepage's worth of so large a block of EAL's heap.
+    unsigned tx_pools = 0;
+    unsigned tx_heap_megabytes = 0;
 
     bool operator==(const Workload&) const = default;
 };

@@ -21,6 +21,9 @@ public:
 
     void instructions() {
         hold("instructions / stock", result_.ratio(), limits_.instructions);
+        hold("Tx instructions / stock",
+             result_.mlxq.instructions.bursts.tx / result_.stock.instructions.bursts.tx,
+             limits_.tx_instructions);
         hold("instructions outside rdma-core", result_.mlxq.instructions.outside_rdma_core(),
              limits_.outside_rdma_core);
     }

@@ -7,7 +7,8 @@ import pytest
 from conformance.variants import VARIANTS
 from support import telemetry
 from support.ethdev.constants import Rss
-from support.ethdev.frames import BROADCAST, GROUP, frame, mixed, numbered
+from support.ethdev.flow import item, mark, queue, rule
+from support.ethdev.frames import BROADCAST, GROUP, OWN, frame, mixed, numbered
 
 on, needs = pytest.mark.on, pytest.mark.needs
 
@@ -34,14 +35,14 @@ def nonzero(counters):
 def test_packets_and_bytes_are_counted_by_queue(port):
     port.start(rx_queues=4, tx_queues=3, rss=Rss.ALL)
     mbufs = port.receive(mixed(90))
-    sent = [port.send(numbered(10 * queue + 1, (60, 333)), queue) for queue in range(3)]
-    received = [[mbuf.data for mbuf in mbufs if mbuf.queue == queue] for queue in range(4)]
+    sent = [port.send(numbered(10 * index + 1, (60, 333)), index) for index in range(3)]
+    received = [[mbuf.data for mbuf in mbufs if mbuf.queue == index] for index in range(4)]
     stats, xstats = port.stats_get(), port.xstats()
     for side, letter, queues in (("rx", "i", received), ("tx", "o", sent)):
         for unit, values in (("packets", list(map(len, queues))),
                              ("bytes", [sum(map(len, frames)) for frames in queues])):
             assert stats[letter + unit] == xstats[f"{side}_good_{unit}"] == sum(values)
-            assert [xstats[f"{side}_q{queue}_{unit}"] for queue in range(len(values))] == values
+            assert [xstats[f"{side}_q{index}_{unit}"] for index in range(len(values))] == values
     assert not any(stats[name] for name in ("imissed", "ierrors", "oerrors", "rx_nombuf"))
 
 
@@ -153,3 +154,29 @@ def test_telemetry_gives_the_path_variant_doorbells_and_completions(rig, target)
     assert answer["rx_completions"] == 80 and 0 < answer["rx_doorbells"] <= 11
     for wrong in ("", ",", ",9", ",-1", ",zero", ",0x", ",65536"):
         assert telemetry.ask(rig.shell.directory, f"/mlxq/port{wrong}") is None
+
+
+@on(driver="mlxq", family="mlx5")
+@pytest.mark.parametrize("offload", ["mark", "VLAN strip"])
+def test_an_offload_ends_after_the_frames_that_the_card_gave_it(rig, offload):
+    port = rig.open(telemetry=True).start(rx_size=64)
+
+    def slow_queues():
+        answer = telemetry.ask(rig.shell.directory, f"/mlxq/port,{port.id}")
+        return answer["rx_queues_with_slow_offloads"]
+
+    assert slow_queues() == 0
+    if offload == "mark":
+        handle = port.create(rule([item("ETH", dst=OWN)], mark(7), queue(0)))
+        assert port.stream(numbered(1), 192) == 192
+        port.offer([frame()] * 64)
+        port.flow_destroy(handle)
+        assert [mbuf.meaning().mark for mbuf in port.drain()] == [7] * 64
+    else:
+        port.dev_set_vlan_strip_on_queue(0, 1)
+        port.offer([frame(vlan=5)] * 64)
+        assert slow_queues() == 1
+        port.dev_set_vlan_strip_on_queue(0, 0)
+        assert all(mbuf.meaning().vlan_tci == 5 or mbuf.data == frame(vlan=5)
+                   for mbuf in port.drain())
+    assert slow_queues() == 0

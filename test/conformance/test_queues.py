@@ -1,6 +1,7 @@
 """Single queues: start and stop, their state, interrupts and tx_done_cleanup."""
 
 import errno
+from pathlib import Path
 
 import pytest
 
@@ -210,3 +211,17 @@ def test_arming_a_queue_with_frames_waiting_wakes_it_at_once(rig, compress):
     assert rig.shell.wait_for_rx_interrupts(2000) == [0]
     port.dev_rx_intr_disable(0)
     port.watch_rx_interrupt(0, False)
+
+
+@on(card="cx3", path="direct")
+def test_a_start_has_libibverbs_read_little_more_of_smaps_than_the_stock_driver_does(rig):
+    """With fork safety, which each stock driver turns on, that is what a start spends time on."""
+    def bytes_read():
+        port = rig.open(env={"RDMAV_FORK_SAFE": "1"})
+        rig.reusable = False
+        port.start(rx_queues=32, tx_queues=32, rx_size=32, rss=Rss.ALL)
+        return int(Path(f"/proc/{rig.shell.getpid()}/io").read_text().split()[1])
+
+    ours = bytes_read()
+    rig.switch(path="stock")
+    assert ours < 8 * bytes_read()

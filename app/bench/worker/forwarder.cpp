@@ -91,7 +91,10 @@ private:
 };
 
 Forwarder::Forwarder(const Driver& driver, const Workload& workload)
-    : workload_(workload), port_(driver, workload_), traffic_(port_, workload_) {}
+    : workload_(workload),
+      tx_memory_(TxMemory::of(workload)),
+      port_(driver, workload_),
+      traffic_(port_, workload_) {}
 
 Cost Forwarder::run(unsigned packets, Conditions conditions) {
     Meter meter(conditions.counted);
@@ -146,6 +149,9 @@ void Forwarder::forward_burst(Meter& meter, bool cold) {
         check_received(*packets_[index], sizes[(first + index) % sizes.size()]);
         if (workload_.tx_checksum) {
             request_offloads(*packets_[index]);
+        }
+        if (tx_memory_) {
+            packets_[index] = tx_memory_->move(packets_[index]);
         }
     }
 

@@ -5,6 +5,7 @@
 
 #include "port.h"
 #include "traffic.h"
+#include "tx_memory.h"
 
 namespace mlxq::bench {
 
@@ -35,6 +36,7 @@ private:
     void check_sent(uint32_t up_to);
 
     Workload workload_;
+    std::shared_ptr<TxMemory> tx_memory_;
     Port port_;
     Traffic traffic_;
     std::array<rte_mbuf*, 128> packets_{};  // Room for a full burst after a short one.

@@ -59,6 +59,7 @@ diagnosis_dependency = declare_dependency(
 )
 
 driver_errors = files('error.cpp')
+mr_table_writer = files('memory/mr_table_writer.cpp')
 control_parts = [
     diagnosis,
     static_library('mlxq-control',
@@ -74,7 +75,7 @@ control_parts = [
         driver_errors,
         'memory/extents.cpp',
         'memory/mr_cache.cpp',
-        'memory/mr_table_writer.cpp',
+        mr_table_writer,
         'port/card_counters.cpp',
         'port/control.cpp',
         'port/filters.cpp',

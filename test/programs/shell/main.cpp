@@ -146,8 +146,11 @@ void from_json(const Json& json, Bytes& bytes) {
 // ring, which would take most of the suite's time. The shell never forks. DPDK's own programs are
 // tested without this shortcut, and so is a shell that has RDMAV_FORK_SAFE set.
 extern "C" int ibv_fork_init() {
-    const auto real = reinterpret_cast<int (*)()>(dlsym(RTLD_NEXT, "ibv_fork_init"));
-    return getenv("RDMAV_FORK_SAFE") != nullptr && real != nullptr ? real() : 0;
+    if (getenv("RDMAV_FORK_SAFE") == nullptr) {
+        return 0;
+    }
+    void* library = dlopen("libibverbs.so.1", RTLD_NOW);
+    return reinterpret_cast<int (*)()>(dlsym(library, "ibv_fork_init"))();
 }
 
 int main(int argc, char** argv) try {

@@ -2,6 +2,7 @@
 
 #include <infiniband/mlx4dv.h>
 #include <infiniband/mlx5dv.h>
+#include <sys/mman.h>
 
 #include "burst/mlx4/sender.h"
 
@@ -123,6 +124,13 @@ TsoAtRingEnd find_ring_end(ibv_qp* qp) {
     return {found.dbrec + MLX5_SND_DBR, found.sq.wqe_cnt};
 }
 
+RecordSpacers::~RecordSpacers() {
+    destroy();
+    if (!ring_.empty()) {
+        munmap(ring_.data(), ring_.size());
+    }
+}
+
 void RecordSpacers::destroy() {
     device_.share_ring(ring_);
     qps_.clear();
@@ -148,9 +156,14 @@ void RecordSpacers::create(bool for_receive_queue) {
     constexpr unsigned rq_records = RTE_CACHE_LINE_SIZE / 4;
     // These rings take from two to four pages, and so differ from a page of records.
     const size_t page = sysconf(_SC_PAGESIZE);
-    if (!memory_) {
-        memory_ = make_in_eal<uint8_t>(SOCKET_ID_ANY, 5 * page);
-        ring_ = {static_cast<uint8_t*>(RTE_PTR_ALIGN_CEIL(memory_.get(), page)), 4 * page};
+    if (ring_.empty()) {
+        void* const low = reinterpret_cast<void*>(1 << 20);
+        void* ring =
+            mmap(low, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (ring == MAP_FAILED) {
+            throw std::bad_alloc();
+        }
+        ring_ = {bytes(ring), 4 * page};
     }
     const unsigned entries = page / 16;
     device_.share_ring(ring_);

@@ -4,7 +4,6 @@
 #include "burst/bursts.h"
 #include "burst/verbs/tso_at_ring_end.h"
 #include "device.h"
-#include "memory/eal_memory.h"
 
 namespace mlxq {
 
@@ -32,11 +31,15 @@ TsoAtRingEnd find_ring_end(ibv_qp* qp);
 
 // libmlx4 packs the doorbell records of many queues into one cache line. Idle queues, made after
 // each real one and destroyed when all are there, keep the next real one's records off that line.
-// They share one ring, as libibverbs may split a mapping for each, which slows every later one.
+//
+// Once a stock driver has loaded, libibverbs reads /proc/self/smaps up to each ring that comes or
+// goes, which takes milliseconds in EAL's memory. So the spacers share one ring, at the bottom of
+// the address space.
 class RecordSpacers {
 public:
     explicit RecordSpacers(Device& device) : device_(device) {}
-    ~RecordSpacers() { destroy(); }
+    ~RecordSpacers();
+    RecordSpacers(const RecordSpacers&) = delete;
 
     // After a queue that has a completion queue's record, and perhaps a receive queue's.
     void add(bool for_receive_queue);
@@ -47,7 +50,6 @@ private:
 
     Device& device_;
     bool refused_ = false;
-    EalPointer<uint8_t> memory_;
     std::span<uint8_t> ring_;
     std::vector<Owned<ibv_cq>> cqs_;
     std::vector<Owned<ibv_qp>> qps_;

@@ -137,6 +137,11 @@ int report_port(const char*, const char* parameter, rte_tel_data* answer) {
     add_number(answer, "rx_completions", rx(Count::completions));
     add_number(answer, "tx_doorbells", tx(Count::doorbells));
     add_number(answer, "tx_completions", tx(Count::completions));
+    unsigned with_offloads = 0;
+    for_each_ring(dev, Direction::rx, [&](const Ring& ring) {
+        with_offloads += static_cast<const RxRing&>(ring).extras.get() != 0 ? 1 : 0;
+    });
+    add_number(answer, "rx_queues_with_slow_offloads", with_offloads);
     return 0;
 }
 
