@@ -25,6 +25,7 @@ dpdk_rpath = dpdk_libraries.startswith('/usr/lib') ? '' : dpdk_libraries
 install_privately = {'install': true, 'install_dir': private_directory, 'install_rpath': dpdk_rpath}
 pkgconfig = import('pkgconfig')
 
+subdir('lib/host')
 subdir('drivers/net/mlxq')
 
 # The plugin needs none of these.

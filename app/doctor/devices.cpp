@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <net/if.h>
 
-#include "device/privileges.h"
 #include "doctor/trial.h"
 #include "doctor/use.h"
+#include "host/privileges.h"
 
 namespace mlxq::doctor {
 namespace {

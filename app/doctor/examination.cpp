@@ -2,12 +2,12 @@
 
 #include <unistd.h>
 
-#include "device/privileges.h"
 #include "doctor/devices.h"
 #include "doctor/host.h"
 #include "doctor/names.h"
 #include "doctor/testpmd.h"
 #include "doctor/trial.h"
+#include "host/privileges.h"
 
 namespace mlxq::doctor {
 namespace {

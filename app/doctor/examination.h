@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "device/problems.h"
+#include "host/problems.h"
 
 namespace mlxq::doctor {
 

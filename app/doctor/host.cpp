@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-#include "device/privileges.h"
+#include "host/privileges.h"
 #include "paths.h"
 #include "plugin_fit.h"
 

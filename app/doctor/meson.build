@@ -1,6 +1,6 @@
 # One small unit, as it spends its time waiting for the kernel.
 app_dependencies += declare_dependency(
-    dependencies: diagnosis_dependency,
+    dependencies: host_dependency,
     link_with: static_library('mlxq-doctor',
         'command.cpp',
         'devices.cpp',
@@ -14,7 +14,7 @@ app_dependencies += declare_dependency(
         'trial.cpp',
         'use.cpp',
         cpp_args: '-Wno-missing-field-initializers',
-        dependencies: [diagnosis_dependency, dl, fmt, json],
+        dependencies: [host_dependency, dl, fmt, json],
         include_directories: '..',
         override_options: ['unity=on', 'unity_size=16', 'optimization=0'],
     ),

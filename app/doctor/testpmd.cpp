@@ -6,9 +6,9 @@
 #include <functional>
 #include <map>
 
-#include "device/privileges.h"
 #include "doctor/host.h"
 #include "doctor/hugepages.h"
+#include "host/privileges.h"
 #include "paths.h"
 
 namespace mlxq::doctor {

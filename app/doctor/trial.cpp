@@ -6,7 +6,7 @@
 #include <cstring>
 #include <memory>
 
-#include "device/privileges.h"
+#include "host/privileges.h"
 
 namespace mlxq::doctor {
 namespace {

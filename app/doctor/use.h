@@ -1,7 +1,7 @@
 // Whether the machine itself needs a port. `mlxq selftest` asks this too.
 #pragma once
 
-#include "device/problems.h"
+#include "host/problems.h"
 
 namespace mlxq::doctor {
 

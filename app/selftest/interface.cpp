@@ -9,7 +9,7 @@
 #include <functional>
 #include <stdexcept>
 
-#include "device/pci_function.h"
+#include "host/pci_function.h"
 #include "selftest/protocol.h"
 
 namespace mlxq::selftest {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "device/pci_function.h"
+#include "host/pci_function.h"
 
 namespace mlxq::selftest {
 

@@ -9,7 +9,7 @@
 
 #include <algorithm>
 
-#include "device/problems.h"
+#include "host/problems.h"
 #include "object.h"
 
 namespace mlxq::fabric {

@@ -30,7 +30,7 @@ fabric_provider = shared_library('mlxq-fi',
         '-DMLXQ_MINOR=' + version_parts[1],
         '-Wno-missing-field-initializers',
     ],
-    dependencies: [diagnosis_dependency, dl, dpdk, fmt, libfabric, msg_dependency, threads],
+    dependencies: [host_dependency, dl, dpdk, fmt, libfabric, msg_dependency, threads],
     gnu_symbol_visibility: 'hidden',
     # libfabric unloads its providers at exit, while EAL's threads still run.
     link_args: [

@@ -2,8 +2,8 @@
 
 #include <cstdarg>
 
-#include "device/privileges.h"
-#include "device/problems.h"
+#include "host/privileges.h"
+#include "host/problems.h"
 
 namespace mlxq {
 namespace {

@@ -28,6 +28,7 @@ driver_dependency = declare_dependency(
         cpp.find_library('rte_bus_pci', dirs: dpdk_libraries),
         cpp.find_library('rte_bus_vdev', dirs: dpdk_libraries),
         driver_libraries,
+        host_dependency.partial_dependency(includes: true),
         threads,
     ],
 )
@@ -41,27 +42,10 @@ library_options = {
 # GCC otherwise packs neighbouring stores into vectors, at a loss.
 burst_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize')
 
-# What the driver shares with `mlxq doctor`. It uses no DPDK.
-diagnosis = static_library('mlxq-diagnosis',
-    'device/pci_function.cpp',
-    'device/privileges.cpp',
-    'device/problems.cpp',
-    dependencies: ibverbs,
-    include_directories: '.',
-    gnu_symbol_visibility: 'hidden',
-    override_options: ['unity=on', 'optimization=1'],
-    pic: true,
-)
-diagnosis_dependency = declare_dependency(
-    include_directories: '.',
-    dependencies: ibverbs,
-    link_with: diagnosis,
-)
-
 driver_errors = files('error.cpp')
 mr_table_writer = files('memory/mr_table_writer.cpp')
 control_parts = [
-    diagnosis,
+    host_library,
     static_library('mlxq-control',
         'device/capabilities.cpp',
         'device/command_line.cpp',

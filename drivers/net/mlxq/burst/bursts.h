@@ -1,7 +1,7 @@
 // The functions of a burst path, and how one is picked.
 #pragma once
 
-#include "family.h"
+#include "host/family.h"
 #include "rx_ring.h"
 #include "tx_ring.h"
 

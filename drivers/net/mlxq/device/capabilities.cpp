@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "error.h"
-#include "problems.h"
+#include "host/problems.h"
 
 namespace mlxq {
 namespace {

@@ -3,7 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "burst/bursts.h"
-#include "models.h"
+#include "host/models.h"
 
 namespace mlxq {
 

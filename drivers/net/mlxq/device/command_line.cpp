@@ -5,7 +5,7 @@
 
 #include "devargs.h"
 #include "error.h"
-#include "problems.h"
+#include "host/problems.h"
 
 namespace mlxq {
 namespace {

@@ -4,8 +4,8 @@
 #include <infiniband/mlx4dv.h>
 #include <infiniband/mlx5dv.h>
 
+#include "host/problems.h"
 #include "memory/eal_memory.h"
-#include "problems.h"
 
 namespace mlxq {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "handles.h"
-#include "problems.h"
+#include "host/problems.h"
 
 namespace mlxq {
 

@@ -1,8 +1,7 @@
-// The one owning handle of each verbs object, and of a file descriptor.
+// The one owning handle of each verbs object.
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <unistd.h>
 
 #include <memory>
 
@@ -46,22 +45,5 @@ Owned<Object> own(Object* object, const char* action) {
     }
     return Owned<Object>(object);
 }
-
-class FileDescriptor {
-public:
-    explicit FileDescriptor(int number) : number_(number) {}
-    ~FileDescriptor() {
-        if (number_ >= 0) {
-            close(number_);
-        }
-    }
-    FileDescriptor(const FileDescriptor&) = delete;
-    FileDescriptor& operator=(const FileDescriptor&) = delete;
-
-    int get() const { return number_; }
-
-private:
-    int number_;
-};
 
 }  // namespace mlxq

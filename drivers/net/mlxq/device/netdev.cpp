@@ -7,8 +7,9 @@
 
 #include <cstring>
 
-#include "handles.h"
-#include "problems.h"
+#include "error.h"
+#include "host/file_descriptor.h"
+#include "host/problems.h"
 
 namespace mlxq {
 namespace {

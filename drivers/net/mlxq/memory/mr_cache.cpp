@@ -2,7 +2,7 @@
 
 #include <rte_eal_memconfig.h>
 
-#include "device/privileges.h"
+#include "host/privileges.h"
 
 namespace mlxq {
 namespace {

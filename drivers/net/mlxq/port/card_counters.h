@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "device/netdev.h"
-#include "device/pci_function.h"
+#include "host/pci_function.h"
 
 namespace mlxq {
 

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "device/problems.h"
+#include "host/problems.h"
 #include "operations.h"
 #include "processes.h"
 

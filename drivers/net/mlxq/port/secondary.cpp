@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "host/file_descriptor.h"
 #include "link_watch.h"
 #include "messages.h"
 #include "operations.h"

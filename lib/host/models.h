@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "burst/family.h"
+#include "family.h"
 
 namespace mlxq {
 
