@@ -33,6 +33,6 @@ executable('mlxq-selftest-worker',
     dependencies: [dpdk, dl, fmt, threads, dependency('numa'), dependency('zlib')],
     include_directories: '..',
     kwargs: install_privately,
-    link_args: '-Wl,--export-dynamic-symbol=ibv_reg_mr',
+    link_args: '-Wl,--export-dynamic-symbol=ibv_reg_mr_iova2',
     override_options: ['optimization=1', 'unity=on', 'unity_size=16'],
 )

@@ -40,7 +40,7 @@ def test_it_ends_as_a_shell_would_and_still_reports(model, program, status):
     ("--pci-id 1007", "use one of 1013, "),
     ("--mtu 10000", "takes 68 to 9978"),
     ("--cqe-size 32", "is for cx3"),
-    ("--fault tx-eror", "rx-length-error, tx-error, "),
+    ("--fault tx-eror", "rx-length-error, bad-fcs, tx-error, "),
     ("--fault tx-error,ms=1", "takes port,after,every"),
     ("--fault tx-error,after=1e3", "after takes a whole number"),
     ("--fault tx-error,port=1", "from 0 to 0"),

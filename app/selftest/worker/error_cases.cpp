@@ -9,21 +9,36 @@
 
 namespace {
 
-// While this is set, a region that would hold the address ends there.
+// While `is_fencing` is set, an MR that would hold the address `fence` ends there.
+bool is_fencing = false;
 uintptr_t fence = 0;
+
+// The driver may register a pool as it is made, before its mbufs are initialised.
+uintptr_t last_buffer_of_newest_pool() {
+    rte_mempool* newest = nullptr;
+    rte_mempool_walk([](rte_mempool* pool, void* to) { *static_cast<rte_mempool**>(to) = pool; },
+                     &newest);
+    const rte_mempool_objhdr* last = nullptr;
+    const rte_mempool_objhdr* header = nullptr;
+    STAILQ_FOREACH(header, &newest->elt_list, next) {
+        last = std::max(last, header);
+    }
+    return reinterpret_cast<uintptr_t>(last + 1) + sizeof(rte_mbuf);
+}
 
 }  // namespace
 
 // A driver gives the card no buffer that it has not registered. To get a real protection error,
 // this stands between it and libibverbs, and registers less than it was asked to.
-extern "C" void* ibv_reg_mr(void* domain, void* address, size_t length, int access) {
+extern "C" void* ibv_reg_mr_iova2(void* pd, void* address, size_t length, uint64_t iova,
+                                  unsigned access) {
     static const auto next =
-        reinterpret_cast<decltype(&ibv_reg_mr)>(mlxq::selftest::verbs_function(__func__));
-    const uintptr_t offset = fence - reinterpret_cast<uintptr_t>(address);
-    if (fence != 0 && offset < length) {
-        length = offset;
+        reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(mlxq::selftest::verbs_function(__func__));
+    if (is_fencing) {
+        fence = fence != 0 ? fence : last_buffer_of_newest_pool();
+        length = std::min(length, fence - reinterpret_cast<uintptr_t>(address));
     }
-    return next(domain, address, length, access);
+    return next(pd, address, length, iova, access);
 }
 
 namespace mlxq::selftest {
@@ -114,6 +129,8 @@ void long_frame(Rig& rig) {
 // which it has taken out of the pool.
 rte_mbuf* start_with_forbidden_mbuf(Rig& rig) {
     rig.skip_unless_mlxq("this reads mlxq's own counters");
+    fence = 0;
+    is_fencing = true;
     rte_mempool* pool = rig.add_pool(1023, RTE_MBUF_DEFAULT_DATAROOM);
     std::vector<rte_mbuf*> all(pool->size);
     CHECKED(rte_pktmbuf_alloc_bulk, pool, all.data(), all.size());
@@ -121,7 +138,7 @@ rte_mbuf* start_with_forbidden_mbuf(Rig& rig) {
     rte_pktmbuf_free_bulk(all.data(), all.size() - 1);
     fence = reinterpret_cast<uintptr_t>(all.back()->buf_addr);
     rig.start({.rx_size = 128, .rx_pool = pool});
-    fence = 0;
+    is_fencing = false;
     return all.back();
 }
 
