@@ -2,12 +2,14 @@
 #pragma once
 
 #include <array>
-
-#include "family.h"
+#include <cstdint>
 
 namespace mlxq {
 
 constexpr uint16_t mellanox = 0x15b3;
+
+// Each family has a kernel driver, an rdma-core provider, and a back end in the driver.
+enum class Family : uint8_t { mlx4, mlx5 };
 
 struct Model {
     uint16_t id;
@@ -17,6 +19,7 @@ struct Model {
 
     // Only DevX could ask the card, so this goes by its id, as in net/mlx5 without DevX.
     constexpr bool needs_inlined_header() const { return id >= 0x1013 && id <= 0x1016; }
+    constexpr bool may_have_two_ports() const { return family == Family::mlx4; }
     constexpr bool is_connectx3_pro() const { return id == 0x1007; }
     // From ConnectX-9 on, rules can be made only by hardware steering (DPDK's commit c289235808).
     constexpr bool has_verbs_steering() const { return id != 0x1025 && id != 0xa2df; }

@@ -9,7 +9,7 @@
 namespace mlxq {
 namespace {
 
-// Those with a link such as lower_eth0 or upper_bond0 in the interface's directory, and theirs.
+// Follows the links such as lower_eth0 or upper_bond0 in the interface's directory, to any depth.
 std::vector<std::string> stacked(const std::string& interface, const std::string& direction) {
     std::vector<std::string> names;
     for (const sysfs::Path& entry : sysfs::list(interfaces / interface)) {
@@ -21,7 +21,7 @@ std::vector<std::string> stacked(const std::string& interface, const std::string
     return names;
 }
 
-// Of the routes in one of /proc's tables whose prefix has no length.
+// The interfaces of the routes in one of /proc's tables whose prefix has no length.
 std::set<std::string> default_routes(const char* table, size_t name_column, size_t mask_column) {
     std::set<std::string> names;
     std::ifstream file(table);
@@ -57,7 +57,7 @@ sysfs::Path PciFunction::first_in(const char* directory) const {
     return entries.empty() ? sysfs::Path() : entries.front();
 }
 
-// libibverbs finds it in the class, so it need not show beneath the function.
+// libibverbs finds the uverbs device in its class, so it need not show beneath the PCI function.
 sysfs::Path PciFunction::verbs_device() const {
     const std::string name = rdma_device().filename();
     for (const sysfs::Path& verbs : sysfs::list("/sys/class/infiniband_verbs")) {
@@ -102,7 +102,7 @@ unsigned PciFunction::port_of(const std::string& interface) const {
 
 std::string PciFunction::interface_of(unsigned port) const {
     for (const sysfs::Path& interface : sysfs::list(path_ / "net")) {
-        if (port_of(interface.filename()) == port && (is_mlx4() || !is_representor(interface))) {
+        if (port_of(interface.filename()) == port && !is_representor(interface.filename())) {
             return interface.filename();
         }
     }
@@ -115,8 +115,11 @@ bool PciFunction::is_infiniband(unsigned port) const {
 
 // In switchdev mode each vport has a port of the RDMA device, and most have a representor.
 bool PciFunction::has_several_vports() const {
-    return !is_mlx4() && ((!rdma_device().empty() && sysfs::has(rdma_device() / "ports/2")) ||
-                          std::ranges::any_of(sysfs::list(path_ / "net"), is_representor));
+    return !is_mlx4() &&
+           ((!rdma_device().empty() && sysfs::has(rdma_device() / "ports/2")) ||
+            std::ranges::any_of(sysfs::list(path_ / "net"), [&](const sysfs::Path& each) {
+                return is_representor(each.filename());
+            }));
 }
 
 std::string PciFunction::bond() const {
@@ -157,9 +160,10 @@ bool is_interface_name(const std::string& name) {
            name != "." && name != "..";
 }
 
-bool is_representor(const sysfs::Path& interface) {
-    const std::string name = sysfs::read<std::string>(interface / "phys_port_name").value_or("p0");
-    return name.size() < 2 || name[0] != 'p' || std::isdigit(name[1]) == 0;
+bool PciFunction::is_representor(const std::string& interface) const {
+    const sysfs::Path file = path_ / "net" / interface / "phys_port_name";
+    const std::string name = sysfs::read<std::string>(file).value_or("p0");
+    return !is_mlx4() && (name.size() < 2 || name[0] != 'p' || std::isdigit(name[1]) == 0);
 }
 
 std::vector<std::string> interfaces_above(const std::string& interface) {

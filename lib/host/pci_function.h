@@ -1,5 +1,4 @@
-// What sysfs says of a PCI function and its interfaces. `mlxq doctor` links this, so it uses no
-// DPDK.
+// What sysfs says of a PCI function and its interfaces.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -19,7 +18,7 @@ class PciFunction {
 public:
     explicit PciFunction(const sysfs::Path& directory);
 
-    // Of an interface or an RDMA device, by its directory.
+    // The function that an interface or an RDMA device belongs to, given its directory.
     static PciFunction beneath(const sysfs::Path& device) { return PciFunction(device / "device"); }
 
     const sysfs::Path& path() const { return path_; }
@@ -38,7 +37,7 @@ public:
     sysfs::Path device_node() const;
     sysfs::Path missed_counter(unsigned port) const;
 
-    // Its device in a list from verbs, or null.
+    // Returns its device in a list from verbs, or null.
     ibv_device* among(std::span<ibv_device*> devices) const;
 
     unsigned port_count() const;
@@ -46,6 +45,8 @@ public:
     std::string interface_of(unsigned port) const;
     bool is_infiniband(unsigned port) const;
 
+    // In switchdev mode a function has its VFs' representors too, named like pf0vf1.
+    bool is_representor(const std::string& interface) const;
     bool has_several_vports() const;
 
     // The kernel's bond that the first port is in, and the function that has its RDMA device.
@@ -64,14 +65,11 @@ private:
 // In the order of their addresses.
 std::vector<PciFunction> functions_in(const sysfs::Path& bus = pci_devices);
 
-// If the interface is a ConnectX's own.
+// There is none unless the interface is a ConnectX's own.
 std::optional<PciFunction> function_of_interface(const std::string& name);
 
 // Whether the text can name an interface, and so cannot lead out of a directory.
 bool is_interface_name(const std::string& name);
-
-// In switchdev mode a function has its VFs' representors too, named like pf0vf1.
-bool is_representor(const sysfs::Path& interface);
 
 // Its bonds, bridges and VLANs, at any depth. Each comes before those that are stacked on it.
 std::vector<std::string> interfaces_above(const std::string& interface);

@@ -42,81 +42,83 @@ library_options = {
 # GCC otherwise packs neighbouring stores into vectors, at a loss.
 burst_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize')
 
-driver_errors = files('error.cpp')
+driver_errors = files('base/error.cpp')
 mr_table_writer = files('memory/mr_table_writer.cpp')
 control_parts = [
     host_library,
     static_library('mlxq-control',
-        'device/capabilities.cpp',
-        'device/command_line.cpp',
+        'backend/backend.cpp',
+        'backend/hash_qp.cpp',
+        'backend/mlx4.cpp',
+        'backend/mlx5.cpp',
+        'backend/rss.cpp',
+        'backend/verbs_flow.cpp',
+        driver_errors,
         'device/devargs.cpp',
         'device/device.cpp',
         'device/discovery.cpp',
         'device/events.cpp',
         'device/netdev.cpp',
-        'device/rings.cpp',
         'device/vport.cpp',
-        driver_errors,
+        'ethdev/card_counters.cpp',
+        'ethdev/command_line.cpp',
+        'ethdev/control.cpp',
+        'ethdev/filters.cpp',
+        'ethdev/flows.cpp',
+        'ethdev/information.cpp',
+        'ethdev/link_watch.cpp',
+        'ethdev/port.cpp',
+        'ethdev/port_queues.cpp',
+        'ethdev/primary.cpp',
+        'ethdev/secondary.cpp',
+        'ethdev/statistics.cpp',
         'memory/extents.cpp',
         'memory/mr_cache.cpp',
         mr_table_writer,
-        'port/card_counters.cpp',
-        'port/control.cpp',
-        'port/filters.cpp',
-        'port/flows.cpp',
-        'port/information.cpp',
-        'port/link_watch.cpp',
-        'port/port.cpp',
-        'port/port_queues.cpp',
-        'port/primary.cpp',
-        'port/rx_queue.cpp',
-        'port/secondary.cpp',
-        'port/statistics.cpp',
-        'port/tx_queue.cpp',
+        'queue/rx_queue.cpp',
+        'queue/tx_queue.cpp',
         'steering/flow_pattern.cpp',
         'steering/flow_rule.cpp',
-        'steering/match.cpp',
         'steering/rule_table.cpp',
-        'steering/spread.cpp',
         'steering/steering.cpp',
-        'steering/targets.cpp',
         # DPDK's headers take longer to compile than these files do.
         override_options: ['unity=on', 'unity_size=8', 'optimization=1'],
         kwargs: library_options,
     ),
 ]
 
+# The portable bursts come first, so that of an inline function that several instruction sets have
+# compiled the linker keeps the portable copy.
+instruction_sets = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+    instruction_sets += {'avx2': ['-mavx2', '-mmovbe', '-mtune=generic']}
+endif
+
 burst_parts = [
     static_library('mlxq-bursts',
         'burst/bursts.cpp',
-        'burst/frame.cpp',
-        'burst/lkey_cache.cpp',
-        'burst/mlx4/cqe.cpp',
-        'burst/mlx5/cqe.cpp',
-        'burst/ring.cpp',
-        'burst/rx_extras.cpp',
-        'burst/rx_ring.cpp',
-        'burst/tx_ring.cpp',
-        'burst/variant.cpp',
-        'burst/verbs/state.cpp',
-        'burst/verbs/tso_at_ring_end.cpp',
-        cpp_args: burst_args,
+        'burst/common/lkey_cache.cpp',
+        'burst/common/ring.cpp',
+        'burst/rx/refill.cpp',
+        'burst/rx/slow_offloads.cpp',
+        'burst/tx/frame.cpp',
+        'burst/tx/ring.cpp',
+        'burst/tx/verbs_tso.cpp',
+        cpp_args: burst_args + ['-DMLXQ_ISA=portable'],
         kwargs: library_options,
     ),
 ]
-
-# Last, so that of an inline function in both variants the linker keeps the portable copy.
-if host_machine.cpu_family() == 'x86_64'
-    burst_parts += static_library('mlxq-avx2', 'burst/variant.cpp',
-        cpp_args: burst_args + ['-DMLXQ_AVX2', '-mavx2', '-mmovbe', '-mtune=generic'],
+foreach name, flags : instruction_sets
+    burst_parts += static_library('mlxq-' + name, 'burst/rx/table.cpp', 'burst/tx/table.cpp',
+        cpp_args: burst_args + flags + ['-DMLXQ_ISA=' + name],
         kwargs: library_options,
     )
-endif
+endforeach
 
-driver_parts = [static_library('mlxq-probe', 'probe.cpp', kwargs: library_options)]
+driver_parts = [static_library('mlxq-probe', 'ethdev/probe.cpp', kwargs: library_options)]
 driver_parts += control_parts + burst_parts
 
-# One object, so that no later link can choose differently between the variants' inline functions.
+# One object, so that no later link can choose differently between those inline functions.
 driver_object = custom_target(
     input: driver_parts,
     output: 'mlxq.o',

@@ -5,15 +5,15 @@
 
 namespace mlxq {
 
-MrRange host::register_buffer(uint16_t, uintptr_t address, uint32_t length) {
-    ++test::regions_asked_for;
+MrRange slow_path::register_buffer(uint16_t, uintptr_t address, uint32_t length) {
+    ++test::mrs_asked_for;
     const rte_mempool_memhdr* chunk = STAILQ_FIRST(&test::pool->mem_list);
     const auto start = reinterpret_cast<uintptr_t>(chunk->addr);
-    const MrRange range{start, start + chunk->len, test::pool_key};
+    const MrRange range{start, start + chunk->len, test::pool_lkey};
     return range.covers(address, length) ? range : MrRange();
 }
 
-void host::reset_queue(uint16_t, Direction, uint16_t) {}
+void slow_path::reset_queue(uint16_t, Direction, uint16_t) {}
 
 namespace test {
 
@@ -45,9 +45,9 @@ TEST(LkeyCache, AsksAgainOnlyAfterTheTableChanges) {
     lkeys.attach(0, &mr_table);
     const auto address = reinterpret_cast<uintptr_t>(STAILQ_FIRST(&pool->mem_list)->addr);
     const auto asks = [&] {
-        const unsigned before = regions_asked_for;
+        const unsigned before = mrs_asked_for;
         lkeys.drop_stale_lkey();
-        return lkeys.select(address, 64) && regions_asked_for != before;
+        return lkeys.select(address, 64) && mrs_asked_for != before;
     };
     EXPECT_TRUE(asks());
     EXPECT_FALSE(asks());

@@ -10,14 +10,18 @@
 namespace mlxq::test {
 
 constexpr unsigned ring_size = 64;
-constexpr uint32_t pool_key = 0x1234;
+constexpr uint32_t pool_lkey = 0x1234;
 
 inline rte_mempool* pool = nullptr;
 inline MrTable mr_table;
-inline unsigned regions_asked_for = 0;
+inline unsigned mrs_asked_for = 0;
+
+inline Isa isa_of(bool vectors) {
+    return vectors ? best_isa() : Isa::portable;
+}
 
 inline void set_up(Ring& ring, std::vector<rte_mbuf*>& mbufs, uint32_t first_index) {
-    mbufs.resize(ring_size);
+    mbufs.resize(ring_size + 4);
     ring.mbufs = mbufs.data();
     ring.mask = ring_size - 1;
     ring.head = ring.tail = first_index;
@@ -31,14 +35,14 @@ inline void set_up_rx(RxRing& ring, std::vector<rte_mbuf*>& mbufs, uint32_t firs
     ring.buffer_size = rte_pktmbuf_data_room_size(pool);
     ring.refill_threshold = ring_size / 4;
     rte_mbuf* model = rte_pktmbuf_alloc(pool);
-    ring.fresh.rearm_data = load<uint64_t>(&model->rearm_data);
+    ring.rearm.rearm_data = load<uint64_t>(&model->rearm_data);
     rte_pktmbuf_free(model);
 }
 
 inline void set_up_tx(TxRing& ring, std::vector<rte_mbuf*>& mbufs, uint32_t first_index) {
     set_up(ring, mbufs, first_index);
     ring.direction = Direction::tx;
-    ring.completed = ring.signalled = {first_index, first_index};
+    ring.completed = ring.signalled = first_index;
     ring.signal_interval = ring_size / 2;
 }
 

@@ -1,9 +1,9 @@
 // The verbs bursts against a provider that the test scripts: what they call, and how often.
 #include <deque>
 
-#include "burst/verbs/rx.h"
-#include "burst/verbs/tx.h"
-#include "error.h"
+#include "base/error.h"
+#include "burst/rx/verbs_ring.h"
+#include "burst/tx/verbs_ring.h"
 #include "rings.h"
 
 namespace mlxq::test {
@@ -59,17 +59,18 @@ protected:
     static constexpr uint32_t first = -8;  // Every case crosses 2^32.
 
     void SetUp() override {
-        if (GetParam() && !vectors_allowed()) {
-            GTEST_SKIP() << "this CPU has no AVX2";
+        if (GetParam() && best_isa() == Isa::portable) {
+            GTEST_SKIP() << "this CPU has only the portable bursts";
         }
         provider = {};
-        bursts = pick_bursts({.path = Path::verbs, .vectors = GetParam()});
+        rx_bursts = RxChoice{{RingFormat::verbs, isa_of(GetParam())}}.bursts();
+        tx_bursts = TxChoice{{RingFormat::verbs, isa_of(GetParam())}}.bursts();
         context.ops.poll_cq = poll_cq;
         context.ops.post_send = post_send;
         set_up_rx(rx, rx_mbufs, 0);
         set_up_tx(tx, tx_mbufs, first);
-        sender = std::make_unique<VerbsTx>(tx, &qp, ring_size, 1);
-        tx.verbs = sender.get();
+        tx.capacity = ring_size;
+        tx.attach(&qp);
     }
 
     void TearDown() override {
@@ -80,7 +81,7 @@ protected:
 
     unsigned send(unsigned first_number, unsigned count) {
         std::vector<rte_mbuf*> packets = make_packets(first_number, count);
-        const unsigned taken = bursts.transmit(&tx, packets.data(), count);
+        const unsigned taken = tx_bursts.transmit(&tx, packets.data(), count);
         rte_pktmbuf_free_bulk(packets.data() + taken, count - taken);
         return taken;
     }
@@ -89,12 +90,12 @@ protected:
     ibv_cq cq{.context = &context};
     ibv_qp qp{.context = &context, .send_cq = &cq};
     ibv_wq wq{.context = &context, .post_recv = post_recv};
-    Bursts bursts{};
-    RxRing rx;
-    TxRing tx;
+    RxBursts rx_bursts{};
+    TxBursts tx_bursts{};
+    VerbsRxRing rx;
+    VerbsTxRing tx;
     std::vector<rte_mbuf*> rx_mbufs;
     std::vector<rte_mbuf*> tx_mbufs;
-    std::unique_ptr<VerbsTx> sender;
 };
 
 TEST_P(Verbs, SetUpNamesAMissingFunction) {
@@ -108,25 +109,23 @@ TEST_P(Verbs, SetUpNamesAMissingFunction) {
     };
     wq.post_recv = nullptr;
     context.ops.post_send = nullptr;
-    const auto receiver = [&] { return VerbsRx(rx, &cq, nullptr, &wq, 1); };
+    const auto receiver = [&] { rx.attach(&cq, &wq, 1); };
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "no post_recv", complaint(receiver));
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, "no post_send",
-                        complaint([&] { return VerbsTx(tx, &qp, ring_size, 1); }));
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "no post_send", complaint([&] { tx.attach(&qp); }));
     context.ops.poll_cq = nullptr;
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "no poll_cq", complaint(receiver));
 }
 
 TEST_P(Verbs, PollsInBatchesAndRepostsOneChain) {
-    VerbsRx receiver(rx, &cq, nullptr, &wq, 8);
-    rx.verbs = &receiver;
+    rx.attach(&cq, &wq, 8);
     context.ops = {};  // The queue has its own copies.
-    rx.fill_first(pool_key);
-    bursts.post_first(rx);
+    rx_bursts.fill_first(rx, pool_lkey);
+    rx_bursts.post_first(rx);
     for (unsigned number = 0; number < 20; ++number) {
         provider.completions.push_back({.byte_len = length_of(number)});
     }
     std::array<rte_mbuf*, 32> packets{};
-    ASSERT_EQ(bursts.receive(&rx, packets.data(), packets.size()), 20);
+    ASSERT_EQ(rx_bursts.receive(&rx, packets.data(), packets.size()), 20);
     EXPECT_EQ(packets[19]->pkt_len, length_of(19));
     EXPECT_EQ(provider.polls, std::vector({8, 8, 8}));
     EXPECT_EQ(provider.chains, Numbers({ring_size, 20}));
@@ -138,7 +137,7 @@ TEST_P(Verbs, SignalsTheLastSendOfEachChain) {
     EXPECT_EQ(send(0, 13) + send(13, 5), 18);
     EXPECT_EQ(provider.chains, Numbers({13, 5}));
     EXPECT_EQ(provider.signalled, Numbers({12, 17}));
-    EXPECT_EQ(clean_up(bursts, tx, 0), 5);
+    EXPECT_EQ(tx_bursts.clean_up(tx, 0), 5);
     EXPECT_TRUE(pool_is_full());
 }
 

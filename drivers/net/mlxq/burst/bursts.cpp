@@ -9,39 +9,61 @@ extern "C" {
 #include <rte_cycles.h>
 
 namespace mlxq {
+namespace {
 
-bool vectors_allowed() {
+template <typename Choice>
+const auto& bursts_of(const Choice& choice) {
 #ifdef RTE_ARCH_X86
-    return rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_256 &&
-           rte_cpu_get_flag_enabled(RTE_CPUFLAG_AVX2) == 1 &&
-           rte_cpu_get_flag_enabled(RTE_CPUFLAG_MOVBE) == 1;
-#else
-    return false;
-#endif
-}
-
-Bursts pick_bursts(const BurstChoice& choice) {
-#ifdef RTE_ARCH_X86
-    if (choice.vectors) {
-        return avx2_bursts(choice);
+    if (choice.isa == Isa::avx2) {
+        return bursts_in<Isa::avx2>(choice);
     }
 #endif
-    return portable_bursts(choice);
+    return bursts_in<Isa::portable>(choice);
 }
 
-unsigned clean_up(const Bursts& bursts, TxRing& ring, unsigned limit) {
-    if (!ring.is_usable() || !bursts.reap(ring)) {
+}  // namespace
+
+Isa best_isa() {
+#ifdef RTE_ARCH_X86
+    if (rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_256 &&
+        rte_cpu_get_flag_enabled(RTE_CPUFLAG_AVX2) == 1 &&
+        rte_cpu_get_flag_enabled(RTE_CPUFLAG_MOVBE) == 1) {
+        return Isa::avx2;
+    }
+#endif
+    return Isa::portable;
+}
+
+const char* BurstChoice::isa_name() const {
+    return std::array{"portable", "avx2"}[static_cast<size_t>(isa)];
+}
+
+std::string BurstChoice::mode() const {
+    constexpr std::array formats{"verbs ", "direct mlx4 ", "direct mlx5 "};
+    return std::string(formats[static_cast<size_t>(format)]) + isa_name();
+}
+
+const RxBursts& RxChoice::bursts() const {
+    return bursts_of(*this);
+}
+
+const TxBursts& TxChoice::bursts() const {
+    return bursts_of(*this);
+}
+
+unsigned TxBursts::clean_up(TxRing& ring, unsigned limit) const {
+    if (!ring.is_usable() || !reap(ring)) {
         return 0;
     }
     limit = limit == 0 ? ring.size() : limit;
-    if (ring.completed.packets - ring.tail < limit && bursts.signal_tail(ring)) {
+    if (ring.completed - ring.tail < limit && signal_tail(ring)) {
         // An idle card answers within microseconds, which saves the caller a second call.
         const uint64_t deadline = rte_rdtsc() + rte_get_tsc_hz() / 10'000;
-        while (bursts.reap(ring) && ring.completed.packets != ring.head && rte_rdtsc() < deadline) {
+        while (reap(ring) && ring.completed != ring.head && rte_rdtsc() < deadline) {
             rte_pause();
         }
     }
-    const unsigned count = std::min(limit, ring.completed.packets - ring.tail);
+    const unsigned count = std::min(limit, ring.completed - ring.tail);
     ring.free_packets(count);
     return count;
 }

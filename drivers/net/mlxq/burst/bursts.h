@@ -1,54 +1,73 @@
-// The functions of a burst path, and how one is picked.
+// The way into the bursts. A port picks its Rx functions and its Tx functions apart.
+//
+//   rx/, tx/   direct.h or verbs.h is the burst; the other files hold its ring and formats
+//   isa/       one header of primitives for each instruction set
+//   common/    what Rx and Tx share: CQs, data segments, lkeys, barriers and counters
 #pragma once
 
-#include "host/family.h"
-#include "rx_ring.h"
-#include "tx_ring.h"
+#include <optional>
+#include <string>
+
+#include "rx/ring.h"
+#include "tx/ring.h"
 
 namespace mlxq {
 
-enum class Path : uint8_t { direct, verbs };
+enum class RingFormat : uint8_t { verbs, mlx4, mlx5 };
+enum class Isa : uint8_t { portable, avx2 };
 enum class SendStyle : uint8_t { single, multi_packet, multi_packet_inlined };
 
-// Plain data, from which each process picks its own functions.
-struct BurstChoice {
-    Family family = Family::mlx5;
-    Path path = Path::direct;
-    SendStyle send_style = SendStyle::single;
-    uint8_t cqe_size = 64;
-    bool vectors = false;
-};
+// The widest that this CPU and EAL's limit on SIMD allow.
+Isa best_isa();
 
-struct Bursts {
-    const char* mode;
-    const char* variant;
-
+struct RxBursts {
     eth_rx_burst_t receive;
-    bool (*post_first)(RxRing&);  // Gives the card a new ring's buffers. False if that failed it.
-    unsigned (*count_waiting)(RxRing&);  // Any thread may call this one,
+    void (*fill_first)(RxRing&, std::optional<uint32_t> pool_lkey);
+    bool (*post_first)(RxRing&);         // Returns false if that failed the queue.
+    unsigned (*count_waiting)(RxRing&);  // Any thread may call this one.
+    void (*discard_cqes)(RxRing&);       // This follows a reset of the queue.
 
-    eth_tx_burst_t transmit;
-    bool (*reap)(TxRing&);
-    bool (*signal_tail)(TxRing&);
-    unsigned (*count_in_flight)(TxRing&);  // and this one.
-
-    void (*discard_completions)(Ring&);
-
-    // After an error, what follows in the completion queue is no frame.
+    // What follows an error CQE is no frame.
     unsigned frames_waiting(RxRing& ring) const {
         return ring.state == State::running ? count_waiting(ring) : 0;
     }
 };
 
-// Whether this CPU, and EAL's limit on SIMD, allow the vector variant.
-bool vectors_allowed();
+struct TxBursts {
+    eth_tx_burst_t transmit;
+    bool (*reap)(TxRing&);                 // Returns false if the queue has failed.
+    bool (*signal_tail)(TxRing&);          // Returns whether a CQE will now cover every packet.
+    unsigned (*count_in_flight)(TxRing&);  // Any thread may call this one.
+    void (*discard_cqes)(TxRing&);         // This follows a reset of the queue.
 
-Bursts pick_bursts(const BurstChoice& choice);
+    // rte_eth_tx_done_cleanup: frees up to `limit` packets, or all if it is 0, and says how many.
+    unsigned clean_up(TxRing& ring, unsigned limit) const;
+};
 
-// For rte_eth_tx_done_cleanup. Frees up to `limit` packets, or all if it is 0, and says how many.
-unsigned clean_up(const Bursts& bursts, TxRing& ring, unsigned limit);
+// A choice is plain data, because each process has the functions at its own addresses.
+struct BurstChoice {
+    RingFormat format = RingFormat::verbs;
+    Isa isa = Isa::portable;
+    uint8_t cqe_size = 64;
 
-Bursts portable_bursts(const BurstChoice& choice);
-Bursts avx2_bursts(const BurstChoice& choice);
+    const char* isa_name() const;
+    std::string mode() const;  // Such as "direct mlx5 avx2".
+};
+
+struct RxChoice : BurstChoice {
+    const RxBursts& bursts() const;
+};
+
+struct TxChoice : BurstChoice {
+    SendStyle send_style = SendStyle::single;
+
+    const TxBursts& bursts() const;
+};
+
+// rx/table.cpp and tx/table.cpp define these, once for each instruction set.
+template <Isa>
+const RxBursts& bursts_in(const RxChoice& choice);
+template <Isa>
+const TxBursts& bursts_in(const TxChoice& choice);
 
 }  // namespace mlxq

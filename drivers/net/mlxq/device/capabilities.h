@@ -1,48 +1,47 @@
 #pragma once
 
-#include <infiniband/verbs.h>
-
-#include "burst/bursts.h"
-#include "host/models.h"
+#include <cstdint>
 
 namespace mlxq {
 
-// What a port can do on its path. Plain data.
+// What a port can do on its path. The back end fills this in, and all other code asks it and not
+// which family the card is of. It is plain data, which every process reads.
 struct Capabilities {
-    Family family;
-    Path path;
+    char family[16];
+    char firmware[64];
+    bool is_direct;
     bool is_vf;
-    bool has_vfs;
-    bool needs_inlined_header;
 
     uint64_t rx_offloads;
     uint64_t tx_offloads;
     uint64_t rss_types;
 
     unsigned max_rx_queues;
-    unsigned max_tx_queues;
     unsigned max_rx_descriptors;
     unsigned max_tx_descriptors;
+    unsigned max_chained_packets;  // On verbs: in one SQ, if each may have `max_tx_segments`.
     unsigned max_rx_segments;
-    unsigned max_tx_segments;
+    unsigned max_tx_segments;  // This leaves room in the longest WQE for the longest TSO header.
     unsigned max_tso_payload;
     unsigned max_mtu;
     unsigned reta_size;
+    unsigned flow_priorities;
+    unsigned default_tx_signal;
 
     bool steers;
-    bool card_strips_vlan;
+    bool marks_packets;
+    bool has_receive_modes;  // Promiscuous and all-multicast.
+    bool counts_missed;
+    bool strips_vlan;
     bool parses_tunnels;
     bool pads_writes;
-    bool compresses;
-    bool compresses_long_entries;
-    bool sends_multi_packet;
+    bool inlines_headers;  // If not, a Tx queue needs scratch memory for them.
+    bool relaxed_ordering;
 
-    char firmware[64];
-
-    bool is_mlx4() const { return family == Family::mlx4; }
-    bool is_direct() const { return path == Path::direct; }
+    // Promiscuous and all-multicast rules take only what the kernel's own rules leave.
+    bool modes_yield_to_kernel;
+    // RSS has a rule for each packet type and one for the rest, and not one rule for all.
+    bool has_rule_for_unhashed;
 };
-
-Capabilities query_capabilities(ibv_context* context, const Model& model, Path path);
 
 }  // namespace mlxq

@@ -9,7 +9,8 @@
 #include <span>
 #include <string_view>
 
-#include "error.h"
+#include "base/error.h"
+#include "base/limits.h"
 
 namespace mlxq {
 namespace {

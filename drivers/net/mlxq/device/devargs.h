@@ -6,13 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "burst/bursts.h"
-
 namespace mlxq {
+
+enum class Path { direct, verbs };
 
 struct Devargs {
     std::string interface;
-    std::set<unsigned> ports;  // Counted from 0. Empty: all.
+    std::set<unsigned> ports;  // These count from 0. If empty, it means all.
     Path path = Path::direct;
     unsigned poll_batch = 256;
     std::optional<unsigned> tx_signal;
@@ -31,10 +31,10 @@ struct Devargs {
     std::vector<std::string> notes;  // On keys that have less effect than the user may expect.
 };
 
-// The key that asks for what only DPDK's own driver has, or nothing.
+// Returns the key that asks for what only DPDK's own driver has, or an empty string.
 std::string key_for_stock_driver(const std::string& text);
 
-// The value of iface, whatever else is wrong.
+// Returns the value of iface, even if other keys are wrong.
 std::optional<std::string> interface_in(const std::string& text);
 
 Devargs parse_devargs(const std::string& text);

@@ -10,64 +10,60 @@
 namespace mlxq {
 
 struct CqRequest {
-    unsigned entries;
+    unsigned cqes;
     ibv_comp_channel* channel = nullptr;
-    uint64_t fields = 0;  // What it must record beyond the usual, as IBV_WC_EX_WITH flags.
-    bool compress = false;
+    uint64_t fields = 0;  // What a CQE must record beyond the usual, as IBV_WC_EX_WITH flags.
+
+    // The providers add one CQE to what they are asked for, and round up.
+    ibv_cq_init_attr_ex attributes() const {
+        return {.cqe = cqes - 1, .channel = channel, .wc_flags = fields};
+    }
 };
 
-struct RingAllocator {
-    int socket;
-    std::span<uint8_t> shared_ring;
-};
-
-// One port of a card, opened through verbs. It makes the card's queues, whose rings and doorbell
-// records then lie in EAL's memory.
+// One port of a card, opened through verbs, and the verbs calls that are the same for every family.
+// The provider takes its rings and doorbell records from EAL's memory, which secondaries share.
 class Device {
 public:
-    Device(const Location& location, Devargs devargs);
+    Device(const Location& location, Devargs devargs, Capabilities& capabilities);
     Device(const Device&) = delete;
     Device& operator=(const Device&) = delete;
 
-    const Capabilities& can() const { return can_; }
+    const Capabilities& capabilities() const { return caps_; }
     const Devargs& devargs() const { return devargs_; }
     ibv_context* context() const { return context_.get(); }
-    ibv_pd* domain() const { return domain_.get(); }
     uint8_t port() const { return port_; }
-    bool asked_for_uncached_doorbells() const { return uncached_; }
 
     std::optional<bool> is_active() const;
 
-    // The port's MAC address as its RoCE address has it, for want of an interface to ask.
+    // Derives the MAC address from the port's RoCE GID, for when there is no interface to ask.
     std::optional<rte_ether_addr> mac() const;
 
-    // For the queues that are made next.
-    void allocate_on(int socket) { allocator_.socket = socket; }
+    // Sets the NUMA socket of the queues that are made next.
+    void allocate_on(int socket) { socket_ = socket; }
 
-    // Until this is called with nothing, every ring of more than a page is given `memory`.
-    void share_ring(std::span<uint8_t> memory) { allocator_.shared_ring = memory; }
-
-    // A ConnectX-3 spreads only over consecutive queues, which it must be told to expect.
-    void expect_receive_queues(unsigned count);
+    // Until this is called with an empty span, every ring of more than a page is given `memory`.
+    void share_ring(std::span<uint8_t> memory) { shared_ring_ = memory; }
 
     Owned<ibv_mr> register_memory(void* start, size_t length) const;
     Owned<ibv_cq> create_cq(const CqRequest& request);
-    Owned<ibv_wq> create_wq(ibv_cq* cq, unsigned descriptors, unsigned segments, uint32_t flags);
+    Owned<ibv_wq> create_wq(ibv_cq* cq, unsigned wqes, unsigned segments, uint32_t flags);
     Owned<ibv_qp> create_qp(ibv_cq* cq, ibv_qp_cap size, unsigned tso_header = 0);
 
-    // From reset up to `state`.
+    // Takes a QP from the reset state up to `state`.
     void bring_up(ibv_qp* qp, ibv_qp_state state) const;
 
-private:
-    void use_eal_memory();
+protected:
+    // The provider's allocator, whose argument is the Device.
+    static void* allocate_ring(size_t size, void* device);
+    static void free_ring(void* ring, void* device);
 
+    Capabilities& caps_;
     Devargs devargs_;
     uint8_t port_;
-    bool uncached_ = false;
-    RingAllocator allocator_;
+    int socket_;
+    std::span<uint8_t> shared_ring_;
     Owned<ibv_context> context_;
-    Capabilities can_;
-    Owned<ibv_pd> domain_;
+    Owned<ibv_pd> pd_;
 };
 
 // Returns 0 or an errno.

@@ -9,12 +9,7 @@ namespace {
 
 // Diagnosis only explains why verbs has no such device. It never vetoes one.
 Location locate(const PciFunction& function) {
-    Location found{
-        .function = function,
-        .model = function.model(),
-        .socket = function.numa_node(),
-        .has_vfs = function.has_vfs(),
-    };
+    Location found{.function = function, .socket = function.numa_node()};
     int count = 0;
     if (ibv_device** list = ibv_get_device_list(&count)) {
         found.list.reset(list, Destroy());
@@ -78,7 +73,7 @@ Location locate_interface(const std::string& name) {
     if (!function) {
         refuse_interface(name);
     }
-    if (!function->is_mlx4() && is_representor(interfaces / name)) {
+    if (function->is_representor(name)) {
         throw Error(ENOTSUP, "%s is a representor; use net/mlx5 for those", name.c_str());
     }
     if (const std::optional<Problem> reason = reason_for_stock_driver(*function)) {

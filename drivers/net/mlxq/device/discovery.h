@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "handles.h"
+#include "base/verbs_handles.h"
 #include "host/problems.h"
 
 namespace mlxq {
@@ -13,11 +13,9 @@ struct Location {
     PciFunction function;
     std::shared_ptr<ibv_device*> list;  // Keeps `device` alive.
     ibv_device* device = nullptr;
-    const Model* model = nullptr;
     uint8_t port = 1;
     std::string interface;  // Empty if sysfs shows none.
     int socket = SOCKET_ID_ANY;
-    bool has_vfs = false;
 };
 
 [[noreturn]] void refuse(const Problem& found);

@@ -10,7 +10,7 @@ namespace mlxq {
 
 using InterruptHandle = std::unique_ptr<rte_intr_handle, decltype(&rte_intr_instance_free)>;
 
-// One for a descriptor that EAL polls but does not read.
+// Makes a handle for a file descriptor that EAL polls but does not read.
 InterruptHandle make_interrupt_handle(int descriptor);
 
 // Hears the device's asynchronous events, on EAL's interrupt thread.

@@ -7,7 +7,7 @@
 
 #include <cstring>
 
-#include "error.h"
+#include "base/error.h"
 #include "host/file_descriptor.h"
 #include "host/problems.h"
 

@@ -3,11 +3,14 @@
 #include <net/if.h>
 #include <rte_ethdev.h>
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace mlxq {
+
+using Mac = std::array<uint8_t, RTE_ETHER_ADDR_LEN>;
 
 struct LinkSettings {
     uint32_t speed = RTE_ETH_SPEED_NUM_UNKNOWN;
@@ -36,7 +39,7 @@ public:
     rte_eth_fc_conf pause() const;
     void set_pause(const rte_eth_fc_conf& pause) const;
 
-    // ethtool's. The list changes with the kernel's own queues.
+    // These are ethtool's, whose list changes with the kernel's own queues.
     std::vector<uint64_t> statistics() const;
     std::vector<std::string> statistic_names() const;
 
@@ -47,7 +50,7 @@ private:
 
     unsigned statistic_count() const;
 
-    unsigned index_ = 0;  // A name can change.
+    unsigned index_ = 0;  // The interface can be renamed, but keeps its index.
 };
 
 // For a failed change to the interface.

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <array>
 #include <set>
 
 #include "netdev.h"
 
 namespace mlxq {
-
-using Mac = std::array<uint8_t, RTE_ETHER_ADDR_LEN>;
 
 // A VF sees only the frames that the card's embedded switch sends it, and that switch listens to
 // the kernel's interface. This asks for more there, and takes back only what it asked for.

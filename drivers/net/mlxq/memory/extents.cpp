@@ -6,7 +6,7 @@
 #include <rte_tailq.h>
 #include <unistd.h>
 
-#include "eal_memory.h"
+#include "base/eal_memory.h"
 
 namespace mlxq {
 namespace {

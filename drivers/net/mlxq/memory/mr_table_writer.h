@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "burst/mr_table.h"
-#include "eal_memory.h"
+#include "base/eal_memory.h"
+#include "burst/common/mr_table.h"
 
 namespace mlxq {
 

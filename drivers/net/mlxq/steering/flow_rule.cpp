@@ -2,9 +2,7 @@
 
 #include <rte_string_fns.h>
 
-#include <algorithm>
-
-#include "error.h"
+#include <utility>
 
 namespace mlxq {
 namespace {
@@ -13,7 +11,7 @@ namespace {
     throw FlowRefusal{code, RTE_FLOW_ERROR_TYPE_ACTION, &action, message};
 }
 
-void check_attributes(const rte_flow_attr& attributes, Family family) {
+void check_attributes(const rte_flow_attr& attributes, unsigned priorities) {
     const auto require = [&](bool condition, rte_flow_error_type type, const char* message) {
         if (!condition) {
             throw FlowRefusal{ENOTSUP, type, &attributes, message};
@@ -23,8 +21,9 @@ void check_attributes(const rte_flow_attr& attributes, Family family) {
     require(attributes.egress == 0, RTE_FLOW_ERROR_TYPE_ATTR_EGRESS, "rules are ingress only");
     require(attributes.transfer == 0, RTE_FLOW_ERROR_TYPE_ATTR_TRANSFER, "rules are ingress only");
     require(attributes.ingress != 0, RTE_FLOW_ERROR_TYPE_ATTR_INGRESS, "a rule must be ingress");
-    require(attributes.priority < flow_priorities(family), RTE_FLOW_ERROR_TYPE_ATTR_PRIORITY,
-            family == Family::mlx4 ? "priorities go from 0 to 4094" : "priorities go from 0 to 3");
+    static thread_local char range[40];
+    snprintf(range, sizeof range, "priorities go from 0 to %u", priorities - 1);
+    require(attributes.priority < priorities, RTE_FLOW_ERROR_TYPE_ATTR_PRIORITY, range);
 }
 
 template <typename Configuration>
@@ -35,7 +34,7 @@ const Configuration& configuration_of(const rte_flow_action& action) {
     return *static_cast<const Configuration*>(action.conf);
 }
 
-Spread parse_rss(const rte_flow_action& action, const Capabilities& can, const RssKey& port_key) {
+RssConfig parse_rss(const rte_flow_action& action, const Backend& backend, const RssKey& port_key) {
     const auto& rss = configuration_of<rte_flow_action_rss>(action);
     if (rss.func != RTE_ETH_HASH_FUNCTION_DEFAULT && rss.func != RTE_ETH_HASH_FUNCTION_TOEPLITZ) {
         refuse(action, "the card's only hash is Toeplitz; for symmetry, give a symmetric key");
@@ -47,13 +46,14 @@ Spread parse_rss(const rte_flow_action& action, const Capabilities& can, const R
         refuse(action, "RSS needs at least one queue", EINVAL);
     }
     try {
-        Spread spread{
-            .queues = {rss.queue, rss.queue + std::min(rss.queue_num, can.max_rx_queues + 1)},
+        RssConfig config{
+            .queues = {rss.queue, rss.queue + std::min(rss.queue_num,
+                                                       backend.capabilities().max_rx_queues + 1)},
             .types = rss.types != 0 ? rss.types : RTE_ETH_RSS_IP,
             .key = rss.key_len != 0 ? rss_key_from(rss.key, rss.key_len) : port_key,
         };
-        check_spread(spread, can);
-        return spread;
+        backend.check_rss(config);
+        return config;
     } catch (const Error& error) {
         static thread_local char message[200];
         rte_strlcpy(message, error.what(), sizeof message);
@@ -61,71 +61,67 @@ Spread parse_rss(const rte_flow_action& action, const Capabilities& can, const R
     }
 }
 
-uint32_t parse_tag(const rte_flow_action& action, const Capabilities& can) {
-    if (can.is_mlx4()) {
-        refuse(action, "a ConnectX-3 cannot mark or flag packets");
+Mark parse_mark(const rte_flow_action& action, const Backend& backend) {
+    if (!backend.capabilities().marks_packets) {
+        refuse(action, "this card cannot mark or flag packets");
     }
     if (action.type == RTE_FLOW_ACTION_TYPE_FLAG) {
-        return flag_tag;
+        return {flag_tag};
     }
     const uint32_t mark = configuration_of<rte_flow_action_mark>(action).id;
     if (mark >= mark_limit) {
         refuse(action, "a mark must be below 0xfffff0", EINVAL);
     }
-    return mark + 1;
+    return {mark + 1};
+}
+
+Action parse_action(const rte_flow_action& action, const Backend& backend, const RssKey& port_key) {
+    switch (action.type) {
+    case RTE_FLOW_ACTION_TYPE_QUEUE:
+        return RssConfig{.queues = {configuration_of<rte_flow_action_queue>(action).index}};
+    case RTE_FLOW_ACTION_TYPE_RSS:
+        return parse_rss(action, backend, port_key);
+    case RTE_FLOW_ACTION_TYPE_DROP:
+        return Drop{};
+    case RTE_FLOW_ACTION_TYPE_MARK:
+    case RTE_FLOW_ACTION_TYPE_FLAG:
+        return parse_mark(action, backend);
+    default:
+        refuse(action, "the actions are queue, rss, drop, mark and flag");
+    }
 }
 
 }  // namespace
 
-FlowRule parse_rule(const rte_flow_attr& attributes, const rte_flow_item* items,
-                    const rte_flow_action* actions, const Capabilities& can, unsigned queues,
-                    const RssKey& port_key) {
-    check_attributes(attributes, can.family);
-    FlowRule rule{parse_pattern(items, can.family), attributes.priority};
-    const Headers& outer = rule.match.outer;
-    if (can.is_mlx4() && rule.priority != 0 && outer.transport == Transport::udp &&
-        outer.ports.mask.dst_port != 0) {
-        throw FlowRefusal{ENOTSUP, RTE_FLOW_ERROR_TYPE_ATTR_PRIORITY, &attributes,
-                          "a ConnectX-3 tries a rule on a UDP destination port first, whatever "
-                          "its priority; give it priority 0"};
-    }
+Rule parse_rule(const rte_flow_attr& attributes, const rte_flow_item* items,
+                const rte_flow_action* actions, const Backend& backend, unsigned queue_count,
+                const RssKey& port_key) {
+    check_attributes(attributes, backend.capabilities().flow_priorities);
+    Rule rule{parse_pattern(items, backend), attributes.priority};
     const rte_flow_action* fate = nullptr;
     const rte_flow_action* action = actions;
     for (; action->type != RTE_FLOW_ACTION_TYPE_END; ++action) {
-        switch (action->type) {
-        case RTE_FLOW_ACTION_TYPE_VOID:
-            break;
-        case RTE_FLOW_ACTION_TYPE_MARK:
-        case RTE_FLOW_ACTION_TYPE_FLAG:
-            if (rule.tag != 0) {
+        if (action->type == RTE_FLOW_ACTION_TYPE_VOID) {
+            continue;
+        }
+        Action parsed = parse_action(*action, backend, port_key);
+        if (std::holds_alternative<Mark>(parsed)) {
+            if (rule.find<Mark>() != nullptr) {
                 refuse(*action, "a rule has one mark or flag at most");
             }
-            rule.tag = parse_tag(*action, can);
-            break;
-        case RTE_FLOW_ACTION_TYPE_QUEUE:
-        case RTE_FLOW_ACTION_TYPE_RSS:
-        case RTE_FLOW_ACTION_TYPE_DROP:
-            if (fate != nullptr) {
-                refuse(*action, "a rule has only one of queue, rss and drop");
-            }
-            fate = action;
-            break;
-        default:
-            refuse(*action, "the actions are queue, rss, drop, mark and flag");
+        } else if (std::exchange(fate, action) != nullptr) {
+            refuse(*action, "a rule has only one of queue, rss and drop");
         }
+        rule.actions.push_back(std::move(parsed));
     }
     if (fate == nullptr) {
         refuse(*action, "a rule needs one of queue, rss and drop", EINVAL);
     }
-    if (fate->type == RTE_FLOW_ACTION_TYPE_QUEUE) {
-        rule.spread = Spread{.queues = {configuration_of<rte_flow_action_queue>(*fate).index}};
-    } else if (fate->type == RTE_FLOW_ACTION_TYPE_RSS) {
-        rule.spread = parse_rss(*fate, can, port_key);
-    } else {
-        rule.tag = 0;  // Nobody would see it.
-    }
-    if ((rule.spread ? std::ranges::max(rule.spread->queues) : 0U) >= queues) {
+    if (rule.rx_queues_needed() > queue_count) {
         refuse(*fate, "the port is not configured with that many Rx queues", EINVAL);
+    }
+    if (rule.find<Drop>() != nullptr) {
+        rule.actions = {Drop{}};  // Nobody would see a mark.
     }
     return rule;
 }

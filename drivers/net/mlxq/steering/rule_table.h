@@ -1,51 +1,40 @@
 #pragma once
 
 #include <list>
-#include <map>
 
-#include "targets.h"
+#include "backend/backend.h"
 
 namespace mlxq {
 
-struct Delivery {
-    Target target;
-    uint32_t tag = 0;
-    bool drop = false;
-
-    bool operator==(const Delivery&) const = default;
-};
-
-// The rules in the card. Given two with equal specs, the card would deliver a copy for each. So
-// only the oldest claim on some specs is in force, and the next takes over when it is released.
+// The hardware rules in the card. Given two with the same match and priority, the card would
+// deliver a copy of the packet for each. So only the oldest is installed, and the next takes over
+// when it goes.
 class RuleTable {
-    struct Entry {
-        std::list<Delivery> claims;
+    struct Slot {
+        std::list<std::vector<Action>> action_lists;  // One for each rule, oldest first.
         Owned<ibv_flow> flow;
     };
-    using Entries = std::map<Specs, Entry>;
+    using Slots = std::map<std::pair<Match, unsigned>, Slot>;
 
 public:
-    struct Claim {
-        Entries::iterator entry;
-        std::list<Delivery>::iterator delivery;
+    struct Reference {
+        Slots::iterator slot;
+        std::list<std::vector<Action>>::iterator actions;
     };
 
-    // The kernel registers a ConnectX-3 VF's address some time after it is asked to, and until then
-    // the PF refuses rules for it. With `is_patient`, such a refusal is not final at once.
-    RuleTable(uint8_t port, bool is_patient) : port_(port), is_patient_(is_patient) {}
+    explicit RuleTable(const Backend& backend) : backend_(backend) {}
 
-    Claim add(Specs specs, Delivery delivery);
+    Reference add(Rule rule);
 
-    // Releases all, and only then throws if a successor could not take over.
-    void release(std::vector<Claim>& claims);
+    // Removes all, and only then throws if a successor could not take over.
+    void remove(std::vector<Reference>& references);
 
 private:
-    void install(const Specs& specs, Entry& entry) const;
-    void release(Claim claim);
+    void install_oldest(Slots::iterator slot) const;
+    void remove(Reference reference);
 
-    uint8_t port_;
-    bool is_patient_;
-    Entries entries_;
+    const Backend& backend_;
+    Slots slots_;
 };
 
 }  // namespace mlxq

@@ -1,0 +1,117 @@
+// The control back end: everything that differs between card families, behind one interface.
+//
+// To add a family, implement this as mlx4.cpp and mlx5.cpp do, and add it to `make_backend` and to
+// the models in lib/host/models.h. If its rings have a format of their own, give it a RingFormat.
+#pragma once
+
+#include <map>
+
+#include "burst/bursts.h"
+#include "burst/tx/direct_ring.h"
+#include "burst/tx/verbs_tso.h"
+#include "device/device.h"
+#include "rule.h"
+
+namespace mlxq {
+
+// A CQ as the direct paths reach it.
+struct MappedCq {
+    Cq ring;
+    unsigned cqe_size;
+
+    // These serve to arm it, which asks for an interrupt at its next CQE.
+    rte_be32_t* arm_record;
+    uint8_t* doorbell;
+    uint32_t number;
+    uint32_t arm_sequence;  // It counts the interrupts taken.
+};
+
+// Lives while a port's queues are made one after another.
+struct QueueBatch {
+    virtual ~QueueBatch() = default;
+    virtual void between_queues(bool /*both_are_rx*/) {}
+};
+
+// Cards try some rules after all others, whatever their priority.
+enum class RuleOrder {
+    by_priority,
+    last,
+    apart,  // By priority, and it can match no packet of a rule that is tried last.
+};
+
+class Backend : public Device {
+public:
+    using Device::Device;
+    virtual ~Backend() = default;
+
+    // Queues. The methods from `ring_format` on are only for the direct paths.
+
+    virtual std::unique_ptr<QueueBatch> begin_queues(unsigned rx_count);
+    virtual Owned<ibv_cq> create_rx_cq(CqRequest request) { return create_cq(request); }
+    virtual TsoAtRingEnd find_ring_end(ibv_qp*) const { return {}; }  // For TSO through verbs.
+
+    virtual RingFormat ring_format() const = 0;
+    virtual MappedCq map_cq(ibv_cq* cq) const = 0;
+    virtual void arm_cq(const MappedCq& cq, uint32_t index) const = 0;
+    virtual void map_rq(ibv_wq* wq, DirectRxRing& ring) const = 0;
+    virtual std::shared_ptr<TxRing> make_tx_ring(int socket) const = 0;
+    virtual Owned<ibv_qp> create_sq(ibv_cq* cq, DirectTxRing& ring, unsigned queue_count,
+                                    SendStyle& style) = 0;
+
+    // RSS. Hash QPs can be made only while the port's RQs are attached.
+
+    virtual void check_rss(const RssConfig& rss) const;
+    virtual void attach_rqs(std::vector<ibv_wq*> rqs, bool with_checksums);
+    virtual void detach_rqs() { rqs_.clear(); }
+    size_t rq_count() const { return rqs_.size(); }
+
+    // Rules.
+
+    // Returns why the card cannot match that, or null. It is asked again after each item.
+    virtual const char* objection_to(const Match&) const { return nullptr; }
+
+    // Throws a FlowRefusal, with no cause, if the card would refuse or misplace the whole rule.
+    virtual void check_rule(const Rule&, bool /*is_for_own_address*/) const {}
+
+    virtual RuleOrder order_of(const Match& match) const = 0;
+    virtual const char* which_rules_go_last() const = 0;
+
+    // Returns the hardware rules that together do what `rule` says. Each has a HashQp.
+    virtual std::vector<Rule> expand(const Rule& rule) = 0;
+    virtual Owned<ibv_flow> install(const Rule& hardware_rule) const = 0;
+
+protected:
+    // Fills in what verbs reports of any card. Set `caps_.parses_tunnels` first.
+    ibv_device_attr_ex query_capabilities(const PciFunction& function, bool has_verbs_tso);
+
+    // Makes the QP of a direct Tx ring, whose SQ has twice the WQEBBs if WQEs can be long.
+    Owned<ibv_qp> create_direct_qp(ibv_cq* cq, DirectTxRing& ring, bool inlines_frames);
+    static void set_doorbell(DirectTxRing& ring, void* doorbell, off_t page);
+    static void require_stride(unsigned found, unsigned expected);
+
+    // Rules that hash alike share one hash QP, which goes with the last of them.
+    HashQp hash_qp(const RssConfig& rss, uint64_t fields);
+    virtual Owned<ibv_qp> create_hash_qp(ibv_qp_init_attr_ex& attributes) = 0;
+
+private:
+    using Queues = std::vector<uint16_t>;
+
+    std::vector<ibv_wq*> rqs_;
+    std::map<Queues, std::weak_ptr<ibv_rwq_ind_table>> tables_;
+    std::map<std::tuple<Queues, uint64_t, RssKey>, std::weak_ptr<ibv_qp>> hash_qps_;
+};
+
+constexpr const char* find_ring = "find a queue's ring (try path=verbs)";
+
+// Opens the port, and fills `caps` in.
+using MakeBackend = std::unique_ptr<Backend>(const Location&, const Devargs&, Capabilities& caps);
+MakeBackend make_backend, make_mlx4_backend, make_mlx5_backend;
+
+// Installs a hardware rule by ibv_create_flow. Returns null, and sets errno, if the kernel refuses.
+struct VerbsFlowOptions {
+    ibv_flow_attr_type type = IBV_FLOW_ATTR_NORMAL;
+    bool has_extended_ipv4 = true;
+};
+ibv_flow* create_verbs_flow(const Rule& rule, uint8_t port, VerbsFlowOptions options);
+
+}  // namespace mlxq

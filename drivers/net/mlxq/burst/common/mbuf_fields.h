@@ -1,0 +1,44 @@
+// The mbuf fields that Rx writes and Tx tests, in the form that each instruction set is given.
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include "data_segment.h"
+#include "mr_table.h"
+
+namespace mlxq {
+
+// What every received mbuf of a queue starts with, laid out as in the mbuf.
+struct RearmData {
+    uint64_t rearm_data;  // data_off, refcnt, nb_segs and port.
+    uint64_t ol_flags;
+};
+
+// What a CQE says of its packet.
+struct alignas(8) TypeAndFlags {
+    uint32_t ol_flags;
+    uint32_t packet_type;
+};
+
+// A ConnectX-4 needs this much of a frame inlined. Shorter frames are padded to it on every card.
+constexpr unsigned min_send_length = 18;
+
+// What the packets of one run share: a single segment of at least `min_send_length` bytes, the same
+// offloads, and the same MR.
+struct PlainTest {
+    MrRange range;
+    uint64_t flag_mask;
+    uint64_t flags;
+
+    MLXQ_INLINE Buffer buffer_of(const rte_mbuf& packet) const {
+        return {rte_pktmbuf_mtod(&packet, uintptr_t), packet.data_len, range.lkey};
+    }
+
+    MLXQ_INLINE bool passes(const rte_mbuf& packet, const Buffer& buffer) const {
+        return likely(packet.nb_segs == 1) && likely((packet.ol_flags & flag_mask) == flags) &&
+               likely(buffer.length >= min_send_length) &&
+               likely(range.covers(buffer.address, buffer.length));
+    }
+};
+
+}  // namespace mlxq

@@ -1,0 +1,126 @@
+#include "refill.h"
+
+#include <algorithm>
+#include <span>
+
+namespace mlxq {
+namespace {
+
+constexpr unsigned mbufs_at_once = 256;
+
+uintptr_t buffer_of(const rte_mbuf* mbuf) {
+    return reinterpret_cast<uintptr_t>(mbuf->buf_addr);
+}
+
+unsigned buffers_missing(const RxRing& ring, uint32_t index) {
+    rte_mbuf* const* more = ring.more_mbufs_of(index);
+    const unsigned segments = 1 << ring.log_segments;
+    unsigned missing = 1;
+    while (missing < segments && more[missing - 1] == nullptr) {
+        ++missing;
+    }
+    return missing;
+}
+
+// Writes one WQE. Only its first buffer keeps the headroom. Returns false if one has no lkey.
+template <SegmentFormat format>
+bool point_at(RxRing& ring, uint8_t* segment, rte_mbuf* const* mbufs, unsigned count) {
+    const uint32_t offset = ring.buffer_offset;
+    unsigned headroom = RTE_PKTMBUF_HEADROOM;
+    for (const rte_mbuf* mbuf : std::span(mbufs, count)) {
+        if (offset != 0) {
+            store_address<format>(segment, reinterpret_cast<uintptr_t>(mbuf) + offset + headroom);
+        } else {
+            const Buffer buffer{buffer_of(mbuf) + headroom, ring.buffer_size - headroom};
+            if (!ring.lkeys.select(buffer.address, buffer.length)) {
+                return false;
+            }
+            store_data_segment<format>(segment,
+                                       {buffer.address, buffer.length, ring.lkeys.latest().lkey});
+        }
+        segment += ds_size;
+        headroom = 0;
+    }
+    return true;
+}
+
+// Fills the next `count` WQEs, each wholly or not at all. Returns whether it filled them all.
+template <SegmentFormat format>
+bool fill_wqes(RxRing& ring, unsigned count) {
+    uint8_t missing[mbufs_at_once];
+    unsigned needed = 0;
+    for (unsigned index = 0; index < count; ++index) {
+        needed += missing[index] = buffers_missing(ring, ring.head + index);
+    }
+    rte_mbuf* allocated[mbufs_at_once];
+    if (rte_mempool_get_bulk(ring.pool, reinterpret_cast<void**>(allocated), needed) != 0) {
+        return false;
+    }
+    rte_mbuf** next = allocated;
+    for (const unsigned buffers : std::span(missing, count)) {
+        const size_t slot = ring.head & ring.mask;
+        uint8_t* wqe = ring.segments + (slot << ring.log_segments) * ds_size;
+        if (!point_at<format>(ring, wqe, next, buffers)) {
+            rte_mempool_put_bulk(ring.pool, reinterpret_cast<void**>(next),
+                                 allocated + needed - next);
+            return false;
+        }
+        ring.mbufs[slot] = next[0];
+        std::copy(next + 1, next + buffers, ring.more_mbufs_of(ring.head++));
+        next += buffers;
+    }
+    return true;
+}
+
+}  // namespace
+
+template <SegmentFormat format>
+unsigned Refill<format>::from_any_pool(RxRing& ring, unsigned count) {
+    ring.lkeys.drop_stale_lkey();
+    const uint32_t end = ring.head + count;
+    for (unsigned step = mbufs_at_once >> ring.log_segments; step != 0 && ring.head != end;) {
+        step = std::min(step, end - ring.head);
+        step /= fill_wqes<format>(ring, step) ? 1 : 2;
+    }
+    ring.counters(Count::no_mbuf).add(ring.head != end ? 1 : 0);
+    return count - (end - ring.head);
+}
+
+template <SegmentFormat format>
+void Refill<format>::fill_first(RxRing& ring, std::optional<uint32_t> pool_lkey) {
+    const uint32_t offset = sizeof(rte_mbuf) + rte_pktmbuf_priv_size(ring.pool);
+    const auto follows_mbuf = [&](const rte_mbuf* mbuf) {
+        return buffer_of(mbuf) == reinterpret_cast<uintptr_t>(mbuf) + offset;
+    };
+    ring.buffer_offset = 0;
+    if (from_any_pool(ring, ring.size()) != ring.size() || !pool_lkey ||
+        !std::all_of(ring.mbufs, ring.mbufs + ring.size(), follows_mbuf)) {
+        return;
+    }
+    ring.buffer_offset = offset;
+    for (size_t index = 0; index < ring.size() << ring.log_segments; ++index) {
+        if constexpr (format == SegmentFormat::wqe) {
+            store_be32(ring.segments + index * ds_size + 4, *pool_lkey);
+        } else {
+            store(ring.segments + index * ds_size + offsetof(ibv_sge, lkey), *pool_lkey);
+        }
+    }
+}
+
+template struct Refill<SegmentFormat::wqe>;
+template struct Refill<SegmentFormat::sge>;
+
+void RxRing::free_buffers() {
+    for (; tail != head; ++tail) {
+        rte_mempool_put(pool, mbufs[tail & mask]);
+    }
+    for (rte_mbuf*& mbuf : std::span(more_mbufs, (size() << log_segments) - size())) {
+        if (mbuf != nullptr) {
+            rte_mempool_put(pool, mbuf);
+            mbuf = nullptr;
+        }
+    }
+    head = tail = 0;
+}
+
+}  // namespace mlxq

@@ -1,0 +1,190 @@
+// Sends on ConnectX-4 and later, with one WQE for each packet. mlx5_wqe.h has the WQE's layout.
+#pragma once
+
+#include "frame.h"
+#include "mlx5_multi_packet.h"
+
+namespace mlxq::mlx5 {
+inline namespace MLXQ_ISA {
+
+// A card that needs the Ethernet header inlined needs all of it, with every tag and MPLS label.
+[[gnu::noinline]] inline unsigned link_header_length(const rte_mbuf& packet) {
+    const auto word_at = [&](unsigned offset) -> uint16_t {
+        uint16_t copy;
+        const void* word = rte_pktmbuf_read(&packet, offset, sizeof copy, &copy);
+        return word != nullptr ? load_be16(word) : 0;
+    };
+    constexpr unsigned longest = 128;
+    unsigned length = RTE_ETHER_HDR_LEN;
+    uint16_t type = word_at(length - 2);
+    while ((type == RTE_ETHER_TYPE_VLAN || type == RTE_ETHER_TYPE_QINQ) && length < longest) {
+        length += RTE_VLAN_HLEN;
+        type = word_at(length - 2);
+    }
+    bool more_labels = type == RTE_ETHER_TYPE_MPLS || type == RTE_ETHER_TYPE_MPLSM;
+    while (more_labels && length < longest) {
+        length += sizeof(uint32_t);
+        more_labels = (word_at(length - 2) & 0x100) == 0;
+    }
+    return length;
+}
+
+// A quick test, which is true of every frame whose link header is over 18 bytes, and of few others.
+MLXQ_INLINE bool may_have_long_link_header(const uint8_t* frame) {
+    const uint8_t type = frame[frame[12] == RTE_ETHER_TYPE_VLAN >> 8 ? 16 : 12];
+    return type == RTE_ETHER_TYPE_VLAN >> 8 || type == RTE_ETHER_TYPE_QINQ >> 8;
+}
+
+// Each short packet gets a WQE that holds all of it inline.
+MLXQ_INLINE unsigned post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
+    const unsigned longest = ring.inline_send;
+    PlainRun run(ring, *packets[0]);
+    const uint8_t checksums = checksum_bits(run.flags());
+    const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
+        const unsigned ds_count = ds_with_header(buffer.length);
+        if (buffer.length > longest || ds_count > free_ds(ring)) {
+            return false;
+        }
+        prefetch_later_frame(packets, index, limit);
+        uint8_t* wqe = begin_wqe(ring, ds_count);
+        write_ethernet_segment(wqe, checksums, 0, buffer.length);
+        copy_short(wqe + header_at, buffer.bytes(), buffer.length);
+        finish_wqe(ring, wqe, MLX5_OPCODE_SEND, ds_count);
+        return true;
+    });
+    if (count != 0) {
+        ring.count_sent(count, run.bytes());
+        ring.free_inlined(packets, count);
+    }
+    return count;
+}
+
+// Each longer packet gets one WQEBB, which holds `header` bytes inline and points at the rest.
+template <unsigned header>
+MLXQ_INLINE unsigned post_wqebbs(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
+    constexpr unsigned ds_count = ds_with_header(header);
+    const unsigned too_short = ring.inline_send;
+    const uint32_t first = ring.wqebb_head;
+    const uint32_t qp_number = ring.qp_number;
+    uint8_t* wqebbs = ring.wqebb(first);
+    limit = std::min({limit, ring.free_wqebbs(), ring.wqebbs_until_end()});
+    PlainRun run(ring, *packets[0]);
+    const uint8_t checksums = checksum_bits(run.flags());
+    const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
+        if constexpr (header != 0) {
+            prefetch_later_frame(packets, index, limit);
+        }
+        if (buffer.length <= too_short ||
+            (header != 0 && may_have_long_link_header(buffer.bytes()))) {
+            return false;
+        }
+        uint8_t* wqe = wqebbs + index * wqebb_size;
+        write_control_segment(wqe, first + index, MLX5_OPCODE_SEND, qp_number, ds_count + 1);
+        write_ethernet_segment(wqe, checksums, 0, header);
+        std::memcpy(wqe + header_at, buffer.bytes(), header);
+        store_data_segment(wqe + ds_count * ds_size,
+                           {buffer.address + header, buffer.length - header, buffer.lkey});
+        return true;
+    });
+    if (count != 0) {
+        ring.last_wqe = wqebbs + size_t{count - 1} * wqebb_size;
+        ring.wqebb_head += count;
+        ring.count_sent(count, run.bytes());
+        ring.hold(packets, count);
+    }
+    return count;
+}
+
+MLXQ_INLINE unsigned post_singly(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
+    const unsigned limit = std::min(offered, ring.signal_interval - ring.unsignalled());
+    if (packets[0]->data_len <= ring.inline_send) {
+        return post_copies(ring, packets, limit);
+    }
+    if (ring.inline_min == 0) {
+        return post_wqebbs<0>(ring, packets, limit);
+    }
+    return ring.inline_min == min_send_length ? post_wqebbs<min_send_length>(ring, packets, limit)
+                                              : 0;
+}
+
+// A lone packet gains nothing from a multi-packet WQE.
+MLXQ_INLINE unsigned post_inlined_or_singly(Mlx5TxRing& ring, rte_mbuf* const* packets,
+                                            unsigned count) {
+    return count > 1 ? post_inlined(ring, packets, count) : post_singly(ring, packets, count);
+}
+
+struct Sender {
+    using Ring = Mlx5TxRing;
+
+    MLXQ_INLINE static Outcome post_frame(Mlx5TxRing& ring, const rte_mbuf& packet, Frame& frame) {
+        if (frame.length() <= ring.inline_send) {
+            frame.copy_at_least(std::max(frame.length(), min_send_length));
+        } else if (ring.inline_min != 0 && frame.mss() == 0) {
+            const unsigned inserted = frame.length() - packet.pkt_len;
+            frame.copy_at_least(
+                std::max<unsigned>(ring.inline_min, link_header_length(packet) + inserted));
+        }
+        const unsigned used = ds_with_header(frame.header_length());
+        const unsigned most = std::min(used + packet.nb_segs, max_ds);
+        if (most > free_ds(ring)) {
+            return Outcome::ring_full;
+        }
+        uint8_t* wqe = begin_wqe(ring, most);
+        write_ethernet_segment(wqe, checksum_bits(frame.flags()), frame.mss(),
+                               frame.header_length());
+        if (frame.header_length() != 0) {
+            frame.copy_header(wqe + header_at);
+        }
+        const int buffers =
+            frame.for_each_buffer(ring.lkeys, most - used, [&](unsigned index, Buffer buffer) {
+                store_data_segment(wqe + (used + index) * ds_size, buffer);
+            });
+        if (buffers < 0) {
+            return Outcome::unsendable;
+        }
+        finish_wqe(ring, wqe, frame.mss() != 0 ? MLX5_OPCODE_TSO : MLX5_OPCODE_SEND,
+                   used + buffers);
+        return buffers != 0 ? Outcome::posted : Outcome::inlined_whole;
+    }
+
+    static bool post_nop(Mlx5TxRing& ring) {
+        if (ring.free_wqebbs() == 0) {
+            return false;
+        }
+        finish_wqe(ring, begin_wqe(ring, 1), MLX5_OPCODE_NOP, 1);
+        return true;
+    }
+
+    static void request_cqe(uint8_t* wqe) {
+        wqe[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] = MLX5_WQE_CTRL_CQ_UPDATE;
+    }
+
+    static void ring_doorbell(Mlx5TxRing& ring) {
+        order_wqe_before_handover();
+        write_doorbell_record(ring.doorbell_record, ring.wqebb_head & 0xffff);
+        write_doorbell(send_doorbells[ring.port][ring.queue], load<uint64_t>(ring.last_wqe),
+                       ring.flush_doorbell);
+    }
+
+    static void reclaim_wqebbs(DirectTxRing& ring, uint32_t end) { ring.wqebb_tail = end; }
+
+    // Reads back how many packets and WQEBBs the WQE at `at` has.
+    static SendPosition measure_wqe(const DirectTxRing& ring, uint32_t at) {
+        const uint8_t opcode = ring.wqebb(at)[3];
+        const unsigned ds_count = ring.wqebb(at)[7] & 0x3f;
+        if (opcode != opcode_multi_packet) {
+            return {opcode == MLX5_OPCODE_NOP ? 0U : 1U, wqebbs_for(ds_count)};
+        }
+        SendPosition size{0, wqebbs_for(ds_count)};
+        for (unsigned ds = head_ds; ds < ds_count; ++size.packets) {
+            const uint32_t length = load_be32(ring.wqebb(at + ds / 4) + ds % 4 * ds_size);
+            ds += (length & MLX5_INLINE_SEG) != 0
+                      ? ds_for(sizeof length + (length & ~MLX5_INLINE_SEG))
+                      : 1;
+        }
+        return size;
+    }
+};
+
+}  // namespace MLXQ_ISA
+}  // namespace mlxq::mlx5

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <algorithm>
+
+#include "burst/common/mbuf_fields.h"
+#include "burst/common/ring.h"
+
+namespace mlxq {
+
+constexpr unsigned scratch_size = 32;
+constexpr unsigned max_packets_per_wqe = 32;
+
+// TCP's and UDP's flags share this bit, and the cards find the protocol themselves.
+constexpr uint64_t l4_checksum_flag = RTE_MBUF_F_TX_TCP_CKSUM & RTE_MBUF_F_TX_UDP_CKSUM;
+
+// `mbufs` holds each packet until a CQE says that it has left. Only some WQEs are signalled (ask
+// for a CQE), and that CQE covers every WQE before them too. A packet that was inlined whole is
+// freed at once, and leaves a null in `mbufs`.
+//
+//   tail ....... completed ....... signalled ....... head
+//    can be freed    a CQE will come     no CQE is asked for yet
+struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
+    uint32_t completed = 0;
+    uint32_t signalled = 0;
+    uint32_t freed_early = 0;      // How many nulls lie between `tail` and `head`.
+    uint32_t free_threshold = 0;   // A burst frees mbufs once this many have completed.
+    uint32_t signal_interval = 0;  // At most half the ring, which thus never fills unsignalled.
+    bool signal_each_call = false;
+    bool fast_free = false;
+    uint64_t flag_mask = 0;  // The ol_flags that this queue acts on.
+
+    // Each packet has `scratch_size` bytes of registered memory, for a header that the driver must
+    // put together and the card cannot take inline.
+    uint8_t* scratch = nullptr;
+    uint32_t scratch_lkey = 0;
+    uint32_t max_tso_payload = 0;
+    uint16_t max_segments = 0;
+
+    unsigned room() const { return size() - (head - tail); }
+    unsigned unsignalled() const { return head - signalled; }
+    uint8_t* scratch_of(uint32_t at) const { return scratch + size_t{at & mask} * scratch_size; }
+
+    // Keeps packets whose WQEs are written.
+    void hold(rte_mbuf* const* packets, unsigned count) {
+        if (count == 1) {
+            mbufs[head & mask] = *packets;
+        } else if (const unsigned first = until_end(head); count <= first) [[likely]] {
+            std::copy_n(packets, count, mbufs + (head & mask));
+        } else {
+            std::copy_n(packets, first, mbufs + (head & mask));
+            std::copy_n(packets + first, count - first, mbufs);
+        }
+        head += count;
+    }
+
+    // This takes the place of `hold` for packets that were inlined whole.
+    void free_inlined(rte_mbuf* const* packets, unsigned count);
+
+    // Frees the packets of up to `longest` bytes, which were inlined, and holds the others.
+    void hold_or_free(rte_mbuf* const* packets, unsigned count, unsigned longest);
+
+    void count_sent(unsigned frames, uint64_t bytes) {
+        counters(Count::packets).add(frames);
+        counters(Count::bytes).add(bytes);
+    }
+
+    // Frees the next `count` packets, which must have completed.
+    void free_packets(unsigned count);
+
+    MLXQ_INLINE void free_completed() {
+        const unsigned count = completed - tail;
+        if (count == 0) {
+            return;
+        }
+        if (!fast_free || freed_early != 0 || count > until_end(tail)) {
+            free_packets(count);
+            return;
+        }
+        rte_mbuf** packets = mbufs + (tail & mask);
+        tail += count;
+        rte_mempool_put_bulk(packets[0]->pool, reinterpret_cast<void**>(packets), count);
+    }
+
+    // Frees and counts a packet that no card could send.
+    [[gnu::cold]] void drop(rte_mbuf* packet);
+
+    // Call this only once the card has let go of the ring.
+    void free_all();
+};
+
+}  // namespace mlxq
