@@ -3,6 +3,7 @@
 import pytest
 
 from conformance import features, shapes
+from conformance.cards import cards_of
 from conformance.known_differences import difference
 from support import hugepages
 from support.ethdev.rig import Rig, Shells
@@ -14,7 +15,8 @@ def allowed(target, node):
         for name, wanted in mark.kwargs.items():
             if getattr(target, name) not in (wanted if isinstance(wanted, tuple) else (wanted,)):
                 return False
-    return (all(features.has(target, name) for mark in node.iter_markers("needs")
+    return (target.card in cards_of(node)
+            and all(features.has(target, name) for mark in node.iter_markers("needs")
                 for name in mark.args)
             and not any(features.has(target, name) for mark in node.iter_markers("lacks")
                         for name in mark.args))
@@ -39,7 +41,7 @@ def pytest_runtest_call(item):
     if "rig" in item.funcargs:
         rig = item.funcargs["rig"]
         rig.finish()
-        assert rig.shapes["mlxq"] - shapes.known() == set(), "see doc/testing.md on these shapes"
+        assert rig.shapes["mlxq"] - shapes.known() == set(), "see sourced_shapes.txt"
 
 
 @pytest.fixture(scope="session")

@@ -9,22 +9,22 @@ COLUMNS = {("mlx4", "direct"): "cx3 `direct`", ("mlx4", "verbs"): "cx3 `verbs`",
            ("mlx5", "verbs"): "cx4+ `verbs`", ("mlx5", "stock"): "net/mlx5"}
 
 
-def rows(page, first_heading):
-    """Each row, by heading, of the page's tables whose first column has this heading."""
+def rows():
+    """Each row, by heading, of the page's tables of features."""
     headings = None
-    for line in (ROOT / "doc" / page).read_text().splitlines():
+    for line in (ROOT / "doc/features.md").read_text().splitlines():
         cells = [cell.strip() for cell in line.strip("|").split("|")]
         if not line.startswith("|"):
             headings = None
         elif headings is None:
             headings = cells
-        elif headings[0] == first_heading and not line.startswith("|-"):
+        elif headings[0] == "Feature" and not line.startswith("|-"):
             yield dict(zip(headings, cells, strict=True))
 
 
 @functools.cache
 def table():
-    return {row["Feature"]: row for row in rows("features.md", "Feature")}
+    return {row["Feature"]: row for row in rows()}
 
 
 def cell(target, feature):

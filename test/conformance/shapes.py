@@ -1,21 +1,18 @@
-"""The shapes of descriptors and commands that are known to work on a card."""
+"""The shapes of WQEs and commands that are known to work on a card."""
 
 import functools
 from pathlib import Path
 
-from conformance import features
+
+def listed_in(name):
+    lines = Path(__file__).with_name(name).read_text().splitlines()
+    return {line for line in lines if line and not line.startswith("#")}
 
 
 def witnessed():
-    lines = Path(__file__).with_name("witnessed_shapes.txt").read_text().splitlines()
-    return {line for line in lines if not line.startswith("#")}
-
-
-def documented():
-    return {shape for row in features.rows("testing.md", "Shape")
-            for shape in row["Shape"].split("`")[1::2]}
+    return listed_in("witnessed_shapes.txt")
 
 
 @functools.cache
 def known():
-    return witnessed() | documented()
+    return witnessed() | listed_in("sourced_shapes.txt")

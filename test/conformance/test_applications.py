@@ -8,6 +8,7 @@ from scapy.layers.inet import ICMP
 from scapy.layers.l2 import ARP, Ether
 from scapy.utils import RawPcapReader, RawPcapWriter
 
+from conformance.cards import EVERY_CARD
 from support import telemetry
 from support.build import BUILD, TIMEOUT, skip_if_sanitized
 from support.console import Console, wait_until
@@ -88,6 +89,7 @@ def test_testpmd_runs_every_mode(target):
 
 
 @on(driver="mlxq")
+@EVERY_CARD
 def test_testpmd_forwards_a_capture_byte_for_byte(target, tmp_path):
     assert through_testpmd(target, tmp_path, mixed(90) * 10) == mixed(90) * 10
 

@@ -5,6 +5,7 @@ import errno
 import pytest
 
 from conformance import features
+from conformance.cards import EVERY_CARD
 from conformance.checks import assert_carries_traffic, refused
 from conformance.hashing import landings
 from support.ethdev.constants import HEADROOM, Rss, Rx, RxOffload, Tx, TxOffload
@@ -77,6 +78,7 @@ QUESTIONS = {
 }
 
 
+@EVERY_CARD
 def test_the_feature_table_is_true(port, target):
     info = port.start(rss=Rss.ALL).info()
     found = {name: info.rx_offload_capa & bits == bits for name, bits in RX_OFFLOADS.items()}

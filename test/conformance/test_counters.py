@@ -177,6 +177,6 @@ def test_an_offload_ends_after_the_frames_that_the_card_gave_it(rig, offload):
         port.offer([frame(vlan=5)] * 64)
         assert slow_queues() == 1
         port.dev_set_vlan_strip_on_queue(0, 0)
-        assert all(mbuf.meaning().vlan_tci == 5 or mbuf.data == frame(vlan=5)
-                   for mbuf in port.drain())
+        assert [mbuf.meaning().vlan_tci == 5 or mbuf.data == frame(vlan=5)
+                for mbuf in port.drain()] == [True] * 64
     assert slow_queues() == 0

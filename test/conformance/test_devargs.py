@@ -1,8 +1,12 @@
 """Device arguments: mlxq's own, the stock drivers', and wrong ones."""
 
+import contextlib
+import re
+
 import pytest
 
 from conformance.checks import assert_carries_traffic, driver_lines, refused
+from support import telemetry
 from support.ethdev.frames import numbered
 from support.ethdev.shell import Refused
 from support.sim import pci_address
@@ -37,10 +41,18 @@ def test_a_bad_devarg_gets_one_line_that_names_it(rig, devargs, words):
 
 
 @on(path="verbs")
-def test_a_poll_batch_over_256_is_clamped(rig):
-    port = rig.open("poll_batch=100000").start(rx_size=1024)
+@pytest.mark.parametrize("asked, batch", [(64, 64), (256, 256), (100_000, 256)])
+def test_a_poll_batch_over_256_is_clamped(rig, asked, batch):
+    port = rig.open(f"poll_batch={asked}", telemetry=True).start(rx_size=1024)
+    assert any("clamped" in line for line in driver_lines(rig.log())) == (asked != batch)
     frames = numbered(600)
     assert [mbuf.data for mbuf in port.receive(frames, size=600)] == frames
+    # A failed queue flushes its whole ring, and a burst ends with the poll that finds the error.
+    rig.fault("rx-error")
+    port.offer(frames)
+    assert port.rx_burst(600) == []
+    polled = telemetry.ask(rig.shell.directory, f"/mlxq/port,{port.id}")["rx_completions"]
+    assert polled - len(frames) == batch
 
 
 @pytest.mark.parametrize("devargs, noted", [
@@ -63,10 +75,16 @@ def test_class_eth_stays_with_mlxq(rig):
 @on(card="cx5", path="direct")
 @pytest.mark.parametrize("devargs", ["representor=[0-1]", "class=vdpa", "class=eth:regex"])
 def test_representors_and_other_classes_are_passed_to_the_stock_driver(rig, devargs):
-    rig.reusable = False
-    try:
-        ports = rig.probe_device(f"{pci_address()},dv_flow_en=0,{devargs}")
-    except Refused:
-        ports = []  # The model has no switch and no DevX, so the stock driver may find nothing.
-    assert "leaving it to DPDK's own driver" in rig.log() and "mlx5_" in rig.log()
-    assert all(port.info().driver_name == "mlx5_pci" for port in ports)
+    """The model has no switch and no DevX, so the stock driver must only fare as it does alone."""
+    def drivers_of_the_ports():
+        rig.launch().reusable = False
+        with contextlib.suppress(Refused):
+            rig.probe_device(f"{pci_address()},dv_flow_en=0,{devargs}")
+        assert re.search("^mlx5_(net|common): ", rig.log(), re.MULTILINE), "it was never asked"
+        return [rig.shell.rte_eth_dev_info_get(port)["driver_name"] for port in rig.shell.ports()]
+
+    beside_mlxq = drivers_of_the_ports()
+    line, = driver_lines(rig.log())
+    assert f"leaving it to DPDK's own driver, which has '{devargs.partition('=')[0]}'" in line
+    rig.switch(path="stock")
+    assert beside_mlxq == drivers_of_the_ports()

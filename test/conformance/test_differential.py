@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from conformance.cards import EVERY_CARD
 from conformance.variants import PORTABLE
 from support.ethdev.constants import Rss, Rx, RxOffload, TxOffload
 from support.ethdev.frames import BROADCAST, KINDS, OWN, STRANGER, frame
@@ -57,6 +58,7 @@ def known_to_verbs(mbuf):
 
 @pytest.mark.on(path="direct")
 @pytest.mark.parametrize("seed", [0, 1])
+@EVERY_CARD  # Each card has seeds of its own.
 def test_paths_and_variants_agree(rig, target, seed):
     seed += 2 * int(target.card[-1])
     received, *rest = run(rig, seed, eal=PORTABLE)

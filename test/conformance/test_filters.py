@@ -7,6 +7,7 @@ import random
 
 import pytest
 
+from conformance.cards import EACH_FAMILY, EVERY_CARD
 from conformance.checks import refused
 from support.ethdev.constants import RxOffload
 from support.ethdev.frames import BROADCAST, GROUP, IPV6_GROUP, OWN, STRANGER, frame
@@ -15,6 +16,7 @@ from support.ethdev.rig import IFF_ALLMULTI, IFF_PROMISC
 from support.ethdev.shell import Refused
 
 on, needs = pytest.mark.on, pytest.mark.needs
+pytestmark = EACH_FAMILY
 
 SECOND = "02:00:00:00:cc:01"
 OTHER_GROUP = "01:00:5e:01:02:03"
@@ -72,6 +74,7 @@ def every_combination(port):
 
 
 @FUNCTIONS
+@EVERY_CARD
 def test_every_combination_of_filters_while_running(rig, function):
     port = open_function(rig, function).start()
     switched_on = set()
@@ -107,6 +110,7 @@ def test_the_default_address_can_be_changed(port):
 
 
 @on(family="mlx5")
+@EVERY_CARD
 def test_a_vfs_default_address_can_be_changed(rig):
     assert_address_changes(open_function(rig, "vf"))
 
@@ -149,6 +153,7 @@ def test_a_multicast_list_that_is_too_long_or_not_multicast_changes_nothing(port
 
 
 @on(driver="mlxq", family="mlx5")
+@EVERY_CARD
 def test_a_close_takes_back_what_a_vf_asked_of_its_interface(rig):
     port = open_function(rig, "vf").start()
     port.promiscuous_enable()

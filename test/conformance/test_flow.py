@@ -2,6 +2,7 @@
 
 import pytest
 
+from conformance.cards import EACH_FAMILY
 from conformance.hashing import assert_spreads, landings
 from support.ethdev.constants import Rss, Rx
 from support.ethdev.flow import DROP, FLAG, VOID, FlowRefused, item, mark, queue, rss, rule
@@ -9,6 +10,7 @@ from support.ethdev.frames import (BROADCAST, GROUP, KINDS, OWN, PEER, STRANGER,
                                    flows, frame, ip, mixed, noise, tcp, udp, vxlan)
 
 on, needs = pytest.mark.on, pytest.mark.needs
+pytestmark = EACH_FAMILY
 
 TO_US = item("ETH", dst=OWN)
 IPV4, IPV6 = item("IPV4"), item("IPV6")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from conformance.cards import EACH_FAMILY
 from conformance.checks import refused
 from conformance.hashing import landings
 from support.ethdev.constants import Rss
@@ -9,7 +10,7 @@ from support.ethdev.flow import DROP, FLAG, FlowRefused, item, mark, queue, rss,
 from support.ethdev.frames import BROADCAST, GROUP, OWN, PEER, frame, mixed
 
 on, lacks = pytest.mark.on, pytest.mark.lacks
-pytestmark = on(driver="mlxq")
+pytestmark = [on(driver="mlxq"), EACH_FAMILY]
 
 TO_US = item("ETH", dst=OWN)
 IPV4, UDP = item("IPV4"), item("UDP")

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from conformance.cards import EACH_FAMILY, EVERY_CARD
 from conformance.checks import assert_carries_traffic
 from support.console import wait_until
 from support.ethdev.constants import Pause
@@ -11,6 +12,7 @@ from support.ethdev.frames import numbered
 from support.ethdev.rig import IFF_UP
 
 on = pytest.mark.on
+pytestmark = EACH_FAMILY
 
 # Megabits, and the bit of speed_capa.
 SPEEDS = {"cx3": (40_000, 1 << 11), "cx4": (100_000, 1 << 14), "cx5": (100_000, 1 << 14),
@@ -22,6 +24,7 @@ def is_up(port):
     return bool(port.link_get_nowait()["link_status"])
 
 
+@EVERY_CARD
 def test_the_link_is_up_at_the_cards_speed(port, target):
     speed, capability = SPEEDS[target.card]
     assert port.start().link_get() == {"link_status": 1, "link_speed": speed, "link_duplex": 1,
@@ -81,6 +84,7 @@ def test_pause_frames_can_be_set(port):
         assert port.dev_flow_ctrl_get()["mode"] == mode
 
 
+@EVERY_CARD
 def test_the_firmware_version(port, target):
     version = port.firmware_version(64)
     assert re.match(re.escape(FIRMWARE[target.card]) + r"\b", version)

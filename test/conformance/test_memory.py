@@ -255,7 +255,8 @@ def test_a_buffer_in_flight_outlives_a_neighbour_that_crossed_a_page(rig, sessio
     small = [rig.shell.allocate(PAGE, -1) for _ in range(600)]  # These fill its pages up.
     assert port.send([external(FRAMES[1], border - 700)]) == FRAMES[1:2]
     port.take_back_sent_mbufs()
-    assert port.tx_burst([external(data, address) for data, address in zip(FRAMES, small[::10])]) == 60
+    packets = [external(data, address) for data, address in zip(FRAMES, small[::10])]
+    assert port.tx_burst(packets) == 60
     rig.shell.rte_free(large)
     assert port.sent() == FRAMES
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from conformance.cards import EVERY_CARD
 from conformance.checks import assert_carries_traffic, driver_lines, refused
 from support.ethdev.frames import frame
 from support.ethdev.port import contents
@@ -48,6 +49,7 @@ def test_every_mlx5_id_forwards(rig, pci_id):
     assert_carries_traffic(rig.open(pci_id=pci_id).start())
 
 
+@EVERY_CARD
 def test_the_port_describes_its_device(port, target):
     info = port.info()
     stock_name = {"mlx4": "net_mlx4", "mlx5": "mlx5_pci"}[target.family]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from conformance.cards import EVERY_CARD
 from support.ethdev.constants import HEADROOM, Rx, TxOffload
 from support.ethdev.frames import numbered, padded
 from support.ethdev.port import contents, packet
@@ -41,6 +42,7 @@ def test_tx_bursts_of_any_size_leave_in_order(port):
         assert port.sent() == frames
 
 
+@EVERY_CARD
 def test_every_frame_length_passes(port):
     port.start(rx_size=512)
     frames = numbered(300, [*range(60, 340), *range(1495, 1515)])
@@ -65,7 +67,9 @@ def test_a_bare_header_is_sent_and_anything_less_is_an_error(port):
 
 
 def test_a_received_mbuf_keeps_nothing_of_its_last_use(port):
-    for mbuf in port.start().receive(numbered(40, (60, 200))):
+    mbufs = port.start().receive(numbered(40, (60, 200)))
+    assert len(mbufs) == 40
+    for mbuf in mbufs:
         assert mbuf.flags & ~Rx.RSS_HASH == 0
         assert mbuf.packet_type in (0, 1)
         assert (mbuf.segments, mbuf.headroom, mbuf.port) == ([len(mbuf.data)], HEADROOM, port.id)

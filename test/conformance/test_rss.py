@@ -4,6 +4,7 @@ import errno
 
 import pytest
 
+from conformance.cards import EACH_FAMILY
 from conformance.checks import assert_carries_traffic, refused
 from conformance.hashing import MICROSOFT_KEY, SYMMETRIC_KEY, assert_spreads, hashes, landings
 from support.ethdev.constants import Rss, Rx, RxOffload
@@ -12,6 +13,7 @@ from support.ethdev.frames import (BROADCAST, GROUP, KINDS, STRANGER, build, eth
 from support.ethdev.shell import Refused
 
 on, needs, lacks = pytest.mark.on, pytest.mark.needs, pytest.mark.lacks
+pytestmark = EACH_FAMILY
 
 KEY = noise(40, seed=1)
 FOUR = range(4)

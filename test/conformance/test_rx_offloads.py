@@ -3,6 +3,7 @@
 import pytest
 from scapy.layers.inet import IPOption_NOP
 
+from conformance.cards import EACH_FAMILY
 from conformance.variants import VARIANTS
 from support.ethdev.constants import Ptype, Rx, RxOffload
 from support.ethdev.frames import (KINDS, build, ether, frame, ip, mixed, numbered, tagged, tcp,
@@ -10,6 +11,7 @@ from support.ethdev.frames import (KINDS, build, ether, frame, ip, mixed, number
 from support.ethdev.port import contents
 
 on, needs = pytest.mark.on, pytest.mark.needs
+pytestmark = EACH_FAMILY
 
 IPV4 = Ptype.L2_ETHER | Ptype.L3_IPV4_EXT_UNKNOWN
 IPV6 = Ptype.L2_ETHER | Ptype.L3_IPV6_EXT_UNKNOWN
@@ -97,8 +99,9 @@ def test_a_tunnels_packet_type_describes_both_layers(port):
 def test_every_packet_type_that_is_reported_is_listed(port):
     port.start(rx=RxOffload.CHECKSUM & port.info().rx_offload_capa)
     frames = mixed(9) + [tunnelled(make(0)) for kind, make in KINDS.items() if kind != "arp"]
-    reported = {mbuf.packet_type & 0xf << shift for mbuf in port.receive(frames)
-                for shift in range(0, 28, 4)}
+    mbufs = port.receive(frames)
+    assert contents(mbufs) == frames
+    reported = {mbuf.packet_type & 0xf << shift for mbuf in mbufs for shift in range(0, 28, 4)}
     assert reported - {0} <= set(port.supported_packet_types())
 
 

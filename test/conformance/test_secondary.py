@@ -1,6 +1,5 @@
 """Secondary processes. These tests need hugepages."""
 
-import contextlib
 import errno
 import re
 import signal
@@ -17,7 +16,6 @@ from support.ethdev.flow import DROP, FlowRefused, item, rule
 from support.ethdev.frames import OWN, STRANGER, flows, frame, numbered
 from support.ethdev.port import contents, packet
 from support.ethdev.secondary import secondary
-from support.ethdev.shell import Refused
 from support.sim import Sim
 from support.testpmd import Testpmd
 
@@ -128,11 +126,13 @@ def test_a_secondary_gets_the_same_answers_or_an_error(rig, session):
         for name in ("dev_info_get", "stats_get", "macaddr_get", "dev_get_mtu", "promiscuous_get"):
             assert getattr(port, name)() == getattr(primary, name)(), name
         for name, *arguments in (
-                ["xstats"], ["link_get_nowait"], ["rss_hash_conf"], ["dev_flow_ctrl_get"],
-                ["firmware_version", 64], ["supported_packet_types"], ["rx_queue_info_get", 0],
-                ["tx_queue_info_get", 0], ["rx_burst_mode_get", 0], ["reta_query", 512]):
-            with contextlib.suppress(Refused):
-                assert getattr(port, name)(*arguments) == getattr(primary, name)(*arguments), name
+                ["xstats"], ["link_get_nowait"], ["dev_flow_ctrl_get"], ["firmware_version", 64],
+                ["supported_packet_types"], ["rx_queue_info_get", 0], ["tx_queue_info_get", 0],
+                ["rx_burst_mode_get", 0]):
+            assert getattr(port, name)(*arguments) == getattr(primary, name)(*arguments), name
+        for name, *arguments in (["rss_hash_conf"], ["reta_query", 512]):
+            with refused(errno.ENOTSUP):
+                getattr(port, name)(*arguments)
         for name, *arguments in (
                 ["promiscuous_enable"], ["dev_mac_addr_add", STRANGER, 0], ["dev_set_mtu", 1400],
                 ["dev_rx_queue_stop", 0], ["dev_rss_hash_update", {"rss_hf": Rss.IP}],

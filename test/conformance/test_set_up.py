@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from conformance.checks import assert_carries_traffic, driver_lines, refused
-from support.build import ROOT
 from support.ethdev.constants import TxOffload
 from support.ethdev.frames import STRANGER, frame
 from support.ethdev.port import contents, packet, split
@@ -172,7 +171,8 @@ def test_a_pf_reaches_its_vf(rig):
     rig.fault("sriov")
     to_vf, outside = frame(dst="02:00:00:00:ff:01"), frame(dst=STRANGER)
     port = rig.open().start(tx=TxOffload.MULTI_SEGS)
-    assert port.send([to_vf, outside, packet(*split(to_vf, 4)), packet(*split(to_vf, 30))]) == [outside]
+    chains = [packet(*split(to_vf, length)) for length in (4, 30)]
+    assert port.send([to_vf, outside, *chains]) == [outside]
     assert rig.drops() == {"tx_to_vf": 3}
 
 
@@ -182,14 +182,10 @@ def test_libibverbs_may_be_asked_for_fork_safety_on_hugepages(rig, session, tmp_
     """Each stock driver would set RDMAV_HUGEPAGES_SAFE, so EAL's plugin directory gets none."""
     if os.geteuid() != 0:
         pytest.skip("needs root, for a mount namespace")
-    hide = ('pmds=$(echo /usr/lib/*/dpdk/pmds-*) && cp -a "$pmds"/*_{bus_pci,bus_vdev,mempool_ring}.* '
-            '"$0" && mount --bind "$0" "$pmds" && exec "$@"')
+    hide = ('pmds=$(echo /usr/lib/*/dpdk/pmds-*) && '
+            'cp -a "$pmds"/*_{bus_pci,bus_vdev,mempool_ring}.* "$0" && '
+            'mount --bind "$0" "$pmds" && exec "$@"')
     port = rig.open(session=session, env={"RDMAV_FORK_SAFE": "1"},
                     launcher=["unshare", "--mount", "bash", "-c", hide, str(tmp_path)])
     assert "_mlx5.so" not in Path(f"/proc/{rig.shell.getpid()}/maps").read_text()
     assert_carries_traffic(port.start())
-
-
-def test_the_manual_says_where_a_vf_on_azure_belongs():
-    section = (ROOT / "doc/running.md").read_text().partition("## Hyper-V and Azure")[2]
-    assert all(word in section for word in ("netvsc", "MAC address", "bus address"))

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from conformance.cards import EVERY_CARD
 from conformance.machine.port import PortMachine
 from conformance.machine.program import ProgramMachine
 from support.ethdev.secondary import secondary
@@ -16,6 +17,7 @@ DEVARGS = ["", "txqs_min_inline=0"]
 
 
 @SEEDS
+@EVERY_CARD  # Each card has seeds of its own.
 def test_random_calls_agree_with_the_oracle(rig, target, seed):
     seed = seed * 10 + int(target.card[-1])
     chance = random.Random(seed)
@@ -31,5 +33,6 @@ def test_no_change_of_memory_costs_a_packet(rig, target, session, seed):
     chance = random.Random(seed)
     port, other = rig.launch(session=session, ports=2, seed=seed, compress=16).probe_all(
         chance.choice(DEVARGS))
-    with secondary(session, other) if target.path == "direct" else contextlib.nullcontext() as remote:
+    has_bursts = target.path == "direct"
+    with secondary(session, other) if has_bursts else contextlib.nullcontext() as remote:
         ProgramMachine(port, other, remote, chance).run()

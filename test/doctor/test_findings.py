@@ -109,7 +109,7 @@ def test_every_fault_of_a_set_up_is_staged_above():
 
 
 def test_the_manual_names_every_check():
-    sources = [*ROOT.glob("app/doctor/*.cpp"), ROOT / "drivers/net/mlxq/device/problems.cpp"]
+    sources = [*ROOT.glob("app/doctor/*.cpp"), ROOT / "lib/host/problems.cpp"]
     pattern = r'(?:(?:Severity::\w+,|return|Problem(?: \w+)?)\s*\{|lacking\()\s*"([-a-z]+)",'
     checks = {name for path in sources if "report" not in path.name
               for name in re.findall(pattern, path.read_text())}

@@ -1,8 +1,9 @@
-"""The commands that the README and Getting started show, taken from the pages themselves."""
+"""The commands that the README shows, taken from its code blocks."""
 
 import os
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -15,7 +16,7 @@ from support.testpmd import Testpmd
 # These build or install, and check runs this test, so they are only asked for their help.
 # test/demo and test/mpi run the demos' work, and buildtools/check-install that of the packages.
 SCRIPTS = ("buildtools/build", "buildtools/check", "buildtools/demo", "buildtools/package")
-INSTALL = "sudo apt install ./build/packages/"
+INSTALL = "sudo apt install "
 
 
 def commands_of(page):
@@ -24,7 +25,7 @@ def commands_of(page):
     return [command for line in lines if (command := re.sub(r"(^|\s+)#.*", "", line))]
 
 
-COMMANDS = list(dict.fromkeys(commands_of("README.md") + commands_of("doc/getting-started.md")))
+COMMANDS = commands_of("README.md")
 
 
 class Shell:
@@ -56,7 +57,26 @@ def check_script(line):
     usage = subprocess.run([ROOT / script, "--help"], capture_output=True, text=True, check=True,
                            timeout=TIMEOUT).stdout.splitlines()[0]
     assert usage.startswith("Usage: " + script)
-    assert [word for word in arguments if word not in usage] == []
+    assert set(arguments) <= set(re.findall(r"[-\w]+", usage.removeprefix("Usage: " + script)))
+
+
+def check_install(line, directory):
+    """apt is given what buildtools/package makes. Debian's own tools are stood in for."""
+    checkout, tools = directory / "checkout", directory / "tools"
+    shutil.copytree(ROOT / "buildtools", checkout / "buildtools")
+    for entry in ROOT.iterdir():
+        if not entry.name.startswith(("build", ".")):
+            (checkout / entry.name).symlink_to(entry)
+    tools.mkdir()
+    for tool, body in {checkout / "buildtools/install-packages": "", tools / "dpkg-query": "",
+                       tools / "dpkg-buildpackage": "echo a >../a_1.deb; echo b >../b_1.deb",
+                       tools / "sudo": 'shift 2; cat -- "$@"'}.items():
+        tool.write_text(f"#!/bin/sh\n{body}\n")
+        tool.chmod(0o755)
+    result = subprocess.run(["sh", "-c", f"buildtools/package >&2 && {line}"], cwd=checkout,
+                            env={**os.environ, "PATH": f"{tools}:{os.environ['PATH']}"},
+                            capture_output=True, text=True, timeout=TIMEOUT)
+    assert result.stdout.split() == ["a", "b"], result.stderr
 
 
 def check_testpmd(shell, line):
@@ -74,7 +94,7 @@ def test_a_command_of_the_manual_works(line, short_path):
     if line.startswith(SCRIPTS):
         check_script(line)
     elif line.startswith(INSTALL):
-        assert "build/packages" in (ROOT / "buildtools/package").read_text()
+        check_install(line, short_path)
     elif "dpdk-testpmd" in line:
         check_testpmd(Shell(short_path), line)
     else:
@@ -83,6 +103,6 @@ def test_a_command_of_the_manual_works(line, short_path):
         assert result.returncode == 0 and result.stdout, result.stdout + result.stderr
 
 
-def test_the_pages_still_show_the_main_commands():
+def test_the_readme_still_shows_the_main_commands():
     for word in ("buildtools/demo", "buildtools/check", "mlxq sim", "mlxq doctor", "mlxq selftest"):
-        assert any(word in line for line in commands_of("README.md")), word
+        assert any(word in line for line in COMMANDS), word

@@ -11,7 +11,7 @@ import pytest
 
 from support.build import MLXQ, ROOT, TIMEOUT, dpdk_version
 from support.network import needs_taps, output_of
-from support.sim import Sim
+from support.sim import Sim, scratch_directory
 
 PORTS = ("sim0", "sim1")
 BRIEF = ("--seconds", "0.02")
@@ -32,8 +32,9 @@ def card(name="cx5", *faults, **options):
 class Run:
     def __init__(self, sim, directory, *arguments):
         self.file = directory / "the 'report'.txt"
-        result = sim.run([MLXQ, "selftest", "--json", "--report", self.file, *arguments],
-                         timeout=5 * TIMEOUT)
+        with scratch_directory() as scratch:
+            result = sim.run([MLXQ, "selftest", "--json", "--report", self.file, *arguments],
+                             env={"TMPDIR": scratch}, timeout=5 * TIMEOUT)
         self.status, self.stderr, self.model = result.status, result.stderr, result.report
         self.report = json.loads(result.stdout) if result.stdout else None
 

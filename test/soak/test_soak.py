@@ -11,7 +11,8 @@ from support.target import MLXQ_TARGETS
 FRAMES = 200_000
 
 
-@pytest.mark.parametrize("soaked", MLXQ_TARGETS, ids=str)
+# A cx6 would repeat the run of the cx5.
+@pytest.mark.parametrize("soaked", [each for each in MLXQ_TARGETS if each.card != "cx6"], ids=str)
 def test_every_frame_is_delivered_or_counted_under_random_faults(soaked):
     result = Sim(soaked.card, stepped=True, seed=1, compress=32).run(
         [BUILD / "test/soak/mlxq-soak", plugin(), soaked.path, FRAMES, 1])

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -12,6 +13,15 @@ from pathlib import Path
 from .build import MLXQ, TIMEOUT
 
 CARDS = ("cx3", "cx4", "cx5", "cx6")
+
+
+def scratch_directory():
+    """A TMPDIR for the model, in memory if there is room.
+
+    The model replaces its sysfs counters at each reading, and on ext4 that waits for the disk.
+    """
+    roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
+    return tempfile.TemporaryDirectory(dir="/dev/shm" if roomy else None)
 
 
 def pci_address(function=0):

@@ -50,8 +50,8 @@ class Memory:
         self._names = (f"pool{number}" for number in itertools.count())
 
     def change(self):
-        step = self.chance.choice([self.allocate, self.allocate, self.free, self.free, self.make_pool,
-                                   self.free_pool, self.map, self.map, self.unmap])
+        step = self.chance.choice([self.allocate, self.allocate, self.free, self.free,
+                                   self.make_pool, self.free_pool, self.map, self.map, self.unmap])
         print(" ", step.__name__)
         step()
 
@@ -98,7 +98,8 @@ class Memory:
             chunks = [(start, size) for start in range(area.start, area.start + area.size, size)]
             for chunk in chunks * (self.chance.random() < 0.6):
                 self.set_mapped(Mapping(area, *chunk), True)
-            options = {"chunks": chunks} if kind == "chunks" else {"pinned": (area.start, area.size)}
+            options = ({"chunks": chunks} if kind == "chunks"
+                       else {"pinned": (area.start, area.size)})
         self.rig.pool(name, size=MBUFS, cache=0, **options)
         self.pools.append(Pool(name, area, kind == "pinned"))
 
@@ -126,7 +127,8 @@ class Memory:
             area = mapping.area
             return not area.in_heap and (
                 any(set(covers) & set(self.mappings) == {mapping} for covers in area.lent.values())
-                or any(pool.area is area and pool.is_pinned and pool.is_lent for pool in self.pools))
+                or any(pool.area is area and pool.is_pinned and pool.is_lent
+                       for pool in self.pools))
 
         if mapping := self.pick(each for each in self.mappings if not is_needed(each)):
             self.set_mapped(mapping, False)
@@ -162,7 +164,8 @@ class Memory:
         covers = [each for each in self.mappings
                   if each.start <= start and start + length <= each.start + each.size]
         if (start < area.start or start + length > end or not (area.in_heap or covers)
-                or any(start < other + size and other < start + length for other, size in area.lent)):
+                or any(start < other + size and other < start + length
+                       for other, size in area.lent)):
             return None
         area.lent[start, length] = covers
         return start

@@ -40,7 +40,8 @@ class RandomPackets:
         self.largest = DATA_ROOM * (self.longest_chain - 1) if is_cx3 else 65400
 
     def make(self, with_tso):
-        maker = self.chance.choice([self.plain, self.plain, self.summed, *[self.tso] * with_tso * 2])
+        maker = self.chance.choice([self.plain, self.plain, self.summed,
+                                    *[self.tso] * with_tso * 2])
         data, frames, metadata = maker()
         if self.chance.random() < 0.15:
             tci = self.chance.randrange(1, 4095)
@@ -80,7 +81,8 @@ class RandomPackets:
         most = self.chance.choice([100, 2000, 2000, 6000] * 5 + [self.largest])
         size = self.chance.randint(most // 2, most)
         mss = self.chance.randint(size // 50 + 1, 1400)
-        payload, flags = self.chance.randbytes(size), self.chance.choice([ACK, ACK | PSH | FIN | CWR])
+        payload = self.chance.randbytes(size)
+        flags = self.chance.choice([ACK, ACK | PSH | FIN | CWR])
         frames = [tcp_frame(version, payload[at:at + mss], options, number, at,
                             flags & ~(CWR * (at != 0) | (PSH | FIN) * (at + mss < size)))
                   for number, at in enumerate(range(0, size, mss))]

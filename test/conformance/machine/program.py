@@ -15,7 +15,8 @@ class ProgramMachine(PortMachine):
         super().__init__(port, chance)
         self.other = other
         self.remote = remote
-        self.memory = Memory(self.rig, chance, sorted({each.info().device for each in (port, other)}),
+        devices = sorted({each.info().device for each in (port, other)})
+        self.memory = Memory(self.rig, chance, devices,
                              [self.rig.shell, *([remote.shell] if remote else [])])
         self.restart_other()
 

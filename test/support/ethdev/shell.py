@@ -7,11 +7,10 @@ import json
 import os
 import select
 import subprocess
-import tempfile
 from pathlib import Path
 
 from ..build import BUILD, TIMEOUT
-from ..sim import kill_session
+from ..sim import kill_session, scratch_directory
 
 PROGRAM = BUILD / "test/programs/ethdev-shell"
 
@@ -27,11 +26,12 @@ class Refused(Exception):
 
 class Shell:
     def __init__(self, command, env=None):
-        self._scratch = tempfile.TemporaryDirectory()
+        self._scratch = scratch_directory()
         self.directory = Path(self._scratch.name)
         self._log = (self.directory / "log").open("a+b", buffering=0)
+        directories = dict.fromkeys(("RUNTIME_DIRECTORY", "TMPDIR"), str(self.directory))
         self._process = subprocess.Popen(
-            command, env={**os.environ, "RUNTIME_DIRECTORY": str(self.directory), **(env or {})},
+            command, env={**os.environ, **directories, **(env or {})},
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, start_new_session=True)
 
     def __getattr__(self, name):
