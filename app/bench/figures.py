@@ -24,12 +24,21 @@ CHARTED = {
     "cx4/direct/base": "ConnectX-4",
     "cx3/direct/base": "ConnectX-3",
 }
+# The rows that the page shows.
+COST_ROWS = ("cx3/direct/base", "cx4/direct/base", "cx5/direct/base", "cx5/direct/groups-32",
+             "cx5/direct/portable", "cx5/direct/burst-1", "cx5/direct/tso", "cx3/verbs/base",
+             "cx5/verbs/base")
+BUS_ROWS = ("cx3/direct/base", "cx5/direct/base", "cx5/direct/groups-32", "cx5/verbs/base")
 COLOURS = {"stock": "#aab2bd", "mlxq": "#1f6fb5"}
 
 
-def draw_chart(cells: list[Record], path: Path) -> None:
+def pick(cells: list[Record], names: Iterable[str]) -> list[Record]:
     by_name = {cell["name"]: cell for cell in cells}
-    rows = [by_name[name] for name in CHARTED if name in by_name]
+    return [by_name[name] for name in names if name in by_name]
+
+
+def draw_chart(cells: list[Record], path: Path) -> None:
+    rows = pick(cells, CHARTED)
     figure = Figure(figsize=(8, 1.3 + 0.5 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for side, label, offset in (("stock", "DPDK's own driver", -0.2), ("mlxq", "mlxq", 0.2)):
@@ -52,7 +61,8 @@ def draw_chart(cells: list[Record], path: Path) -> None:
 
 
 def markdown(head: list[str], rows: Iterable[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+    first, *rest = (f"| {' | '.join(row)} |\n" for row in (head, *rows))
+    return first + "|---" * len(head) + "|\n" + "".join(rest)
 
 
 def rx_plus_tx(cost: Record) -> str:
@@ -60,10 +70,7 @@ def rx_plus_tx(cost: Record) -> str:
 
 
 def cycles(timing: Record | None) -> str:
-    if timing is None:
-        return ""
-    return (f"{timing['mlxq']['total']:.0f} / {timing['stock']['total']:.0f} = "
-            f"{timing['ratio']:.2f} ± {timing['noise']:.2f}")
+    return "" if timing is None else f"{timing['ratio']:.2f} ± {timing['noise']:.2f}"
 
 
 def cost_table(cells: Iterable[Record]) -> str:
@@ -77,7 +84,7 @@ def cost_table(cells: Iterable[Record]) -> str:
 def bus_table(cells: Iterable[Record]) -> str:
     columns = {"doorbells": ".3f", "descriptor_bytes": ".1f", "completion_bytes": ".1f"}
     return markdown(
-        ["Cell", "Doorbells", "Descriptor bytes", "Completion bytes"],
+        ["Cell", "Doorbells", "WQE bytes", "CQE bytes"],
         ([cell["name"], *(f"{cell['mlxq'][key]:{form}} / {cell['stock'][key]:{form}}"
                           for key, form in columns.items())] for cell in cells))
 
@@ -95,18 +102,14 @@ def limits_text(limits: list[Record]) -> str:
 
 def sections(report: Record) -> dict[str, str]:
     cells = report["cells"]
-    verbs = [cell for cell in cells if cell["path"] == "verbs"]
-    inside = [[cell["name"], f"{cell['mlxq']['instructions_in_rdma_core']:.1f}",
-               f"{cell['mlxq']['instructions_outside_rdma_core']:.1f}"]
-              for cell in verbs if cell["variation"] == "base"]
+    inside = "".join(f"\nOf {cell['name']}, {cell['mlxq']['instructions_in_rdma_core']:.1f} "
+                     "instructions are inside rdma-core.\n"
+                     for cell in pick(cells, ["cx5/verbs/base"]))
     return {
         "machine": f"Measured on {report['cpu']}, with {report['dpdk']}.\n",
+        "costs": cost_table(pick(cells, COST_ROWS)) + inside,
         "limits": limits_text(report["limits"]),
-        "direct": cost_table(cell for cell in cells if cell["path"] == "direct"),
-        "verbs": cost_table(verbs),
-        "rdma-core": markdown(["Cell", "Instructions inside rdma-core", "Outside"], inside),
-        "bus": bus_table(cell for cell in cells if not cell["variation"].startswith(
-            ("empty-poll", "queues-", "portable"))),
+        "bus": bus_table(pick(cells, BUS_ROWS)),
     }
 
 

@@ -61,7 +61,7 @@ def test_through_testpmd_across_an_mtu_change(target):
 
 
 class Switch:
-    """Open vSwitch with its own database and run directory, as doc/applications.md sets it up."""
+    """Open vSwitch with its own database and run directory, as doc/running.md sets it up."""
 
     def __init__(self, directory):
         self.directory = directory

@@ -24,7 +24,7 @@ TX_OFFLOADS = {"Chained Tx": TxOffload.MULTI_SEGS, "Fast free": TxOffload.MBUF_F
                "Tx checksums": TxOffload.CHECKSUM, "TSO": TxOffload.TCP_TSO,
                "Tx checksums inside VXLAN": TxOffload.OUTER_IPV4_CKSUM,
                "TSO inside VXLAN": TxOffload.VXLAN_TNL_TSO, "VLAN insert": TxOffload.VLAN_INSERT}
-# The page's last section lists them.
+# The page lists them under "Not offered".
 NOT_OFFERED = {"rx_offload_capa": RxOffload.BUFFER_SPLIT, "tx_offload_capa": TxOffload.GRE_TNL_TSO,
                "flow_type_rss_offloads": Rss.ESP}
 ONE_END = "RSS on the source or destination alone"

@@ -35,7 +35,7 @@ def test_fi_info_and_the_manual_list_the_same_settings():
     listed = set(re.findall(r"FI_MLXQ_\w+", fi_info("-e").stdout))
 
     assert {"FI_MLXQ_DEVICE", "FI_MLXQ_CRC"} <= listed
-    assert listed == set(re.findall(r"\| `(FI_MLXQ_\w+)` \|", (ROOT / "doc/mpi.md").read_text()))
+    assert listed == set(re.findall(r"FI_MLXQ_\w+", (ROOT / "doc/mpi.md").read_text()))
 
 
 @pytest.mark.parametrize("options, how, interface", [
