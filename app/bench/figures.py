@@ -70,7 +70,10 @@ def rx_plus_tx(cost: Record) -> str:
 
 
 def cycles(timing: Record | None) -> str:
-    return "" if timing is None else f"{timing['ratio']:.2f} ± {timing['noise']:.2f}"
+    if timing is None:
+        return ""
+    return (f"{timing['mlxq']['total']:.0f} / {timing['stock']['total']:.0f} = "
+            f"{timing['ratio']:.2f} ± {timing['noise']:.2f}")
 
 
 def cost_table(cells: Iterable[Record]) -> str:
