@@ -17,7 +17,7 @@ def allowed(target, node):
                 return False
     return (target.card in cards_of(node)
             and all(features.has(target, name) for mark in node.iter_markers("needs")
-                for name in mark.args)
+                    for name in mark.args)
             and not any(features.has(target, name) for mark in node.iter_markers("lacks")
                         for name in mark.args))
 

@@ -366,8 +366,8 @@ def test_a_pool_that_no_rx_queue_uses_never_fails_a_start(rig):
     second.start()
     rig.clear()
     first.dev_stop()
-    rig.fault("fail-command,name=reg_mr,nth=%d" % (1 if rig.target.path == "direct"
-                                                  and rig.target.family == "mlx5" else 2))
+    nth = 1 if rig.target.path == "direct" and rig.target.family == "mlx5" else 2
+    rig.fault(f"fail-command,name=reg_mr,nth={nth}")
     first.dev_start()
     assert rig.report()["faults"]["fail-command"] == 1
     assert_sends_from(first, "idle")

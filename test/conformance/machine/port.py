@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import random
 
 from conformance.hashing import hashes
 from conformance.machine.packets import RandomPackets
