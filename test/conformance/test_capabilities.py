@@ -5,6 +5,7 @@ import errno
 import pytest
 
 from conformance import features
+from conformance.cards import EVERY_CARD
 from conformance.checks import assert_carries_traffic, refused
 from conformance.hashing import landings
 from support.ethdev.constants import HEADROOM, Rss, Rx, RxOffload, Tx, TxOffload
@@ -23,7 +24,7 @@ TX_OFFLOADS = {"Chained Tx": TxOffload.MULTI_SEGS, "Fast free": TxOffload.MBUF_F
                "Tx checksums": TxOffload.CHECKSUM, "TSO": TxOffload.TCP_TSO,
                "Tx checksums inside VXLAN": TxOffload.OUTER_IPV4_CKSUM,
                "TSO inside VXLAN": TxOffload.VXLAN_TNL_TSO, "VLAN insert": TxOffload.VLAN_INSERT}
-# The page's last section lists them.
+# The page lists them under "Not offered".
 NOT_OFFERED = {"rx_offload_capa": RxOffload.BUFFER_SPLIT, "tx_offload_capa": TxOffload.GRE_TNL_TSO,
                "flow_type_rss_offloads": Rss.ESP}
 ONE_END = "RSS on the source or destination alone"
@@ -77,6 +78,7 @@ QUESTIONS = {
 }
 
 
+@EVERY_CARD
 def test_the_feature_table_is_true(port, target):
     info = port.start(rss=Rss.ALL).info()
     found = {name: info.rx_offload_capa & bits == bits for name, bits in RX_OFFLOADS.items()}
