@@ -1,11 +1,11 @@
 # The executable itself is declared at the top, so that it is built as build/mlxq.
 app_sources = files(
+    'child_process.cpp',
     'main.cpp',
     'paths.cpp',
     'plugin_command.cpp',
     'plugin_fit.cpp',
     'sim/capture.cpp',
-    'sim/child.cpp',
     'sim/command.cpp',
     'sim/launch.cpp',
     'sim/options.cpp',
@@ -16,6 +16,7 @@ configure_file(output: 'layout.h', configuration: {
 })
 app_dependencies = [
     fmt,
+    host_dependency,
     pcap,
     sim_core,
     declare_dependency(

@@ -5,9 +5,9 @@
 
 #include <optional>
 
-#include "bench/process.h"
-#include "file.h"
+#include "child_process.h"
 #include "paths.h"
+#include "system_call.h"
 
 namespace mlxq {
 namespace {
@@ -34,7 +34,7 @@ std::optional<PluginFit> read_verdict(std::string_view line, const std::string& 
 PluginFit try_plugin(const std::string& program) {
     // By an inherited descriptor, as LD_PRELOAD cannot quote a space or a colon.
     const std::string path = built_plugin();
-    const sim::File plugin(open(path.c_str(), O_RDONLY), "cannot read " + path);
+    const FileDescriptor plugin = own_or_throw(open(path.c_str(), O_RDONLY), "cannot read " + path);
     const char* others = std::getenv("LD_PRELOAD");
     const std::string preload = fmt::format("LD_PRELOAD={} /proc/self/fd/{}",
                                             others != nullptr ? others : "", plugin.get());
@@ -43,7 +43,7 @@ PluginFit try_plugin(const std::string& program) {
     std::string last_line;
     // --help keeps a program harmless that the plugin does not stop.
     const std::string failure =
-        bench::run_process({"/usr/bin/env", "MLXQ_PLUGIN_TRIAL=1", preload, program, "--help"},
+        run_process({"/usr/bin/env", "MLXQ_PLUGIN_TRIAL=1", preload, program, "--help"},
                            [&](const std::string& line) {
                                fit = fit ? fit : read_verdict(line, program);
                                last_line = line;

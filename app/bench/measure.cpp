@@ -5,7 +5,7 @@
 #include <system_error>
 #include <thread>
 
-#include "process.h"
+#include "child_process.h"
 #include "runner.h"
 
 namespace mlxq::bench {
@@ -174,7 +174,7 @@ std::vector<Result> measure(const std::vector<Cell>& cells, const MeasureOptions
     if (!options.keep.empty()) {
         fs::create_directories(options.keep);
     }
-    unwind_on_interrupt();
+    catch_interruption(SIGINT);
     Session session(cells, options);
     session.count_instructions();
     session.find_shared_lines();

@@ -10,7 +10,6 @@ app_sources += files(
     'matrix.cpp',
     'measure.cpp',
     'mpi/compare.cpp',
-    'process.cpp',
     'report_json.cpp',
     'report_tables.cpp',
     'runner.cpp',

@@ -11,8 +11,8 @@
 #include <span>
 
 #include "callgrind.h"
+#include "child_process.h"
 #include "paths.h"
-#include "process.h"
 
 namespace mlxq::bench {
 namespace {

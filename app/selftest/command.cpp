@@ -9,6 +9,7 @@
 #include "commands.h"
 #include "selftest/protocol.h"
 #include "selftest/session.h"
+#include "system_call.h"
 
 namespace mlxq {
 namespace selftest {
@@ -65,7 +66,7 @@ public:
     explicit ReportFile(std::string path)
         : path_(std::move(path)), is_new_(access(path_.c_str(), F_OK) != 0) {
         if (!std::ofstream(path_, std::ios::app)) {
-            sim::throw_errno("cannot write the report " + path_);
+            throw_errno("cannot write the report " + path_);
         }
     }
     ReportFile(const ReportFile&) = delete;
@@ -79,7 +80,7 @@ public:
     std::string write(const std::string& text) {
         is_new_ = false;
         if (!(std::ofstream(path_) << text << std::flush)) {
-            sim::throw_errno("cannot write the report " + path_);
+            throw_errno("cannot write the report " + path_);
         }
         return "The report is in " + path_ + "\n";
     }

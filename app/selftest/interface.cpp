@@ -11,6 +11,7 @@
 
 #include "host/pci_function.h"
 #include "selftest/protocol.h"
+#include "system_call.h"
 
 namespace mlxq::selftest {
 namespace {
@@ -39,7 +40,7 @@ Interface::Interface(std::string name, bool is_vf) : Interface(std::move(name)) 
 
 Interface::Interface(std::string name)
     : name_(std::move(name)),
-      socket_(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"),
+      socket_(own_or_throw(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")),
       flags_(ask(SIOCGIFFLAGS, "read the flags")),
       mtu_(ask(SIOCGIFMTU, "read the MTU")),
       mac_(ask(SIOCGIFHWADDR, "read the address")) {}
@@ -70,7 +71,7 @@ bool Interface::has_link() const {
 
 // As `bridge fdb del ADDRESS dev INTERFACE self` does. Usually there is none, so no answer is read.
 void Interface::remove_added_addresses() const {
-    const sim::File netlink(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "netlink");
+    const FileDescriptor netlink = own_or_throw(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "netlink");
     for (const Mac& address : {spare_mac, group_mac}) {
         alignas(nlmsghdr) char buffer[128] = {};
         nlmsghdr* header = mnl_nlmsg_put_header(buffer);
@@ -83,7 +84,7 @@ void Interface::remove_added_addresses() const {
         entry.ndm_flags = NTF_SELF;
         mnl_attr_put(header, NDA_LLADDR, address.size(), address.data());
         if (send(netlink.get(), header, header->nlmsg_len, 0) < 0) {
-            sim::throw_errno("cannot remove the added addresses of " + name_);
+            throw_errno("cannot remove the added addresses of " + name_);
         }
     }
 }

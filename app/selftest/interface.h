@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "file.h"
+#include "host/file_descriptor.h"
 
 namespace mlxq::selftest {
 
@@ -38,7 +38,7 @@ private:
 
     std::string name_;
     bool is_vf_ = false;
-    sim::File socket_;
+    FileDescriptor socket_;
     ifreq flags_;
     ifreq mtu_;
     ifreq mac_;

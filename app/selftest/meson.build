@@ -9,7 +9,6 @@ app_dependencies += declare_dependency(
         'report_text.cpp',
         'session.cpp',
         'supervisor.cpp',
-        'worker_process.cpp',
         cpp_args: '-Wno-missing-field-initializers',
         dependencies: [app_dependencies, json],
         override_options: ['unity=on', 'unity_size=16', 'optimization=0'],

@@ -121,7 +121,12 @@ Report run_session(const PortPair& ports, const Plan& plan) {
     }
     const Interfaces ends{Interface(ports[0].interface, ports[0].function.model()->is_vf),
                           Interface(ports[1].interface, ports[1].function.model()->is_vf)};
-    note_interruptions();
+    // The interfaces must be restored however the run ends. Under nohup, SIGHUP stays ignored.
+    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE}) {
+        if (catch_interruption(number) == SIG_IGN) {
+            std::signal(number, SIG_IGN);
+        }
+    }
     ends[0].bring_up();
     try {
         run_drivers(ports, plan, ends, report);

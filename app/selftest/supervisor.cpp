@@ -16,6 +16,10 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t most_log_lines = 200;
 
+// Ctrl-C must not reach a worker, or the case that it interrupts would be reported as a crash.
+constexpr ChildProcess::Options worker_options{
+    .capture_output = true, .dies_with_parent = true, .own_process_group = true};
+
 struct Message {
     std::string word;
     std::string key;
@@ -85,7 +89,7 @@ void record(const Message& message, DriverRun& run, Outcome& outcome) {
 }
 
 // Only a message shows life: a driver that spins may well go on logging.
-void follow_case(WorkerProcess& worker, const Timing& timing, DriverRun& run, Outcome& outcome) {
+void follow_case(ChildProcess& worker, const Timing& timing, DriverRun& run, Outcome& outcome) {
     const double longest_silence = timing.timeout + timing.seconds + 1;
     const auto start = Clock::now();
     auto deadline = after(longest_silence);
@@ -111,7 +115,7 @@ void follow_case(WorkerProcess& worker, const Timing& timing, DriverRun& run, Ou
 }  // namespace
 
 std::vector<CaseName> list_cases() {
-    WorkerProcess worker({worker_path(), "list"});
+    ChildProcess worker({worker_path(), "list"}, worker_options);
     std::vector<CaseName> cases;
     std::string complaint;
     while (const std::optional<std::string> line = worker.read_line(after(Timing().timeout))) {
@@ -138,7 +142,7 @@ void show_progress(const std::string& text) {
 
 void run_cases(const PortPair& ports, const std::vector<CaseName>& cases, const Timing& timing,
                DriverRun& run) {
-    std::optional<WorkerProcess> worker;
+    std::optional<ChildProcess> worker;
     for (size_t index = 0; index < cases.size() && interruption() == 0; ++index) {
         Outcome& outcome = run.outcomes[index];
         if (outcome.status != Status::not_run) {
@@ -147,7 +151,7 @@ void run_cases(const PortPair& ports, const std::vector<CaseName>& cases, const 
         show_progress(
             fmt::format("{} [{}/{}] {}", run.name, index + 1, cases.size(), cases[index].name));
         if (!worker) {
-            worker.emplace(worker_command(ports, cases, timing, run));
+            worker.emplace(worker_command(ports, cases, timing, run), worker_options);
         }
         follow_case(*worker, timing, run, outcome);
         if (outcome.is_bad()) {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "selftest/report.h"
-#include "selftest/worker_process.h"
+#include "child_process.h"
 
 namespace mlxq::selftest {
+
+using Seconds = std::chrono::duration<double>;
 
 struct Timing {
     double timeout = 30;

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "pipeline/headers.h"
+#include "system_call.h"
 #include "wire/spool.h"
 
 namespace mlxq::sim {
@@ -45,7 +46,7 @@ auto open_capture(const std::string& path) {
 
 }  // namespace
 
-uint64_t spool_capture(const std::string& path, const File& spool) {
+uint64_t spool_capture(const std::string& path, const FileDescriptor& spool) {
     const auto capture = open_capture(path);
     std::vector<uint8_t> frame;
     for (uint64_t count = 0;; ++count) {
@@ -68,14 +69,14 @@ uint64_t spool_capture(const std::string& path, const File& spool) {
         }
         frame.assign(data, data + header->caplen);
         frame.resize(std::max(frame.size(), min_frame_size));
-        if (!append_record(spool, 0, frame)) {
+        if (!append_record(spool.get(), 0, frame)) {
             throw std::runtime_error(fmt::format(
                 "no room for a working copy of {}; set TMPDIR to a larger place", path));
         }
     }
 }
 
-CaptureWriter::CaptureWriter(std::string path, File spool)
+CaptureWriter::CaptureWriter(std::string path, FileDescriptor spool)
     : path_(std::move(path)),
       spool_(std::move(spool)),
       buffer_(buffer_size),
@@ -93,7 +94,7 @@ CaptureWriter::CaptureWriter(std::string path, File spool)
 }
 
 void CaptureWriter::drain() {
-    const size_t end = spool_.size();
+    const size_t end = std::max<off_t>(lseek(spool_.get(), 0, SEEK_END), 0);
     if (offset_ == end) {
         return;
     }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "file.h"
+#include "host/file_descriptor.h"
 
 struct pcap;
 struct pcap_dumper;
@@ -13,13 +13,13 @@ namespace mlxq::sim {
 
 // Checks all of a capture while it copies its frames to the model's inbound spool. Returns their
 // number.
-uint64_t spool_capture(const std::string& path, const File& spool);
+uint64_t spool_capture(const std::string& path, const FileDescriptor& spool);
 
 // Turns the model's outbound spool into a capture, as it grows.
 class CaptureWriter {
 public:
     // With an empty path, frames are discarded.
-    CaptureWriter(std::string path, File spool);
+    CaptureWriter(std::string path, FileDescriptor spool);
 
     // Writes the frames that have come since the last call.
     void drain();
@@ -28,7 +28,7 @@ private:
     void flush();
 
     std::string path_;
-    File spool_;
+    FileDescriptor spool_;
     size_t offset_ = 0;
     std::vector<uint8_t> buffer_;
     std::unique_ptr<pcap, void (*)(pcap*)> format_;

@@ -4,23 +4,24 @@
 #include <fcntl.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <linux/if_tun.h>
 
 #include <filesystem>
 
+#include "child_process.h"
 #include "commands.h"
 #include "kernel/sysfs.h"
 #include "paths.h"
 #include "sim/capture.h"
-#include "sim/child.h"
+#include "system_call.h"
 
 namespace mlxq::sim {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
 
 void say(const std::string& line) {
     std::fprintf(stderr, "mlxq sim: %s\n", line.c_str());
@@ -132,8 +133,8 @@ void stage_faults(const std::vector<std::string>& faults, const std::string& dir
 }
 
 // Makes the interface, or joins one that is there. COMMAND inherits the descriptor.
-File open_tap(const std::string& name) {
-    File tap(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "cannot open /dev/net/tun");
+FileDescriptor open_tap(const std::string& name) {
+    FileDescriptor tap = own_or_throw(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "cannot open /dev/net/tun");
     ifreq request{};
     name.copy(request.ifr_name, IFNAMSIZ - 1);
     request.ifr_flags = IFF_TAP | IFF_NO_PI;
@@ -146,13 +147,17 @@ File open_tap(const std::string& name) {
     return tap;
 }
 
+FileDescriptor open_spool(const std::string& path) {
+    return own_or_throw(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666), path);
+}
+
 // The pcap wire's two ends, and what the user is told of them.
 class Captures {
 public:
     // IN is checked before OUT is overwritten.
     Captures(const Plan& plan, const std::string& directory, RunState& state)
         : state_(spool_in(plan.capture_in, directory, state)),
-          writer_(plan.capture_out, File::open(directory + outbound_file, O_RDWR | O_CREAT)),
+          writer_(plan.capture_out, open_spool(directory + outbound_file)),
           finished_(plan.capture_in.empty()) {}
 
     void update() {
@@ -177,7 +182,7 @@ public:
 private:
     static RunState& spool_in(const std::string& path, const std::string& directory,
                               RunState& state) {
-        const File spool = File::open(directory + inbound_file, O_WRONLY | O_CREAT);
+        const FileDescriptor spool = open_spool(directory + inbound_file);
         state.replay_frames = path.empty() ? 0 : spool_capture(path, spool);
         return state;
     }
@@ -187,18 +192,41 @@ private:
     bool finished_;
 };
 
+// Runs COMMAND, and returns its status as a shell would give it. The signals that would end this
+// process are passed on to COMMAND instead, so that the report and the clean-up still happen.
 int supervise(const std::vector<std::string>& command, std::optional<Captures>& captures) {
-    Child child(command);
-    std::optional<int> status;
-    while (!(status = child.wait(captures ? 20ms : 1h))) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (const int number :
+         {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
+        sigaddset(&signals, number);
+    }
+    sigset_t original_mask;
+    sigprocmask(SIG_BLOCK, &signals, &original_mask);
+    std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the status would be lost.
+    ChildProcess child(command, {.dies_with_parent = true, .signal_mask = &original_mask});
+    std::signal(SIGPIPE, SIG_IGN);
+
+    const timespec interval = captures ? timespec{0, 20'000'000} : timespec{3600, 0};
+    while (true) {
+        // The terminal's signals (SI_KERNEL) have already reached COMMAND, in the same process
+        // group. A hang-up goes only to the session's leader, so that one is always passed on.
+        siginfo_t signal{};
+        if (sigtimedwait(&signals, &signal, &interval) > 0 && signal.si_signo != SIGCHLD &&
+            (signal.si_code != SI_KERNEL || signal.si_signo == SIGHUP)) {
+            child.send_signal(signal.si_signo);
+        }
+        if (const std::optional<int> status = child.wait(WNOHANG)) {
+            if (captures) {
+                captures->finish();
+            }
+            return WIFSIGNALED(*status) ? exit_signal_base + WTERMSIG(*status)
+                                        : WEXITSTATUS(*status);
+        }
         if (captures) {
             captures->update();
         }
     }
-    if (captures) {
-        captures->finish();
-    }
-    return *status;
 }
 
 }  // namespace
@@ -212,7 +240,7 @@ int launch(const Options& options) {
     stage_faults(options.faults, directory.path());
     set_environment(directory.path());
 
-    std::vector<File> taps;
+    std::vector<FileDescriptor> taps;
     for (const std::string& name : plan.taps) {
         taps.push_back(open_tap(name));
         state.taps.at(taps.size() - 1) = taps.back().get();
@@ -223,14 +251,14 @@ int launch(const Options& options) {
         captures.emplace(plan, directory.path(), state);
     }
     const std::string cannot_report = "cannot write " + options.report;
-    std::optional<File> report;
+    FileDescriptor report;
     if (!options.report.empty()) {
-        report.emplace(open(options.report.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+        report = own_or_throw(open(options.report.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
                        cannot_report);
     }
 
     const int status = supervise(options.command, captures);
-    if (report && dprintf(report->get(), "%s", report_json(state).c_str()) < 0) {
+    if (report && dprintf(report.get(), "%s", report_json(state).c_str()) < 0) {
         throw_errno(cannot_report);
     }
     if (const unsigned count = state.violation_count; count != 0) {

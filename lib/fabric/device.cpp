@@ -5,10 +5,10 @@
 #include <rte_ethdev.h>
 #include <rte_pci.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 
+#include "host/file_descriptor.h"
 #include "host/problems.h"
 #include "object.h"
 
@@ -25,10 +25,8 @@ struct Interface {
 bool has_address(const std::string& interface) {
     ifreq request{};
     interface.copy(request.ifr_name, IFNAMSIZ - 1);
-    const int descriptor = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    const bool found = ioctl(descriptor, SIOCGIFADDR, &request) == 0;
-    close(descriptor);
-    return found;
+    const FileDescriptor control(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    return ioctl(control.get(), SIOCGIFADDR, &request) == 0;
 }
 
 std::vector<Interface> connectx_interfaces() {

@@ -13,6 +13,7 @@
 
 #include <filesystem>
 
+#include "host/file_descriptor.h"
 #include "object.h"
 
 namespace mlxq::fabric {
@@ -39,12 +40,11 @@ public:
 
     ~StdoutToStderr() {
         std::fflush(stdout);
-        dup2(saved_, STDOUT_FILENO);
-        close(saved_);
+        dup2(saved_.get(), STDOUT_FILENO);
     }
 
 private:
-    int saved_ = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    FileDescriptor saved_{fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)};
 };
 
 // One lcore, which may run wherever this thread may.

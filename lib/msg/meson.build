@@ -2,6 +2,7 @@ msg_headers = declare_dependency(include_directories: 'include')
 msg_options = {
     'dependencies': [dpdk, fmt, threads, msg_headers],
     'cpp_args': ['-DALLOW_EXPERIMENTAL_API', '-fno-semantic-interposition'],
+    'include_directories': include_directories('..'),  # For host/file_descriptor.h.
     'pic': true,
     # One unit compiles faster than its parts, and lets the compiler inline across them.
     'override_options': ['unity=on', 'unity_size=16', 'optimization=2'],

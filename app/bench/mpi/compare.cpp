@@ -7,7 +7,7 @@
 #include <array>
 #include <sstream>
 
-#include "../process.h"
+#include "child_process.h"
 #include "paths.h"
 
 namespace mlxq::bench {
@@ -179,7 +179,7 @@ MpiResult measure_mpi(unsigned rounds) {
     MpiResult result{.error = why_mpi_cannot_run()};
     try {
         if (result.error.empty()) {
-            unwind_on_interrupt();
+            catch_interruption(SIGINT);
             result = summarise(run_rounds(rounds));
         }
     } catch (const Failure& failure) {

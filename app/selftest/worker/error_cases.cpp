@@ -1,11 +1,11 @@
 // Queues that overflow, run dry or fail, and then go on.
 #include <net/if.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "cases.h"
+#include "host/file_descriptor.h"
 
 namespace {
 
@@ -90,10 +90,8 @@ void set_kernel_mtu(const End& end, int mtu) {
     ifreq request{};
     end.interface.copy(request.ifr_name, IFNAMSIZ - 1);
     request.ifr_mtu = mtu;
-    const int descriptor = socket(AF_INET, SOCK_DGRAM, 0);
-    const int result = ioctl(descriptor, SIOCSIFMTU, &request) == 0 ? 0 : -errno;
-    close(descriptor);
-    check(result, "SIOCSIFMTU");
+    const FileDescriptor control(socket(AF_INET, SOCK_DGRAM, 0));
+    check(ioctl(control.get(), SIOCSIFMTU, &request) == 0 ? 0 : -errno, "SIOCSIFMTU");
 }
 
 void long_frame(Rig& rig) {

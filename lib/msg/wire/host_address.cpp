@@ -23,7 +23,7 @@ uint32_t parse_ip(const std::string& text) {
     return address.s_addr;
 }
 
-uint32_t ip_of_interface(unsigned index, const Descriptor& socket) {
+uint32_t ip_of_interface(unsigned index, const FileDescriptor& socket) {
     ifreq request{};
     if (if_indextoname(index, request.ifr_name) == nullptr) {
         throw Error("the port's interface is not in this network namespace; set an address");
@@ -40,7 +40,7 @@ uint32_t ip_of_interface(unsigned index, const Descriptor& socket) {
 }
 
 // On every address, so that it holds whichever of them the interface has or is given.
-uint16_t reserve(const Descriptor& socket, unsigned port) {
+uint16_t reserve(const FileDescriptor& socket, unsigned port) {
     sockaddr_in address{};
     address.sin_family = AF_INET;
     address.sin_port = htons(port);
@@ -70,7 +70,7 @@ HostAddress::HostAddress(uint16_t port, const PortSettings& settings) {
     }
     for (const Lane lane : lanes) {
         sockets_[lane] =
-            Descriptor(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket"));
+            FileDescriptor(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket"));
         address_.ports[lane] =
             reserve(sockets_[lane], settings.udp_port != 0 ? settings.udp_port + lane : 0);
     }

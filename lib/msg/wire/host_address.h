@@ -4,7 +4,7 @@
 
 #include <mlxq/msg.h>
 
-#include "descriptor.h"
+#include "system_call.h"
 #include "protocol/wire.h"
 
 namespace mlxq::msg {
@@ -17,7 +17,7 @@ public:
 
 private:
     Address address_;
-    std::array<Descriptor, 2> sockets_;
+    std::array<FileDescriptor, 2> sockets_;
 };
 
 }  // namespace mlxq::msg

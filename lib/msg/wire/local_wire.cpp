@@ -20,7 +20,7 @@ int open_socket() {
 }
 
 // `attach` is bind or connect.
-int attach_to(const Address& address, const Descriptor& socket, decltype(&connect) attach) {
+int attach_to(const Address& address, const FileDescriptor& socket, decltype(&connect) attach) {
     sockaddr_un name{.sun_family = AF_UNIX, .sun_path = ""};
     const char* end = fmt::format_to(name.sun_path + 1, "mlxq-msg/{:02x}/{}",
                                      fmt::join(address.mac, ""), address.ports[control_lane]);
@@ -36,7 +36,7 @@ struct Introduction {
     msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
 };
 
-bool introduce(const Descriptor& socket, const Address& sender, const Descriptor& file) {
+bool introduce(const FileDescriptor& socket, const Address& sender, const FileDescriptor& file) {
     Introduction introduction{.sender = sender};
     cmsghdr* rights = CMSG_FIRSTHDR(&introduction.message);
     rights->cmsg_len = CMSG_LEN(sizeof(int));
@@ -46,7 +46,7 @@ bool introduce(const Descriptor& socket, const Address& sender, const Descriptor
     return sendmsg(socket.get(), &introduction.message, MSG_NOSIGNAL) > 0;
 }
 
-Descriptor take_introduction(const Descriptor& socket, Address& sender) {
+FileDescriptor take_introduction(const FileDescriptor& socket, Address& sender) {
     Introduction introduction;
     int file = -1;
     if (recvmsg(socket.get(), &introduction.message, MSG_CMSG_CLOEXEC) > 0) {
@@ -56,7 +56,7 @@ Descriptor take_introduction(const Descriptor& socket, Address& sender) {
         }
     }
     sender = introduction.sender;
-    return Descriptor(file);
+    return FileDescriptor(file);
 }
 
 }  // namespace
@@ -70,7 +70,7 @@ LocalWire::LocalWire(const Address& address)
     checked(watch(listener_), "watch a socket");
 }
 
-int LocalWire::watch(const Descriptor& socket) const {
+int LocalWire::watch(const FileDescriptor& socket) const {
     epoll_event event{.events = EPOLLIN, .data = {.fd = socket.get()}};
     return epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket.get(), &event);
 }
@@ -97,8 +97,8 @@ SharedRings* LocalWire::rings_to(const Address& destination) {
     if (const auto known = outgoing_.find(port); known != outgoing_.end()) {
         return known->second.rings.get();
     }
-    Channel channel{Descriptor(open_socket())};
-    Descriptor file;
+    Channel channel{FileDescriptor(open_socket())};
+    FileDescriptor file;
     if (!channel.socket || attach_to(destination, channel.socket, connect) != 0 ||
         !(file = SharedRings::make_file()) || !(channel.rings = SharedRings::map(file)) ||
         !introduce(channel.socket, address_, file) || watch(channel.socket) != 0) {
@@ -147,7 +147,7 @@ void LocalWire::tend_sockets() {
             return channel.socket.get() == event.data.fd;
         };
         if (event.data.fd == listener_.get()) {
-            while (Descriptor socket{
+            while (FileDescriptor socket{
                 accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
                 if (watch(socket) != 0) {
                     break;
@@ -174,13 +174,13 @@ void LocalWire::on_readable(Channel& incoming) const {
     if (!incoming.rings) {
         errno = 0;
 
-        const Descriptor file = take_introduction(incoming.socket, incoming.peer);
+        const FileDescriptor file = take_introduction(incoming.socket, incoming.peer);
         if (errno == EAGAIN || (file && (incoming.rings = SharedRings::map(file)))) {
             return;
         }
     }
     unwatch(incoming.socket.get());
-    incoming.socket = Descriptor();
+    incoming.socket = FileDescriptor();
 }
 
 }  // namespace mlxq::msg

@@ -25,21 +25,21 @@ public:
 
 private:
     struct Channel {
-        Descriptor socket;
+        FileDescriptor socket;
         std::unique_ptr<SharedRings> rings = {};
         Address peer = {};
     };
 
     SharedRings* rings_to(const Address& destination);
-    int watch(const Descriptor& socket) const;
+    int watch(const FileDescriptor& socket) const;
     void unwatch(int socket) const;
     void complain();
     void tend_sockets();
     void on_readable(Channel& incoming) const;
 
     const Address address_;
-    Descriptor listener_;
-    Descriptor events_;
+    FileDescriptor listener_;
+    FileDescriptor events_;
     Time tend_at_;
     int last_complaint_ = 0;
     std::unordered_map<uint16_t, Channel> outgoing_;  // By the peer's control port.

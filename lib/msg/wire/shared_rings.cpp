@@ -32,14 +32,14 @@ struct SharedRings::Ring {
     alignas(cache_line) std::byte bytes[ring_size + footprint(max_frame_size)];
 };
 
-Descriptor SharedRings::make_file() {
-    Descriptor file(memfd_create("mlxq-msg", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+FileDescriptor SharedRings::make_file() {
+    FileDescriptor file(memfd_create("mlxq-msg", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     const bool is_made = file && ftruncate(file.get(), lanes.size() * sizeof(Ring)) == 0 &&
                          fcntl(file.get(), F_ADD_SEALS, seals) == 0;
-    return is_made ? std::move(file) : Descriptor();
+    return is_made ? std::move(file) : FileDescriptor();
 }
 
-std::unique_ptr<SharedRings> SharedRings::map(const Descriptor& file) {
+std::unique_ptr<SharedRings> SharedRings::map(const FileDescriptor& file) {
     struct stat status {};
     const int sealed = fcntl(file.get(), F_GET_SEALS);
     if (sealed < 0 || (sealed & seals) != seals || fstat(file.get(), &status) != 0 ||

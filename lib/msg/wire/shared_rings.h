@@ -4,7 +4,7 @@
 #include <atomic>
 #include <memory>
 
-#include "descriptor.h"
+#include "system_call.h"
 #include "protocol/wire.h"
 
 namespace mlxq::msg {
@@ -12,9 +12,9 @@ namespace mlxq::msg {
 class SharedRings {
 public:
     // The writer makes the file, and gives it to the reader. Both then map it.
-    static Descriptor make_file();
+    static FileDescriptor make_file();
     // Null if the file is not such a one.
-    static std::unique_ptr<SharedRings> map(const Descriptor& file);
+    static std::unique_ptr<SharedRings> map(const FileDescriptor& file);
     SharedRings(const SharedRings&) = delete;
     SharedRings& operator=(const SharedRings&) = delete;
     ~SharedRings();

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "file.h"
 #include "wire/spool.h"
 #include "wire/wire.h"
 
@@ -19,7 +20,7 @@ public:
     // Not buffered: once a program has seen the completion, it may end in any way.
     bool send(unsigned /*port*/, Bytes frame) override {
         const auto now = std::chrono::system_clock::now().time_since_epoch();
-        return append_record(outbound_, now / std::chrono::microseconds(1), frame);
+        return append_record(outbound_.get(), now / std::chrono::microseconds(1), frame);
     }
 
     Bytes peek(unsigned port) override {

@@ -12,11 +12,11 @@ struct Header {
 
 }  // namespace
 
-bool append_record(const File& spool, uint64_t microseconds, Bytes frame) {
+bool append_record(int spool, uint64_t microseconds, Bytes frame) {
     Header header{microseconds, frame.size()};
     const std::array<iovec, 2> parts{
         {{&header, sizeof header}, {const_cast<uint8_t*>(frame.data()), frame.size()}}};
-    return writev(spool.get(), parts.data(), parts.size()) ==
+    return writev(spool, parts.data(), parts.size()) ==
            static_cast<ssize_t>(sizeof header + frame.size());
 }
 

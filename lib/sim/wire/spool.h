@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "bytes.h"
-#include "file.h"
 
 namespace mlxq::sim {
 
@@ -15,7 +14,7 @@ struct SpoolRecord {
 };
 
 // One write, so that the records of several processes do not mix. False if it failed.
-bool append_record(const File& spool, uint64_t microseconds, Bytes frame);
+bool append_record(int spool, uint64_t microseconds, Bytes frame);
 
 // The first record, if all of it is there.
 std::optional<SpoolRecord> first_record(Bytes spool);
