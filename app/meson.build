@@ -32,6 +32,7 @@ else
     mpi = disabler()
     warning('no MPI program is built: install libopenmpi-dev and set the build up again')
 endif
+subdir('harness')
 subdir('bench')
 subdir('demo')
 subdir('doctor')

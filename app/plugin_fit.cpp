@@ -44,10 +44,10 @@ PluginFit try_plugin(const std::string& program) {
     // --help keeps a program harmless that the plugin does not stop.
     const std::string failure =
         run_process({"/usr/bin/env", "MLXQ_PLUGIN_TRIAL=1", preload, program, "--help"},
-                           [&](const std::string& line) {
-                               fit = fit ? fit : read_verdict(line, program);
-                               last_line = line;
-                           });
+                    [&](const std::string& line) {
+                        fit = fit ? fit : read_verdict(line, program);
+                        last_line = line;
+                    });
     if (fit) {
         return *fit;
     }

@@ -23,19 +23,15 @@ app_dependencies += declare_dependency(
 
 # A port on the stepped card. The soak and the fuzzers use it too.
 stepped_port_dependencies = [
-    dpdk,
-    fmt,
+    harness,
     json,
     sim_api,
-    declare_dependency(
-        compile_args: '-DALLOW_EXPERIMENTAL_API',
-        include_directories: ['.', 'worker'],
-    ),
+    declare_dependency(include_directories: ['.', 'worker']),
 ]
 stepped_port = declare_dependency(
     dependencies: stepped_port_dependencies,
     link_args: '-Wl,--export-dynamic-symbol=ibv_fork_init',
-    link_with: static_library('stepped-port', 'worker/card.cpp', 'worker/eal.cpp', 'worker/port.cpp',
+    link_with: static_library('stepped-port', 'worker/card.cpp', 'worker/port.cpp',
         dependencies: stepped_port_dependencies,
         override_options: ['optimization=1'],
     ),

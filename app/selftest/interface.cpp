@@ -71,7 +71,8 @@ bool Interface::has_link() const {
 
 // As `bridge fdb del ADDRESS dev INTERFACE self` does. Usually there is none, so no answer is read.
 void Interface::remove_added_addresses() const {
-    const FileDescriptor netlink = own_or_throw(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "netlink");
+    const FileDescriptor netlink =
+        own_or_throw(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "netlink");
     for (const Mac& address : {spare_mac, group_mac}) {
         alignas(nlmsghdr) char buffer[128] = {};
         nlmsghdr* header = mnl_nlmsg_put_header(buffer);

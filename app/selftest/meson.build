@@ -15,22 +15,20 @@ app_dependencies += declare_dependency(
     ),
 )
 
-# Optimised, because it measures. Frames are built as bytes and summed as words.
+# Optimised, because it measures.
 executable('mlxq-selftest-worker',
     'worker/control_cases.cpp',
     'worker/end.cpp',
     'worker/error_cases.cpp',
     'worker/frame_cases.cpp',
-    'worker/frames.cpp',
     'worker/load_cases.cpp',
     'worker/main.cpp',
     'worker/offload_cases.cpp',
     'worker/rig.cpp',
     'worker/steering_cases.cpp',
     'worker/verdict.cpp',
-    cpp_args: ['-DALLOW_EXPERIMENTAL_API', '-fno-strict-aliasing', '-Wno-missing-field-initializers'],
-    dependencies: [dpdk, dl, fmt, threads, dependency('numa'), dependency('zlib')],
-    include_directories: '..',
+    dependencies: [harness, dl, threads, dependency('numa'), dependency('zlib')],
+    include_directories: '../../lib',  # For host/file_descriptor.h.
     kwargs: install_privately,
     link_args: '-Wl,--export-dynamic-symbol=ibv_reg_mr',
     override_options: ['optimization=1', 'unity=on', 'unity_size=16'],

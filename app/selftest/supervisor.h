@@ -1,8 +1,8 @@
 // Runs the cases on one driver, in workers that may crash or hang.
 #pragma once
 
-#include "selftest/report.h"
 #include "child_process.h"
+#include "selftest/report.h"
 
 namespace mlxq::selftest {
 

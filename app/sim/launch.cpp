@@ -134,7 +134,8 @@ void stage_faults(const std::vector<std::string>& faults, const std::string& dir
 
 // Makes the interface, or joins one that is there. COMMAND inherits the descriptor.
 FileDescriptor open_tap(const std::string& name) {
-    FileDescriptor tap = own_or_throw(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "cannot open /dev/net/tun");
+    FileDescriptor tap =
+        own_or_throw(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "cannot open /dev/net/tun");
     ifreq request{};
     name.copy(request.ifr_name, IFNAMSIZ - 1);
     request.ifr_flags = IFF_TAP | IFF_NO_PI;
@@ -253,8 +254,9 @@ int launch(const Options& options) {
     const std::string cannot_report = "cannot write " + options.report;
     FileDescriptor report;
     if (!options.report.empty()) {
-        report = own_or_throw(open(options.report.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
-                       cannot_report);
+        report = own_or_throw(
+            open(options.report.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+            cannot_report);
     }
 
     const int status = supervise(options.command, captures);

@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "eal.h"
 #include "fuzz.h"
+#include "port.h"
 
 namespace mlxq::fuzz {
 namespace {

@@ -1,25 +1,15 @@
 #include "frames.h"
 
-#include <fmt/core.h>
-#include <rte_ip.h>
-#include <rte_udp.h>
-
 #include <algorithm>
 #include <cstring>
-#include <random>
-#include <stdexcept>
 
 namespace mlxq::soak {
 namespace {
 
-struct [[gnu::packed, gnu::aligned(2)]] Head {
-    rte_ether_hdr ethernet;
-    rte_ipv4_hdr ip;
-    rte_udp_hdr udp;
-    uint64_t number;
-};
+using harness::expect;
+using harness::shortest_frame;
 
-constexpr unsigned shortest = 60;
+constexpr size_t serial_at = sizeof(rte_ether_hdr) + sizeof(rte_ipv4_hdr) + sizeof(rte_udp_hdr);
 
 uint32_t scramble(uint64_t number) {
     return number * 0x9e3779b97f4a7c15 >> 32;
@@ -27,46 +17,26 @@ uint32_t scramble(uint64_t number) {
 
 }  // namespace
 
-Frames::Frames(const rte_ether_addr& destination, unsigned longest)
-    : destination_(destination), frame_(longest), noise_(2 * longest) {
-    std::ranges::generate(noise_, std::minstd_rand(longest));
-}
-
-std::span<const uint8_t> Frames::next() {
-    return build(made_++);
-}
-
-// Seven in eight are short, so that descriptors rather than bytes take the time.
-std::span<const uint8_t> Frames::build(uint64_t number) {
+// Seven in eight are short, so that the time goes into WQEs and CQEs rather than copying bytes.
+harness::Bytes Frames::build(uint64_t number) const {
     const uint32_t dice = scramble(number);
-    const size_t spread = (dice >> 29) == 0 ? frame_.size() - shortest + 1 : 200;
-    const size_t size = number < giants ? frame_.size() : shortest + dice / flows % spread;
-
-    Head head{};
-    head.ethernet.dst_addr = destination_;
-    head.ethernet.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
-    head.ip.version_ihl = RTE_IPV4_VHL_DEF;
-    head.ip.total_length = rte_cpu_to_be_16(size - offsetof(Head, ip));
-    head.ip.next_proto_id = IPPROTO_UDP;
-    head.ip.src_addr = scramble(dice % flows);
-    head.udp.dgram_len = rte_cpu_to_be_16(size - offsetof(Head, udp));
-    head.number = number;
-    std::memcpy(frame_.data(), &head, sizeof(head));
-    std::memcpy(&frame_[sizeof(head)], &noise_[number % frame_.size()], size - sizeof(head));
-    return {frame_.data(), size};
+    const unsigned spread = (dice >> 29) == 0 ? longest_ - shortest_frame + 1 : 200;
+    const unsigned size = number < giants ? longest_ : shortest_frame + dice / flows % spread;
+    return harness::make_frame({.size = size, .flow = dice % flows, .to = destination_}, {}, number)
+        .bytes;
 }
 
 void Frames::check(std::span<const uint8_t> frame) {
-    Head head{};
-    std::memcpy(&head, frame.data(), std::min(frame.size(), sizeof(head)));
-    const uint64_t number = head.number;
-    if (number >= made_ || !std::ranges::equal(frame, build(number))) {
-        throw std::runtime_error(fmt::format("frame {} is corrupt", number));
+    rte_be32_t serial = 0;
+    if (frame.size() >= shortest_frame) {
+        std::memcpy(&serial, &frame[serial_at], sizeof serial);
     }
+    // A frame carries only the low 32 bits of its number. The rest follow from the count so far.
+    const uint64_t number = made_ - static_cast<uint32_t>(made_ - rte_be_to_cpu_32(serial));
+    expect(number < made_ && std::ranges::equal(frame, build(number)), "frame {} is corrupt",
+           number);
     uint64_t& lowest = lowest_unseen_[scramble(number) % flows];
-    if (number < lowest) {
-        throw std::runtime_error(fmt::format("frame {} is repeated or out of order", number));
-    }
+    expect(number >= lowest, "frame {} is repeated or out of order", number);
     lowest = number + 1;
     ++checked_;
 }

@@ -1,11 +1,6 @@
 #pragma once
 
-#include <rte_ether.h>
-
-#include <array>
-#include <cstdint>
-#include <span>
-#include <vector>
+#include "harness/ethdev.h"
 
 namespace mlxq::soak {
 
@@ -15,10 +10,10 @@ public:
     // The first so many are all of the longest size.
     static constexpr unsigned giants = 10240;
 
-    Frames(const rte_ether_addr& destination, unsigned longest);
+    Frames(const harness::Mac& destination, unsigned longest)
+        : destination_(destination), longest_(longest) {}
 
-    // Valid until the next call.
-    std::span<const uint8_t> next();
+    harness::Bytes next() { return build(made_++); }
 
     // Throws if the frame is corrupt, repeated or out of order within its flow.
     void check(std::span<const uint8_t> frame);
@@ -29,11 +24,10 @@ public:
 private:
     static constexpr unsigned flows = 16;
 
-    std::span<const uint8_t> build(uint64_t number);
+    harness::Bytes build(uint64_t number) const;
 
-    rte_ether_addr destination_;
-    std::vector<uint8_t> frame_;
-    std::vector<uint8_t> noise_;
+    harness::Mac destination_;
+    unsigned longest_;
     std::array<uint64_t, flows> lowest_unseen_{};
     uint64_t made_ = 0;
     uint64_t checked_ = 0;

@@ -3,7 +3,6 @@
 
 #include <cstdio>
 
-#include "eal.h"
 #include "soak.h"
 
 int main(int argc, char** argv) try {

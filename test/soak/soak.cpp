@@ -49,7 +49,7 @@ void require_counted(uint64_t lost, uint64_t counted, const char* counter) {
 Soak::Soak(const bench::Driver& driver, const bench::Workload& workload, uint64_t seed)
     : workload_(workload),
       port_(driver, workload),
-      frames_(port_.mac(), workload.frame_sizes.front()),
+      frames_(port_.ethdev().mac, workload.frame_sizes.front()),
       dice_(seed) {
     hoard_.reserve(port_.pool().size);
 }
@@ -185,8 +185,7 @@ std::string Soak::check_accounts() const {
     const uint64_t completed = card.received - card_before_.received;
     const uint64_t dropped_in = card.dropped_in - card_before_.dropped_in;
     const uint64_t dropped_out = card.dropped_out - card_before_.dropped_out;
-    rte_eth_stats stats{};
-    rte_eth_stats_get(port_.id(), &stats);
+    const rte_eth_stats stats = port_.ethdev().stats();
 
     const uint64_t lost_in = completed - received_;
     const uint64_t lost_out = accepted_ - frames_.checked() - dropped_out;

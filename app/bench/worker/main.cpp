@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "eal.h"
+#include "port.h"
 #include "tasks.h"
 
 namespace mlxq::bench {

@@ -46,8 +46,8 @@ Answer count_instructions(const Request& request) {
     answer.bus = {(after.doorbells - before.doorbells) / answer.packets,
                   (after.descriptor_bytes - before.descriptor_bytes) / answer.packets,
                   (after.completion_bytes - before.completion_bytes) / answer.packets};
-    answer.rx_mode = forwarder.port().rx_mode();
-    answer.tx_mode = forwarder.port().tx_mode();
+    answer.rx_mode = forwarder.port().ethdev().rx_burst_mode();
+    answer.tx_mode = forwarder.port().ethdev().tx_burst_mode();
     answer.memory_bytes = forwarder.port().memory_bytes();
     forwarder.port().close();
     return answer;

@@ -1,13 +1,8 @@
 #include "traffic.h"
 
-#include <rte_ip.h>
-#include <rte_tcp.h>
-#include <rte_udp.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <numeric>
 #include <stdexcept>
 
 #include "card.h"
@@ -15,14 +10,17 @@
 namespace mlxq::bench {
 namespace {
 
-constexpr size_t l4_offset = sizeof(rte_ether_hdr) + sizeof(rte_ipv4_hdr);
+using harness::Frame;
+
+constexpr harness::Mac source_mac{0x02, 0, 0, 0, 1, 0};
+constexpr uint16_t discard_port = 9;
 constexpr uint16_t first_source_port = 1024;
 constexpr unsigned no_flow = UINT32_MAX;
 
 // A number and its complement add nothing to an Internet checksum, whatever the number.
-void stamp(uint8_t* payload, uint32_t number) {
+void stamp(Frame& frame, uint32_t number) {
     const std::array words{number, ~number};
-    std::memcpy(payload, words.data(), sizeof(words));
+    std::memcpy(&frame.bytes[frame.payload], words.data(), sizeof(words));
 }
 
 }  // namespace
@@ -36,49 +34,23 @@ Traffic::Traffic(const Port& port, const Workload& workload) : port_(port), work
     }
 }
 
-size_t Traffic::header_size() const {
-    return l4_offset + (workload_.tso_size != 0 ? sizeof(rte_tcp_hdr) : sizeof(rte_udp_hdr));
-}
-
 std::span<const uint8_t> Traffic::frame(uint32_t number) {
     std::vector<Frame>& frames = frames_[number / workload_.burst % frames_.size()];
     Frame& frame = frames[number % frames.size()];
-    stamp(&frame[header_size()], number);
-    return frame;
+    stamp(frame, number);
+    return frame.bytes;
 }
 
-Traffic::Frame Traffic::make_frame(unsigned flow, unsigned size) const {
-    Frame frame(size);
-    std::iota(frame.begin() + static_cast<ptrdiff_t>(header_size()), frame.end(), 0);
-    stamp(&frame[header_size()], 0);
-
-    auto* ethernet = reinterpret_cast<rte_ether_hdr*>(frame.data());
-    ethernet->dst_addr = port_.mac();
-    ethernet->src_addr = {{0x02, 0, 0, 0, 1, 0}};
-    ethernet->ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
-
-    auto* ip = reinterpret_cast<rte_ipv4_hdr*>(ethernet + 1);
-    ip->version_ihl = RTE_IPV4_VHL_DEF;
-    ip->total_length = rte_cpu_to_be_16(size - sizeof(*ethernet));
-    ip->time_to_live = 64;
-    ip->next_proto_id = workload_.tso_size != 0 ? IPPROTO_TCP : IPPROTO_UDP;
-    ip->src_addr = rte_cpu_to_be_32(RTE_IPV4(198, 18, 0, 1) + flow * flow % UINT16_MAX);
-    ip->dst_addr = RTE_BE32(RTE_IPV4(198, 19, 0, 1));
-    ip->hdr_checksum = rte_ipv4_cksum(ip);
-
-    // Both headers begin with the ports.
-    auto* udp = reinterpret_cast<rte_udp_hdr*>(&frame[l4_offset]);
-    auto* tcp = reinterpret_cast<rte_tcp_hdr*>(&frame[l4_offset]);
-    udp->src_port = rte_cpu_to_be_16(first_source_port + flow);
-    udp->dst_port = RTE_BE16(9);
-    if (workload_.tso_size != 0) {
-        tcp->data_off = sizeof(*tcp) / 4 << 4;
-        tcp->tcp_flags = RTE_TCP_ACK_FLAG;
-        tcp->cksum = rte_ipv4_udptcp_cksum(ip, tcp);
-    } else {
-        udp->dgram_len = rte_cpu_to_be_16(size - l4_offset);
-        udp->dgram_cksum = rte_ipv4_udptcp_cksum(ip, udp);
-    }
+Frame Traffic::make_frame(unsigned flow, unsigned size) const {
+    const harness::Recipe recipe{
+        .kind = workload_.tso_size != 0 ? harness::Kind::tcp4 : harness::Kind::udp4,
+        .size = size,
+        .to = port_.ethdev().mac,
+        .tuple = {{flow * flow % UINT16_MAX, static_cast<uint16_t>(first_source_port + flow),
+                   discard_port}}};
+    Frame frame = harness::make_frame(recipe, source_mac, 0);
+    stamp(frame, 0);
+    harness::seal(frame);
     return frame;
 }
 
@@ -102,7 +74,7 @@ unsigned Traffic::queue_of(unsigned flow) const {
     const Frame frame = make_frame(flow, RTE_ETHER_MIN_LEN);
     std::vector<rte_mbuf*> packets(workload_.burst);
     for (size_t sent = 0; sent < packets.size(); ++sent) {
-        card::inject(port_.card_port(), frame);
+        card::inject(port_.card_port(), frame.bytes);
     }
     card::step();
     for (unsigned queue = 0; queue < workload_.queues; ++queue) {

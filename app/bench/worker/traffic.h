@@ -18,18 +18,16 @@ public:
     std::span<const uint8_t> frame(uint32_t number);
 
     // Ethernet, IP and TCP or UDP.
-    size_t header_size() const;
+    size_t header_size() const { return frames_[0][0].payload; }
 
 private:
-    using Frame = std::vector<uint8_t>;
-
-    Frame make_frame(unsigned flow, unsigned size) const;
+    harness::Frame make_frame(unsigned flow, unsigned size) const;
     std::vector<unsigned> find_flow_for_each_queue() const;
     unsigned queue_of(unsigned flow) const;
 
     const Port& port_;
     const Workload& workload_;
-    std::vector<std::vector<Frame>> frames_;  // By queue, then by place in the sizes.
+    std::vector<std::vector<harness::Frame>> frames_;  // By queue, then by place in the sizes.
 };
 
 }  // namespace mlxq::bench

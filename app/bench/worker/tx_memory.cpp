@@ -46,13 +46,14 @@ TxMemory::TxMemory(const Workload& workload)
 }
 
 // rte_pktmbuf_pool_create takes three memzones, and EAL has only 2,560.
-TxMemory::Pool TxMemory::make_pool(unsigned index) {
+harness::Pool TxMemory::make_pool(unsigned index) {
     rte_pktmbuf_pool_private layout{RTE_MBUF_DEFAULT_BUF_SIZE, 0, 0};
-    Pool pool(required(rte_mempool_create_empty(fmt::format("tx{}", index).c_str(), mbufs_per_pool,
-                                                sizeof(rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE, 0,
-                                                sizeof layout, SOCKET_ID_ANY, 0),
-                       "a pool"),
-              rte_mempool_free);
+    harness::Pool pool(
+        required(rte_mempool_create_empty(fmt::format("tx{}", index).c_str(), mbufs_per_pool,
+                                          sizeof(rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE, 0,
+                                          sizeof layout, SOCKET_ID_ANY, 0),
+                 "a pool"),
+        rte_mempool_free);
     rte_mempool_set_ops_byname(pool.get(), rte_mbuf_best_mempool_ops(), nullptr);
     rte_pktmbuf_pool_init(pool.get(), &layout);
     char* chunk = static_cast<char*>(block_.get()) + index * pool_stride;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "harness/ethdev.h"
 #include "protocol.h"
 
 namespace mlxq::bench {
@@ -22,13 +23,11 @@ public:
     rte_mbuf* move(rte_mbuf* packet);
 
 private:
-    using Pool = std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)>;
-
-    Pool make_pool(unsigned index);
+    harness::Pool make_pool(unsigned index);
 
     size_t size_;
     std::unique_ptr<void, decltype(&rte_free)> block_;
-    std::vector<Pool> pools_;
+    std::vector<harness::Pool> pools_;
     rte_mbuf_ext_shared_info attached_{};
     size_t moved_ = 0;
 };

@@ -8,23 +8,6 @@
 namespace mlxq::selftest {
 namespace {
 
-rte_eth_conf configuration(Settings& settings, const rte_eth_dev_info& info) {
-    rte_eth_conf conf{};
-    conf.rxmode.mtu = settings.mtu;
-    conf.rxmode.offloads = settings.rx_offloads;
-    conf.txmode.offloads = settings.tx_offloads;
-    conf.intr_conf.rxq = settings.interrupts;
-    if (settings.rss) {
-        rte_eth_rss_conf& rss = conf.rx_adv_conf.rss_conf;
-        conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-        rss.rss_key = settings.rss->data();
-        rss.rss_key_len = settings.rss->size();
-        rss.rss_hf =
-            (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP) & info.flow_type_rss_offloads;
-    }
-    return conf;
-}
-
 void describe_headers(rte_mbuf& mbuf, const Frame& frame) {
     mbuf.ol_flags = frame.tx_flags;
     mbuf.vlan_tci = frame.tx_vlan;
@@ -40,43 +23,12 @@ void describe_headers(rte_mbuf& mbuf, const Frame& frame) {
 
 }  // namespace
 
-Pool make_pool(const char* name, unsigned count, unsigned data_room, unsigned cache) {
-    Pool pool(rte_pktmbuf_pool_create(name, count, cache, 0, data_room + RTE_PKTMBUF_HEADROOM,
-                                      SOCKET_ID_ANY),
-              rte_mempool_free);
-    check(pool ? 0 : -rte_errno, "rte_pktmbuf_pool_create");
-    return pool;
-}
-
-End::End(std::string interface_name) : interface(std::move(interface_name)) {
-    const unsigned index = if_nametoindex(interface.c_str());
-    RTE_ETH_FOREACH_DEV(id) {
-        CHECKED(rte_eth_dev_info_get, id, &info);
-        if (index != 0 && info.if_index == index) {
-            rte_ether_addr address{};
-            CHECKED(rte_eth_macaddr_get, id, &address);
-            std::ranges::copy(address.addr_bytes, mac.begin());
-            return;
-        }
-    }
-    throw std::runtime_error("the driver made no port for " + interface);
-}
-
-void End::start(const Settings& wanted) {
-    settings = wanted;
-    const rte_eth_conf conf = configuration(settings, info);
-    CHECKED(rte_eth_dev_configure, id, settings.rx_queues, settings.tx_queues, &conf);
-    CHECKED(rte_eth_dev_set_mtu, id, settings.mtu);
-    const int socket = rte_eth_dev_socket_id(id);
-    for (uint16_t queue = 0; queue < settings.rx_queues; ++queue) {
-        CHECKED(rte_eth_rx_queue_setup, id, queue, settings.rx_size, socket, nullptr,
-                settings.rx_pool);
-    }
-    for (uint16_t queue = 0; queue < settings.tx_queues; ++queue) {
-        CHECKED(rte_eth_tx_queue_setup, id, queue, settings.tx_size, socket, nullptr);
-    }
-    CHECKED(rte_eth_dev_start, id);
-}
+End::End(const std::string& interface_name)
+    : EthPort(interface_name,
+              [index = if_nametoindex(interface_name.c_str())](const rte_eth_dev_info& candidate) {
+                  return index != 0 && candidate.if_index == index;
+              }),
+      interface(interface_name) {}
 
 void End::restart() {
     CHECKED(rte_eth_dev_stop, id);
@@ -185,12 +137,6 @@ unsigned End::send(std::span<const Frame> frames) {
         mbufs.push_back(to_mbuf(frame));
     }
     return send(mbufs);
-}
-
-rte_eth_stats End::stats() const {
-    rte_eth_stats stats{};
-    CHECKED(rte_eth_stats_get, id, &stats);
-    return stats;
 }
 
 std::optional<uint64_t> End::xstat(const char* name) const {

@@ -30,12 +30,11 @@ void cable(Rig& rig) {
         say(word::fact, "rdma-core",
             std::filesystem::canonical(verbs.dli_fname).filename().c_str());
     }
-    rte_eth_burst_mode mode{};
-    if (rte_eth_tx_burst_mode_get(rig.a().id, 0, &mode) == 0) {
-        say(word::fact, "Tx burst", mode.info);
+    if (const std::string mode = rig.a().tx_burst_mode(); !mode.empty()) {
+        say(word::fact, "Tx burst", mode);
     }
-    if (rte_eth_rx_burst_mode_get(rig.b().id, 0, &mode) == 0) {
-        say(word::fact, "Rx burst", mode.info);
+    if (const std::string mode = rig.b().rx_burst_mode(); !mode.empty()) {
+        say(word::fact, "Rx burst", mode);
     }
     if (rte_eth_link link{}; rte_eth_link_get_nowait(rig.a().id, &link) == 0) {
         say(word::fact, "link", rte_eth_link_speed_to_str(link.link_speed));

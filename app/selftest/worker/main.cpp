@@ -1,6 +1,4 @@
 // The ethdev program that runs the cases on one driver. See selftest/protocol.h.
-#include <rte_eal.h>
-
 #include <algorithm>
 #include <map>
 
@@ -35,19 +33,6 @@ Job job_from(const Keys& keys) {
             Seconds(std::stod(value("seconds")))};
 }
 
-// EAL would pin this thread to the first processor.
-void start_eal(std::span<char*> arguments) {
-    cpu_set_t allowed;
-    sched_getaffinity(0, sizeof allowed, &allowed);
-    std::string lcores = fmt::format("--lcores=0@{}", sched_getcpu());
-    std::vector<char*> words(arguments.begin(), arguments.end());
-    words.push_back(lcores.data());
-    words.push_back(nullptr);
-    const bool started = rte_eal_init(words.size() - 1, words.data()) >= 0;
-    expect(started, "EAL did not start: {}", rte_strerror(rte_errno));
-    sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
 // After a failure the card may still be using the case's pools, so nothing is freed.
 void run_case(const Case& test, const Job& job, rte_mempool& pool) {
     Rig rig(job, pool);
@@ -74,7 +59,7 @@ void serve(std::span<char*> arguments) {
         keys.emplace(word.substr(0, word.find('=')), word.substr(word.find('=') + 1));
     }
     const Job job = job_from(keys);
-    start_eal(arguments);
+    start_eal({arguments.begin(), arguments.end()});  // "--" stands for the program's name.
     const Pool pool = make_pool("frames", 12287, RTE_MBUF_DEFAULT_DATAROOM, 256);
     const Cases cases = all_cases();
     for (auto [name, end] = keys.equal_range("case"); name != end; ++name) {

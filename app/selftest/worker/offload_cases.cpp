@@ -119,8 +119,9 @@ void carry_and_judge(Rig& rig, const Frames& frames, Pace pace = {}) {
             expect_stripped_tag(frame, arrival);
         }
         if (has(RTE_ETH_RX_OFFLOAD_RSS_HASH) && frame.recipe.kind != Kind::raw) {
-            expect(arrival.hash == frame.hash(*settings.rss), "{} has the hash {:#x}, not {:#x}",
-                   frame.describe(), arrival.hash, frame.hash(*settings.rss));
+            expect(arrival.hash == frame.hash(*settings.rss_key),
+                   "{} has the hash {:#x}, not {:#x}", frame.describe(), arrival.hash,
+                   frame.hash(*settings.rss_key));
         }
     }
 }
@@ -204,7 +205,7 @@ void runs_of_like_frames(Rig& rig, const char* devargs) {
     rig.start({.devargs = devargs,
                .rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_VLAN_STRIP |
                               RTE_ETH_RX_OFFLOAD_RSS_HASH,
-               .rss = make_key(1)});
+               .rss_key = make_key(1)});
     Frames frames;
     Recipe recipe;
     for (unsigned run = 0; run < 210; ++run) {

@@ -77,9 +77,9 @@ private:
     size_t count_ = 0;
 };
 
-void require_offloads(const End& end, uint64_t missing, const char* (*name)(uint64_t)) {
-    if (missing != 0) {
-        throw Skip(fmt::format("{} does not offer {}", end.interface, name(missing & -missing)));
+void require_offloads(const End& end, uint64_t rx, uint64_t tx) {
+    if (const char* offload = end.missing_offload(rx, tx)) {
+        throw Skip(fmt::format("{} does not offer {}", end.interface, offload));
     }
 }
 
@@ -101,10 +101,8 @@ void Rig::probe(const std::string& devargs) {
 
 void Rig::start(Settings settings) {
     probe(settings.devargs);
-    require_offloads(a(), settings.tx_offloads & ~a().info.tx_offload_capa,
-                     rte_eth_dev_tx_offload_name);
-    require_offloads(b(), settings.rx_offloads & ~b().info.rx_offload_capa,
-                     rte_eth_dev_rx_offload_name);
+    require_offloads(a(), 0, settings.tx_offloads);
+    require_offloads(b(), settings.rx_offloads, 0);
     for (rte_mempool** pool : {&settings.rx_pool, &settings.tx_pool}) {
         *pool = *pool != nullptr ? *pool : &pool_;
     }
@@ -112,12 +110,16 @@ void Rig::start(Settings settings) {
     sender.rx_offloads &= RTE_ETH_RX_OFFLOAD_SCATTER;
     sender.rx_queues = 1;
     sender.rx_size = 64;
-    sender.rss.reset();
+    sender.rss_key.reset();
     sender.interrupts = false;
-    a().start(sender);
+    a().start(sender, rte_eth_dev_socket_id(a().id));
     settings.tx_offloads = 0;
     settings.tx_queues = 1;
-    b().start(settings);
+    if (settings.rss_key) {
+        settings.rss_types =
+            (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP) & b().info.flow_type_rss_offloads;
+    }
+    b().start(settings, rte_eth_dev_socket_id(b().id));
     await_cable();
 }
 
@@ -134,19 +136,15 @@ void Rig::finish() {
             CHECKED(rte_dev_remove, end.info.device);
         }
     }
-    const auto expect_whole = [](const rte_mempool& pool) {
-        const unsigned back = rte_mempool_avail_count(&pool);
-        expect(back == pool.size, "after close, a pool holds {} of its {} mbufs", back, pool.size);
-    };
-    expect_whole(pool_);
+    expect_no_leak(pool_);
     for (const Pool& pool : more_pools_) {
-        expect_whole(*pool);
+        expect_no_leak(*pool);
     }
 }
 
 rte_mempool* Rig::add_pool(unsigned count, unsigned data_room) {
     const std::string name = fmt::format("case{}", more_pools_.size());
-    return more_pools_.emplace_back(make_pool(name.c_str(), count, data_room, 0)).get();
+    return more_pools_.emplace_back(make_pool(name, count, data_room, 0)).get();
 }
 
 Frame Rig::frame(Recipe recipe) {

@@ -32,7 +32,8 @@ public:
     Rig(const Job& job, rte_mempool& pool) : job(job), pool_(pool) {}
 
     // Probes and starts both ports, and waits for the cable. A has one plain Rx queue. The case is
-    // skipped unless A has the Tx offloads and B the Rx offloads.
+    // skipped unless A has the Tx offloads and B the Rx offloads. An RSS key turns RSS on. The
+    // devargs are for ConnectX-4 and later, and a ConnectX-3 does not get them.
     void start(Settings settings = {});
     // Closes the ports. Fails if a frame is unaccounted for, or an mbuf is not back in its pool.
     void finish();

@@ -108,7 +108,7 @@ void expect_spread(Rig& rig, const Frames& frames, const RssKey& key,
 
 RssKey start_spreading(Rig& rig, uint64_t offloads = 0) {
     skip_if(rig.job.stock && rig.job.ports[1].is_connectx3, "net/mlx4 ignores the port's key");
-    rig.start({.rx_offloads = offloads, .rx_queues = queue_count, .rss = make_key(1)});
+    rig.start({.rx_offloads = offloads, .rx_queues = queue_count, .rss_key = make_key(1)});
     return make_key(1);
 }
 

@@ -1,15 +1,9 @@
 #include "verdict.h"
 
-#include <rte_errno.h>
-
 #include <cstdio>
 #include <thread>
 
 namespace mlxq::selftest {
-
-void check(int result, const char* call) {
-    expect(result >= 0, "{} failed: {}", call, result < 0 ? rte_strerror(-result) : "");
-}
 
 // A driver may have left its last line open.
 void say(std::string_view word, std::string_view key, std::string_view text) {

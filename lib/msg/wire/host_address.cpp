@@ -69,8 +69,8 @@ HostAddress::HostAddress(uint16_t port, const PortSettings& settings) {
         throw Error("the UDP port is 65535, which leaves none for bulk data; set a lower one");
     }
     for (const Lane lane : lanes) {
-        sockets_[lane] =
-            FileDescriptor(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket"));
+        sockets_[lane] = FileDescriptor(
+            checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket"));
         address_.ports[lane] =
             reserve(sockets_[lane], settings.udp_port != 0 ? settings.udp_port + lane : 0);
     }

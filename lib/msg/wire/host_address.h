@@ -4,8 +4,8 @@
 
 #include <mlxq/msg.h>
 
-#include "system_call.h"
 #include "protocol/wire.h"
+#include "system_call.h"
 
 namespace mlxq::msg {
 

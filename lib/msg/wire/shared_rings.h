@@ -4,8 +4,8 @@
 #include <atomic>
 #include <memory>
 
-#include "system_call.h"
 #include "protocol/wire.h"
+#include "system_call.h"
 
 namespace mlxq::msg {
 

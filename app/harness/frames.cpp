@@ -1,13 +1,16 @@
-#include "frames.h"
+#include "harness/frames.h"
 
 #include <rte_ether.h>
 #include <rte_ip.h>
+#include <rte_mbuf.h>
+#include <rte_tcp.h>
 #include <rte_thash.h>
 #include <rte_vxlan.h>
 
 #include <algorithm>
+#include <cstring>
 
-namespace mlxq::selftest {
+namespace mlxq::harness {
 namespace {
 
 // IEEE 802's types for local experiments, and the address ranges that are kept for benchmarks.
@@ -16,6 +19,7 @@ constexpr uint16_t probe_type = 0x88b6;
 constexpr uint32_t ipv4_net = RTE_IPV4(198, 18, 0, 0);
 constexpr uint32_t ipv6_net = 0x2001'0002;
 constexpr uint8_t experimental_protocol = 253;
+constexpr uint32_t host_stride = 37;  // Between the source addresses of consecutive flows.
 
 constexpr unsigned type_at = 12;
 constexpr unsigned ipv4_source_at = 12;
@@ -51,16 +55,16 @@ void append_ethernet(Bytes& bytes, const Mac& to, const Mac& from) {
 }
 
 // These return where the IP header starts. Lengths and checksums come later.
-unsigned append_ipv4(Bytes& bytes, uint8_t protocol, uint32_t flow) {
+unsigned append_ipv4(Bytes& bytes, uint8_t protocol, uint32_t source_host) {
     append(bytes, uint16_t{RTE_ETHER_TYPE_IPV4}, uint32_t{0x4500'0000}, uint32_t{0x0100'0000},
-           uint8_t{64}, protocol, uint16_t{0}, ipv4_net + 1 + flow * 37, ipv4_net + 0x1'0001);
+           uint8_t{64}, protocol, uint16_t{0}, ipv4_net + 1 + source_host, ipv4_net + 0x1'0001);
     return bytes.size() - sizeof(rte_ipv4_hdr);
 }
 
-unsigned append_ipv6(Bytes& bytes, uint8_t protocol, uint32_t flow) {
+unsigned append_ipv6(Bytes& bytes, uint8_t protocol, uint32_t source_host) {
     constexpr uint64_t prefix = uint64_t{ipv6_net} << 32;
     append(bytes, uint16_t{RTE_ETHER_TYPE_IPV6}, uint32_t{0x6000'0000}, uint16_t{0}, protocol,
-           uint8_t{64}, prefix, uint64_t{1} + flow * 37, prefix + 1, uint64_t{1});
+           uint8_t{64}, prefix, uint64_t{1} + source_host, prefix + 1, uint64_t{1});
     return bytes.size() - sizeof(rte_ipv6_hdr);
 }
 
@@ -70,14 +74,15 @@ void append_packet(Frame& frame) {
     const uint8_t protocol = recipe.is_udp()   ? uint8_t{IPPROTO_UDP}
                              : recipe.is_tcp() ? uint8_t{IPPROTO_TCP}
                                                : experimental_protocol;
+    const auto [host, source, destination] = recipe.tuple.value_or(
+        Tuple{recipe.flow * host_stride, static_cast<uint16_t>(10000 + recipe.flow),
+              static_cast<uint16_t>(first_udp_port + recipe.flow)});
     if (recipe.is_ipv4() || recipe.is_ipv6()) {
-        frame.ip = (recipe.is_ipv4() ? append_ipv4 : append_ipv6)(bytes, protocol, recipe.flow);
+        frame.ip = (recipe.is_ipv4() ? append_ipv4 : append_ipv6)(bytes, protocol, host);
     } else {
         append(bytes, recipe.kind == Kind::probe ? probe_type : raw_type);
     }
     frame.transport = bytes.size();
-    const uint16_t source = 10000 + recipe.flow;
-    const uint16_t destination = first_udp_port + recipe.flow;
     if (recipe.is_udp()) {
         append(bytes, source, destination, uint32_t{0});
     } else if (recipe.is_tcp()) {
@@ -99,7 +104,13 @@ unsigned transport_checksum_at(const Frame& frame) {
     return frame.transport + (frame.recipe.is_udp() ? 6 : 16);
 }
 
-// Fills in the lengths and checksums. A tunnel's UDP checksum stays 0, as VXLAN's usually is.
+template <typename Number>
+void add_to(Bytes& bytes, size_t at, unsigned amount) {
+    put<Number>(bytes, at, get<Number>(bytes, at) + amount);
+}
+
+}  // namespace
+
 void seal(Frame& frame) {
     const Recipe& recipe = frame.recipe;
     Bytes& bytes = frame.bytes;
@@ -130,22 +141,16 @@ void seal(Frame& frame) {
     }
 }
 
-template <typename Number>
-void add_to(Bytes& bytes, size_t at, unsigned amount) {
-    put<Number>(bytes, at, get<Number>(bytes, at) + amount);
-}
-
-}  // namespace
-
 Frame make_frame(Recipe recipe, const Mac& from, uint32_t serial) {
     Frame frame{.recipe = recipe};
     Bytes& bytes = frame.bytes;
+    bytes.reserve(std::max(recipe.size, shortest_frame));
     append_ethernet(bytes, recipe.to.value(), from);
     if (recipe.vlan) {
         append(bytes, uint16_t{RTE_ETHER_TYPE_VLAN}, *recipe.vlan);
     }
     if (recipe.in_vxlan) {
-        frame.outer_ip = append_ipv4(bytes, IPPROTO_UDP, recipe.flow + 500);
+        frame.outer_ip = append_ipv4(bytes, IPPROTO_UDP, (recipe.flow + 500) * host_stride);
         append(bytes, static_cast<uint16_t>(50000 + recipe.flow), uint16_t{RTE_VXLAN_DEFAULT_PORT},
                uint32_t{0}, uint32_t{0x0800'0000}, uint32_t{42 << 8});
         append_ethernet(bytes, *recipe.to, from);
@@ -154,10 +159,12 @@ Frame make_frame(Recipe recipe, const Mac& from, uint32_t serial) {
     append(bytes, serial);
 
     const size_t unpadded = shortest_frame + (recipe.vlan ? RTE_VLAN_HLEN : 0);
-    uint32_t noise = serial;
-    while (bytes.size() < (recipe.size != 0 ? recipe.size : unpadded)) {
-        noise = noise * 1664525 + 1013904223;
-        bytes.push_back(noise >> 24);
+    const size_t start = bytes.size();
+    bytes.resize(std::max(start, recipe.size != 0 ? recipe.size : unpadded));
+    uint64_t noise = serial;
+    for (size_t at = start; at < bytes.size(); at += sizeof noise) {
+        noise = (noise ^ noise >> 32) * 6364136223846793005 + 1442695040888963407;
+        std::memcpy(&bytes[at], &noise, std::min(sizeof noise, bytes.size() - at));
     }
     seal(frame);
     return frame;
@@ -257,4 +264,4 @@ Origin origin_of(std::span<const uint8_t> frame) {
     return ours ? Origin::test : type == probe_type ? Origin::probe : Origin::stranger;
 }
 
-}  // namespace mlxq::selftest
+}  // namespace mlxq::harness

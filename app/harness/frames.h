@@ -1,16 +1,18 @@
-// The frames that cases send, with checksums and hashes worked out in software.
+// Builds test frames, and works out in software the checksums, RSS hashes and TSO segments that a
+// card must produce for them.
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "selftest/protocol.h"
-
-namespace mlxq::selftest {
+namespace mlxq::harness {
 
 using Bytes = std::vector<uint8_t>;
+using Mac = std::array<uint8_t, 6>;
 using RssKey = std::array<uint8_t, 40>;
 
 constexpr unsigned shortest_frame = 60;
@@ -21,9 +23,16 @@ constexpr uint16_t first_udp_port = 20000;
 enum class Kind : uint8_t { udp4, tcp4, udp6, tcp6, other4, raw, probe };
 enum class Spoil : uint8_t { nothing, ip_checksum, transport_checksum };
 
-constexpr std::array transport_kinds{Kind::udp4, Kind::tcp4, Kind::udp6, Kind::tcp6};
-constexpr std::array all_kinds{Kind::udp4, Kind::tcp4,   Kind::udp6,
-                               Kind::tcp6, Kind::other4, Kind::raw};
+inline constexpr std::array transport_kinds{Kind::udp4, Kind::tcp4, Kind::udp6, Kind::tcp6};
+inline constexpr std::array all_kinds{Kind::udp4, Kind::tcp4,   Kind::udp6,
+                                      Kind::tcp6, Kind::other4, Kind::raw};
+
+// The parts of the addresses and ports that differ between flows.
+struct Tuple {
+    uint32_t source_host;  // Added to the first source address.
+    uint16_t source_port;
+    uint16_t destination_port;
+};
 
 struct Recipe {
     Kind kind = Kind::udp4;
@@ -33,6 +42,7 @@ struct Recipe {
     std::optional<uint16_t> vlan;
     bool in_vxlan = false;
     Spoil spoil = Spoil::nothing;
+    std::optional<Tuple> tuple;  // Overrides what `flow` picks.
 
     bool is_ipv4() const {
         return kind == Kind::udp4 || kind == Kind::tcp4 || kind == Kind::other4;
@@ -78,8 +88,12 @@ struct Frame {
 // The payload starts with the serial number, and the rest follows from it.
 Frame make_frame(Recipe recipe, const Mac& from, uint32_t serial);
 
-// The kernels at both ends use the cable too.
+// Fills in the lengths and checksums, as is needed after a change to a frame's bytes. A tunnel's
+// UDP checksum stays 0, as VXLAN's usually is.
+void seal(Frame& frame);
+
+// Tells test frames and probes from the kernel's own traffic, which shares the cable.
 enum class Origin : uint8_t { stranger, probe, test };
 Origin origin_of(std::span<const uint8_t> frame);
 
-}  // namespace mlxq::selftest
+}  // namespace mlxq::harness
