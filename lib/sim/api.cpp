@@ -25,7 +25,7 @@ Cable& program_wire(const Machine::Access& machine, unsigned port) {
     return *wire;
 }
 
-// What was posted before the call is done as it would have been without the fault.
+// The card catches up first, so the change does not affect work that was posted before the call.
 template <typename Change>
 int change_faults(const char* text, Change change) {
     return call([&](Machine::Access& machine) {

@@ -12,7 +12,7 @@ public:
 
     bool enabled() const { return enabled_; }
 
-    // From 1 to `most`; without a seed, always `most`.
+    // Returns a number from 1 to `most`. Without a seed, it is always `most`.
     unsigned up_to(unsigned most) { return enabled_ && most > 1 ? 1 + engine_() % most : most; }
     bool one_in(unsigned odds) { return enabled_ && engine_() % odds == 0; }
 

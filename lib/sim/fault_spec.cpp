@@ -140,7 +140,7 @@ void set_key(FaultSpec& spec, std::string_view key, std::string_view value) {
         if (value.size() > Faults::max_text) {
             refuse("a path has at most {} bytes", Faults::max_text);
         }
-        // With no dots or last slash, it cannot lead out of the model's tree.
+        // Once it has no ".." and no trailing slash, a path cannot lead out of the model's tree.
         spec.text = std::filesystem::path(value).lexically_normal();
         spec.text.erase(spec.text.find_last_not_of('/') + 1);
     } else {

@@ -11,7 +11,7 @@ namespace {
 
 using Scope = FaultKind::Scope;
 
-// How many neighbouring ports a fault befalls together.
+// How many neighbouring ports a fault affects together.
 unsigned ports_sharing(Fault fault) {
     const Scope scope = kind_of(fault).scope;
     if (scope == Scope::function) {

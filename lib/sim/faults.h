@@ -61,7 +61,7 @@ struct FaultKind {
 
     std::string_view name;
     Scope scope;
-    std::string_view keys;  // With commas between them.
+    std::string_view keys;  // The keys that it takes, separated by commas.
     std::string_view summary;
 };
 
@@ -69,7 +69,7 @@ const FaultKind& kind_of(Fault fault);
 
 struct FaultSpec {
     Fault fault{};
-    std::optional<unsigned> port;  // None stands for all.
+    std::optional<unsigned> port;  // With no port, the fault applies to all.
     uint64_t after = 0;
     uint64_t every = 0;
     uint64_t ms = 0;
@@ -83,7 +83,7 @@ struct FaultSpec {
 // Reads NAME[,key=value...]. Throws std::invalid_argument, which says what would work.
 FaultSpec parse_fault(std::string_view text);
 
-// Throws likewise if a `hide` names nothing in the run's directory.
+// Throws std::invalid_argument if a `hide` fault names no file of the model.
 void check_hidable(const FaultSpec& spec, const std::string& directory);
 
 // Part of the run's shared state, so any process may stage a fault for the others.
@@ -101,7 +101,7 @@ public:
     bool active(Fault fault, unsigned port = 0) const {
         return any_staged_ && slot(fault, port).active;
     }
-    // Whether the port's next descriptor is to fail.
+    // Whether the fault strikes the port's next frame or WQE.
     bool strikes(Fault fault, unsigned port);
     // The errno with which this command is to fail, or 0.
     int command_error(std::string_view name, bool is_teardown);
@@ -119,7 +119,7 @@ private:
     struct Slot {
         std::atomic<bool> waiting;
         std::atomic<bool> active;
-        std::atomic<uint64_t> due;  // In frames.
+        std::atomic<uint64_t> due;  // The frame count at which the fault begins.
         std::atomic<uint64_t> every;
         std::atomic<uint64_t> ms;
         std::atomic<uint64_t> until_ms;

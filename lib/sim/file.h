@@ -10,7 +10,7 @@ namespace mlxq::sim {
 // Throws std::system_error for errno.
 [[noreturn]] void throw_errno(const std::string& what);
 
-// An owned descriptor.
+// Owns a file descriptor. The model shares no code with the driver, so it does not use lib/host's.
 class File {
 public:
     // Takes the result of a system call, and throws if that failed.

@@ -9,7 +9,7 @@
 #include "kernel/descriptors.h"
 #include "kernel/sysfs.h"
 
-// ThreadSanitizer's, if the program runs under it.
+// These belong to ThreadSanitizer, and are null unless the program runs under it.
 extern "C" {
 [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
 [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
@@ -46,7 +46,7 @@ std::unique_ptr<Wire> make_wire(WireKind kind, const std::string& directory) {
     }
 }
 
-// The card's thread is not copied, and the parent's queues are not the child's.
+// A forked child has no card thread and must not use its parent's queues, so it starts afresh.
 void forget_in_child() {
     the_machine = nullptr;
     own_host = nullptr;
@@ -89,7 +89,8 @@ const char* Machine::directory() {
 
 Machine* Machine::existing() {
     Machine* machine = the_machine;
-    return machine != nullptr && owner == getpid() ? machine : nullptr;  // vfork runs no handler.
+    // The pid is checked because vfork runs no pthread_atfork handler.
+    return machine != nullptr && owner == getpid() ? machine : nullptr;
 }
 
 Machine& Machine::instance() {
@@ -139,7 +140,7 @@ int Machine::open_device(unsigned function) {
     auto context = std::make_unique<Context>(function, ports, chance_);
     context->on_event_file = [this](int descriptor, std::shared_ptr<EventFile> file) {
         event_files_[descriptor] = std::move(file);
-        mark(descriptor, Descriptor::events);
+        mark(descriptor, DescriptorKind::events);
     };
     if (!config_.stepped && !std::exchange(thread_started_, true)) {
         start_thread();
@@ -151,7 +152,7 @@ int Machine::open_device(unsigned function) {
 
 void Machine::refer(int descriptor, Context& context) {
     devices_[descriptor] = &context;
-    mark(descriptor, Descriptor::device);
+    mark(descriptor, DescriptorKind::device);
 }
 
 void Machine::closed(int descriptor) {
@@ -175,7 +176,7 @@ void Machine::unmapped(Range range) {
     }
 }
 
-// What was posted still leaves. The thread then rests, so that no frame is cut off half-way.
+// Sends what was posted, and then stops the card's thread so that the exit cuts no frame short.
 void Machine::at_exit() {
     exiting_ = true;
     for (const auto& context : contexts_) {
@@ -212,7 +213,7 @@ unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
 unsigned Machine::step() {
     recent_writes().restart();
     const unsigned frames = work(max_ring_slots, unlimited);
-    // The only thread that sends is here, so no post is half-way.
+    // If this is the only thread that has rung a doorbell, no post can be half done.
     if (!several_ringers_ && first_ringer_ == std::this_thread::get_id()) {
         for (const auto& context : contexts_) {
             context->check_nothing_unrung(true);
@@ -254,7 +255,8 @@ void Machine::announce_changes() {
     }
 }
 
-// While the page is open for one thread's write, another thread's would slip by unseen.
+// Doorbells are checked exactly only while one thread rings them. While the page is writable for
+// one thread, another thread's write would not be trapped.
 void Machine::doorbell_written() {
     if (first_ringer_ == std::thread::id()) {
         first_ringer_ = std::this_thread::get_id();
@@ -266,7 +268,7 @@ void Machine::doorbell_written() {
 }
 
 void Machine::start_thread() {
-    // Signals are for the program's threads.
+    // The thread starts with every signal blocked, as signals are meant for the program's threads.
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
@@ -292,7 +294,8 @@ void Machine::run_freely() {
             delay = chance_.one_in(8) ? chance_.up_to(200) * 1us : 0us;
         }
         nap = busy ? shortest_nap : std::min(nap + nap / 4, longest_nap);
-        // A busy card would take the lock straight back from a thread that is waiting for it.
+        // Without a sleep, a busy card would take the lock again before a waiting thread could get
+        // it.
         if (exiting || waiting_ != 0 || delay != 0us) {
             std::this_thread::sleep_for(nap + delay);
         } else if (!busy) {

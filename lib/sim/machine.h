@@ -15,11 +15,12 @@ class Machine {
 public:
     // The run's directory, or null outside `mlxq sim`.
     static const char* directory();
-    // Null until the first Access, and in a child of the process that made it.
+    // Returns null before the first Access, and in a forked child of the process that made the
+    // machine.
     static Machine* existing();
 
-    // While one lives, its thread's libc calls are the model's own, and go straight through.
-    // ThreadSanitizer looks away too, as it does from a kernel and from DMA.
+    // Marks this thread as running the model's own code, so its libc calls are not intercepted.
+    // ThreadSanitizer ignores its accesses too, as it would those of a kernel or of DMA.
     class Inside {
     public:
         Inside();
@@ -30,7 +31,7 @@ public:
         bool was_inside_;
     };
 
-    // Exclusive use of the machine, for a thread that is Inside whenever it uses it.
+    // Gives exclusive use of the machine. The thread must be Inside whenever it uses the machine.
     class Lock {
     public:
         Lock();
@@ -43,12 +44,13 @@ public:
 
     class Access : Inside, public Lock {};
 
-    // Refuses unless the function's uverbs node is there, and may be opened.
+    // Throws Refusal unless the function's uverbs node exists and may be opened.
     void require_node(unsigned function);
-    // Returns the program's descriptor.
+    // Opens a uverbs node, and returns the file descriptor for the program.
     int open_device(unsigned function);
     Context& context(int descriptor) { return *devices_.at(descriptor); }
-    // Makes a descriptor, or a copy of one, lead to a context. That lives until the last is closed.
+    // Ties a file descriptor, or a duplicate, to a context. The context lives until the last of
+    // them is closed.
     void refer(int descriptor, Context& context);
     void closed(int descriptor);
     void unmapped(Range range);
@@ -57,12 +59,13 @@ public:
     // On the switch, gives the process its host and that host's addresses.
     void join_wire() { wire_->join(); }
     Netlink& netlink() { return netlink_; }
-    // Null unless the program is the wire.
+    // Returns null unless the program itself injects and captures the frames.
     Cable* program_wire() const;
 
     // Does all that is pending, and returns the number of frames moved.
     unsigned step();
-    // A real card would have done what is pending long before the kernel got to a request.
+    // Called before a system call is served, as a real card would have finished its pending work by
+    // then.
     void catch_up();
     // Lets staged faults take effect, and tells the program of what has changed.
     void announce_changes();
@@ -70,7 +73,7 @@ public:
     void doorbell_written();
 
 private:
-    // As the program last heard of it.
+    // A port's state, as last announced to the program.
     struct Link {
         bool up;
         bool has_carrier;
@@ -95,7 +98,7 @@ private:
     std::vector<Link> announced_;
     std::vector<std::unique_ptr<Context>> contexts_;
     std::map<int, Context*> devices_;
-    // They outlive their context, or closing that would hang them up.
+    // These outlive their context, as closing it must not hang up the program's event descriptors.
     std::map<int, std::shared_ptr<EventFile>> event_files_;
     Netlink netlink_;
     std::thread::id first_ringer_;

@@ -1,5 +1,5 @@
-// The kinds of descriptor and command that a run has given the card, so that one driver's can be
-// compared with another's.
+// A shape is a short text for one kind of WQE or command, such as "mlx5 send cs_flags=0xc0". The
+// report lists each shape that a run used, so that one driver's can be compared with another's.
 #pragma once
 
 #include <fmt/core.h>
@@ -10,13 +10,14 @@
 
 namespace mlxq::sim {
 
-// Adds it to the report, once.
+// Adds a shape to the report, unless it is there already.
 void record_shape(std::string_view shape);
 
 // True the first time that this process asks about a key.
 bool is_new_shape(uint64_t key);
 
-// The same, and cheap enough for each descriptor. It takes numbers and string literals.
+// Like record_shape, but cheap enough to call for every WQE, as it formats only a new shape. The
+// arguments must be numbers or string literals.
 template <typename... Args>
 void note_shape(fmt::format_string<const Args&...> format, Args... args) {
     const auto word = [](auto value) {

@@ -36,8 +36,8 @@ struct Config {
     bool checks_doorbells = false;
     bool seeded = false;
     uint64_t seed = 0;
-    unsigned per_host = 1;  // These three are the switch's.
-    double loss = 0;        // Probabilities, for each frame.
+    unsigned per_host = 1;  // This and the next two apply only to the switch.
+    double loss = 0;        // This and `reorder` are probabilities for each frame.
     double reorder = 0;
 };
 
@@ -108,7 +108,7 @@ struct Traffic {
 struct PortCounters {
     Counter offered;
     Counter received;
-    Traffic in;  // What got past the port's MTU and, on a VF, its address filter.
+    Traffic in;  // Frames that passed the port's MTU and, on a VF, its address filter.
     Traffic out;
     Counters<Drop> drops;
 };
@@ -158,22 +158,23 @@ struct RunState {
 
     const CardType& card() const { return *find_card(config.pci_id); }
     bool link_up(unsigned port) const;
-    // As the kernel's interface has it, which may lag.
+    // The link's state on the kernel's interface, which may lag behind link_up().
     bool has_carrier(unsigned port) const;
     // Whether mlx4_core or mlx5_core drives the port's PCI function.
     bool is_bound(unsigned port) const;
     bool is_ethernet(unsigned port) const;
     bool has_interface(unsigned port) const;
-    // The first port of a bond stands for both.
+    // In a bond, only the first port has an RDMA port, which serves both.
     bool has_rdma_port(unsigned port) const;
 
     Config config;
     cpu_set_t cpus{};  // Where the card's thread may run: EAL pins the thread that starts it.
     Interfaces interfaces;
     std::array<PortCounters, max_ports> ports;
-    std::array<int, max_ports> taps{};  // Descriptors, which COMMAND inherits.
+    std::array<int, max_ports> taps{};  // File descriptors, which COMMAND inherits.
     Faults faults;
-    std::atomic<uint64_t> sysfs_version{};  // That of the faults when sysfs was written.
+    // The faults' sysfs_version() when sysfs was last written.
+    std::atomic<uint64_t> sysfs_version{};
     Counter commands;
     Counter ethtool_readings;
     Counter doorbells;
@@ -188,7 +189,7 @@ struct RunState {
     Counter replayed;
     Counter replay_offset;
     std::atomic<unsigned> violation_count{};
-    std::array<Violation, 64> violations;  // The first ones.
+    std::array<Violation, 64> violations;  // Only the first ones are kept.
     std::atomic<unsigned> shape_count{};
     std::array<std::array<char, 128>, 2048> shapes{};
 };
@@ -205,13 +206,14 @@ inline RunState& run() {
 
 void record_violation(std::string_view check, std::string_view message);
 
-// The program did something that a card leaves undefined. This fails the run.
+// Reports that the program did something whose result on a real card is undefined. This fails the
+// run.
 template <typename... Args>
 void violation(std::string_view check, fmt::format_string<Args...> format, Args&&... args) {
     record_violation(check, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Counts an error completion, and says why the first few happened.
+// Counts an error CQE, and prints the reason for the first few.
 void note_error_completion(std::string_view reason);
 
 std::string report_json(const RunState& state);

@@ -18,11 +18,11 @@ struct Firmware {
 
 struct CardType {
     uint16_t pci_id;
-    std::string_view generation;  // The --card whose behaviour it has.
+    std::string_view generation;  // The --card that this one behaves like.
     bool is_vf;
     unsigned gigabits;
     Firmware firmware;
-    bool has_options = true;  // Offloads and the like, which older firmware lacks.
+    bool has_options = true;  // False for older firmware, which lacks the optional offloads.
 
     bool is_mlx4() const { return generation == "cx3"; }
     Family family() const { return is_mlx4() ? Family::mlx4 : Family::mlx5; }
@@ -30,7 +30,7 @@ struct CardType {
     unsigned ports_per_function() const { return is_mlx4() ? 2 : 1; }
     unsigned min_inline() const { return generation == "cx4" ? 18 : 0; }
     bool has_empw() const { return has_options && !is_mlx4() && generation != "cx4"; }
-    // Of the ConnectX-3s, only the Pro.
+    // Among the ConnectX-3 cards, only the Pro parses VXLAN.
     bool parses_vxlan() const { return has_options && (!is_mlx4() || pci_id == 0x1007); }
     bool shows_clock() const { return has_options && !(is_mlx4() && is_vf); }
     unsigned min_mtu() const { return is_mlx4() ? 46 : 68; }
@@ -43,7 +43,7 @@ struct CardType {
 
 std::span<const CardType> all_cards();
 
-// Null if there is none.
+// Both return null if there is no such card.
 const CardType* find_card(uint16_t pci_id);
 const CardType* find_card(std::string_view generation);
 

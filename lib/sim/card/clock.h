@@ -19,7 +19,7 @@ public:
         stamp();
     }
 
-    // Later than any reading so far, and no later than any to come.
+    // Returns a timestamp that is later than every reading so far, and no later than any to come.
     uint64_t stamp() {
         __atomic_store_n(readout_, htobe64(++ticks_), __ATOMIC_RELAXED);
         return ticks_;

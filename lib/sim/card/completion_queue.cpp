@@ -3,28 +3,30 @@
 namespace mlxq::sim {
 namespace {
 
-// Left in the arm record once it has been read. A first arming may well write zero, and of
-// several armings the shared register shows only the last.
+// The card writes this to the arm word of the doorbell record once it has read that word. It cannot
+// use zero, which is a valid first request. Nor can it rely on the arming register, which all of a
+// context's CQs share and which shows only the last write.
 constexpr uint32_t not_armed = 0xffffffff;
 
-uint32_t sequence_of(uint32_t arm_record) {
-    return arm_record >> 28 & 3;
+uint32_t sequence_of(uint32_t arm_word) {
+    return arm_word >> 28 & 3;
 }
 
 }  // namespace
 
-void CompletionQueue::failed(const Origin& origin, Direction direction,
-                             const DescriptorError& error) {
+void CompletionQueue::failed(const Origin& origin, Direction direction, const WqeError& error) {
     note_error_completion(error.reason.empty()
                               ? ""
-                              : fmt::format("{} queue {:#x}, descriptor {}: {}",
+                              : fmt::format("{} queue {:#x}, WQE {}: {}",
                                             direction == Direction::tx ? "send" : "receive",
                                             origin.queue_number, origin.index, error.reason));
     write_error(origin, direction, error.syndrome);
 }
 
 uint32_t CompletionQueue::backlog() const {
-    return ring_.lost() ? 0 : (produced_ - acquire_be32(ring_.record())) & record_mask_;
+    return ring_.lost()
+               ? 0
+               : (produced_ - acquire_be32(ring_.doorbell_record())) & consumer_index_mask_;
 }
 
 std::optional<uint32_t> CompletionQueue::claim() {
@@ -34,9 +36,10 @@ std::optional<uint32_t> CompletionQueue::claim() {
     if (!ignores_overrun_ && backlog() >= ring_.count()) {
         overrun_ = true;
         violation("cq_overrun",
-                  "completion queue {:#x} of {} entries: entry {} is due, but its "
+                  "completion queue {:#x} of {} CQEs: CQE {} is due, but its "
                   "consumer index is {}",
-                  number_, ring_.count(), produced_ & index_mask, acquire_be32(ring_.record()));
+                  number_, ring_.count(), produced_ & index_mask,
+                  acquire_be32(ring_.doorbell_record()));
         return std::nullopt;
     }
     return produced_++;
@@ -52,18 +55,18 @@ void CompletionQueue::write(uint32_t index, Bytes content, Direction direction) 
 
 void CompletionQueue::send_events_to(std::function<void()> raise) {
     raise_event_ = std::move(raise);
-    ring_.record()[1] = not_armed;
+    ring_.doorbell_record()[1] = not_armed;
 }
 
-void CompletionQueue::read_arm_record() {
+void CompletionQueue::read_arm_word() {
     if (!raise_event_ || ring_.lost()) {
         return;
     }
-    const uint32_t record =
-        be32toh(__atomic_exchange_n(ring_.record() + 1, not_armed, __ATOMIC_ACQ_REL));
+    const uint32_t arm_word =
+        be32toh(__atomic_exchange_n(ring_.doorbell_record() + 1, not_armed, __ATOMIC_ACQ_REL));
     // The sequence number tells a new request from a repeat of the one that was answered.
-    if (record != not_armed && sequence_of(record) != answered_sequence_) {
-        armed_ = record;
+    if (arm_word != not_armed && sequence_of(arm_word) != answered_sequence_) {
+        armed_ = arm_word;
     }
 }
 

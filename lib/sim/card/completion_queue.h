@@ -12,7 +12,7 @@
 
 namespace mlxq::sim {
 
-// The descriptor that a completion is for.
+// Identifies the WQE that a CQE completes.
 struct Origin {
     uint32_t queue_number;
     uint32_t user_index;
@@ -25,19 +25,27 @@ struct Arrival {
     const Headers& headers;
     Hash hash;
     uint32_t tag;
-    bool sees_tunnels;  // The completion describes a tunnel's inner headers.
+    bool sees_tunnels;  // Whether the CQE describes a tunnel's inner headers.
 
     bool is_tunnel() const { return sees_tunnels && headers.is_vxlan; }
     const Layer& described() const { return is_tunnel() ? headers.inner : headers.outer; }
 };
 
-// How it was written to the queue's buffers.
+// How a received frame was written to the queue's buffers.
 struct Placement {
     uint32_t length;
     bool vlan_stripped;
     bool has_bad_fcs = false;
 };
 
+// The part of a CQ that both families share. A CQ's doorbell record has two big-endian words:
+//
+//   word 0   bits 23:0   consumer index
+//   word 1   bits 29:28  sequence number of the arming request
+//            bits 25:24  command: an event for any CQE, or only for a solicited one
+//            bits 23:0   consumer index when the CQ was armed
+//
+// The source is mlx5_cq_arm and mlx4_cq_arm, in the kernel's include/linux/mlx5/cq.h and mlx4/cq.h.
 class CompletionQueue {
 public:
     CompletionQueue(uint32_t number, const Ring& ring, Clock& clock)
@@ -46,18 +54,19 @@ public:
 
     virtual void received(const Origin& origin, const Arrival& arrival, Placement placement) = 0;
     virtual void sent(const Origin& origin, uint8_t opcode) = 0;
-    void failed(const Origin& origin, Direction direction, const DescriptorError& error);
+    void failed(const Origin& origin, Direction direction, const WqeError& error);
 
-    // Ends a round of work: publishes what was held back, and raises the event if it is armed.
+    // Ends a round of work: publishes any open compressed session, and raises the event if the CQ
+    // is armed.
     void finish();
 
-    // Entries that the program has not yet said that it has read.
+    // The number of CQEs that the program has not yet released through the doorbell record.
     uint32_t backlog() const;
 
     void ignore_overrun() { ignores_overrun_ = true; }
     void send_events_to(std::function<void()> raise);
-    // The arming doorbell, which all of a context's queues share, was written.
-    void read_arm_record();
+    // Called after a write to the arming register, which all of a context's CQs share.
+    void read_arm_word();
 
     Ring& ring() { return ring_; }
 
@@ -68,15 +77,16 @@ protected:
     virtual void publish_held() {}
     virtual bool arms_for_any_completion(uint32_t command) const = 0;
 
-    // The index of the next entry, unless the ring is full or gone.
+    // Takes the index of the next CQE. Returns nothing if the ring is full or has been unmapped.
     std::optional<uint32_t> claim();
-    // Fills the end of an entry; its last byte, which passes ownership, goes last.
+    // Writes a CQE at the end of its slot, which may be longer. The last byte holds the owner bit,
+    // so it is written last.
     void write(uint32_t index, Bytes content, Direction direction);
     bool odd_lap(uint32_t index) const { return (index & ring_.count()) != 0; }
 
     Ring ring_;
     Clock& clock_;
-    uint32_t record_mask_ = index_mask;  // The bits of the consumer index that are compared.
+    uint32_t consumer_index_mask_ = index_mask;  // The bits that are compared.
 
 private:
     uint32_t number_;
@@ -84,15 +94,15 @@ private:
     bool ignores_overrun_ = false;
     bool overrun_ = false;
     std::function<void()> raise_event_;
-    std::optional<uint32_t> armed_;  // The arm record.
+    std::optional<uint32_t> armed_;  // The arm word of the request that is waiting.
     std::optional<uint32_t> answered_sequence_;
 };
 
-enum class MiniFormat : uint8_t { hash, checksum };
+enum class MiniCqeFormat : uint8_t { hash, checksum };
 
 struct Compression {
     unsigned longest = 0;
-    MiniFormat format = MiniFormat::hash;
+    MiniCqeFormat format = MiniCqeFormat::hash;
 };
 
 std::unique_ptr<CompletionQueue> make_mlx4_cq(uint32_t number, const Ring& ring, Clock& clock);

@@ -19,7 +19,9 @@ void Doorbell::poll(bool trapped) {
     for (SendQueue* queue : queues_) {
         const unsigned writes = std::erase(named_, queue->number());
         if (!trapped) {
-            queue->wake(writes);  // If it is not named, it may have been, before another's write.
+            // Even a queue that is not named is woken, as another queue may have overwritten its
+            // doorbell.
+            queue->wake(writes);
         } else if (writes != 0) {
             queue->wake_exactly(written);
         }

@@ -10,14 +10,14 @@ namespace mlxq::sim {
 // clears it, and sees only the last write to each of its words.
 class Doorbell {
 public:
-    // The big-endian words in which a write leaves a queue number, above the lowest byte.
+    // `words` are the register's big-endian words that hold the QP number, in bits 31:8.
     explicit Doorbell(std::vector<uint32_t*> words) : words_(std::move(words)) {}
 
     void attach(SendQueue& queue) { queues_.push_back(&queue); }
     void detach(SendQueue& queue) { std::erase(queues_, &queue); }
     size_t users() const { return queues_.size(); }
 
-    // With `trapped`, the program has been stopped right after its only write since the last poll.
+    // `trapped` means that the program is stopped just after its only write since the last poll.
     void poll(bool trapped);
 
 private:

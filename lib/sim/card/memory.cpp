@@ -10,16 +10,16 @@ namespace mlxq::sim {
 namespace {
 
 [[noreturn]] void deny(const DataSegment& segment, const char* why) {
-    throw DescriptorError{Syndrome::protection,
-                          fmt::format("{} bytes at {:#x} with key {:#x}: {}", segment.length,
-                                      segment.address, segment.key, why)};
+    throw WqeError{Syndrome::protection,
+                   fmt::format("{} bytes at {:#x} with lkey {:#x}: {}", segment.length,
+                               segment.address, segment.lkey, why)};
 }
 
 }  // namespace
 
 DataSegment::DataSegment(const uint8_t* entry)
     : length(load_be32(entry)),
-      key(load_be32(entry + 4)),
+      lkey(load_be32(entry + 4)),
       address(be64toh(load<uint64_t>(entry + 8))) {
     if (length == 0) {
         length = 1U << 31;  // To a card, zero means 2 GiB.
@@ -46,40 +46,40 @@ bool RecentWrites::evict() const {
 #endif
 }
 
-void ProtectionDomain::add(uint32_t key, Range memory, uint64_t card_address, bool writable) {
-    regions_[key] = {memory, card_address, writable, {}};
+void ProtectionDomain::add(uint32_t lkey, Range memory, uint64_t card_address, bool writable) {
+    mrs_[lkey] = {memory, card_address, writable, {}};
 }
 
-void ProtectionDomain::remove(uint32_t key) {
-    regions_.erase(key);
+void ProtectionDomain::remove(uint32_t lkey) {
+    mrs_.erase(lkey);
 }
 
 void ProtectionDomain::unmapped(Range range) {
-    for (auto& [key, region] : regions_) {
-        if (range.overlaps(region.memory)) {
-            region.holes.push_back(range);
+    for (auto& [lkey, mr] : mrs_) {
+        if (range.overlaps(mr.memory)) {
+            mr.holes.push_back(range);
         }
     }
 }
 
 std::span<uint8_t> ProtectionDomain::resolve(const DataSegment& segment, bool write) const {
-    const auto found = regions_.find(segment.key);
-    if (found == regions_.end()) {
-        deny(segment, "the queue's protection domain has no such key");
+    const auto found = mrs_.find(segment.lkey);
+    if (found == mrs_.end()) {
+        deny(segment, "the queue's protection domain has no such lkey");
     }
-    const Region& region = found->second;
-    const uint64_t offset = segment.address - region.card_address;
-    if (offset > region.memory.size || segment.length > region.memory.size - offset) {
-        deny(segment, "outside the key's region");
+    const MemoryRegion& mr = found->second;
+    const uint64_t offset = segment.address - mr.card_address;
+    if (offset > mr.memory.size || segment.length > mr.memory.size - offset) {
+        deny(segment, "outside the lkey's MR");
     }
-    if (write && !region.writable) {
-        deny(segment, "the region was registered without local write access");
+    if (write && !mr.writable) {
+        deny(segment, "the MR was registered without local write access");
     }
-    const Range wanted{region.memory.start + offset, segment.length};
-    for (const Range& hole : region.holes) {
+    const Range wanted{mr.memory.start + offset, segment.length};
+    for (const Range& hole : mr.holes) {
         if (hole.overlaps(wanted)) {
-            violation("stale_key", "key {:#x} is used for {:#x}, unmapped since it was registered",
-                      segment.key, segment.address);
+            violation("stale_key", "lkey {:#x} is used for {:#x}, unmapped since it was registered",
+                      segment.lkey, segment.address);
             deny(segment, "the memory was unmapped");
         }
     }

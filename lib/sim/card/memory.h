@@ -12,7 +12,7 @@ namespace mlxq::sim {
 
 constexpr size_t cache_line = 64;
 
-// The same on both families.
+// The syndrome of an error CQE. Both families use the same values.
 enum class Syndrome : uint8_t {
     length = 0x01,
     operation = 0x02,
@@ -20,8 +20,8 @@ enum class Syndrome : uint8_t {
     flushed = 0x05
 };
 
-// Ends a descriptor with an error completion.
-struct DescriptorError {
+// Thrown to complete a WQE with an error CQE.
+struct WqeError {
     Syndrome syndrome;
     std::string reason;
 };
@@ -36,41 +36,48 @@ struct Range {
     }
 };
 
-// A scatter or gather entry, which both families lay out alike.
+// A data segment points at one buffer. Both families lay it out alike, in big-endian order
+// (mlx4_wqe_data_seg in mlx4dv.h, and mlx5_wqe_data_seg in mlx5dv.h):
+//
+//   0            4      8         16
+//   | byte count | lkey | address |
 struct DataSegment {
     static constexpr size_t size = 16;
+    // This lkey ends a receive WQE's list early.
     static constexpr uint32_t end_of_list = 0x100;
 
     explicit DataSegment(const uint8_t* entry);
 
     uint32_t length;
-    uint32_t key;
+    uint32_t lkey;
     uint64_t address;
 };
 
 class ProtectionDomain {
 public:
-    void add(uint32_t key, Range memory, uint64_t card_address, bool writable);
-    void remove(uint32_t key);
+    void add(uint32_t lkey, Range memory, uint64_t card_address, bool writable);
+    void remove(uint32_t lkey);
 
-    // The program gave these pages up. A card would go on using the ones that it had pinned.
+    // Notes that the program has unmapped these pages. A real card would go on using the old pages,
+    // which it had pinned, so any later use of them is a violation.
     void unmapped(Range range);
 
-    // Throws DescriptorError.
+    // Checks a data segment against the MR of its lkey, and returns its memory. Throws WqeError.
     std::span<uint8_t> resolve(const DataSegment& segment, bool write) const;
 
 private:
-    struct Region {
+    struct MemoryRegion {
         Range memory;
         uint64_t card_address;
         bool writable;
         std::vector<Range> holes;
     };
 
-    std::unordered_map<uint32_t, Region> regions_;
+    std::unordered_map<uint32_t, MemoryRegion> mrs_;
 };
 
-// What the card wrote in the last step, which a real card would not have left in a CPU's cache.
+// The memory that the card wrote in the last step. A real card writes by DMA, which would not have
+// left it in a CPU's cache.
 class RecentWrites {
 public:
     void restart() {
@@ -82,7 +89,7 @@ public:
             spans_.push_back(written);
         }
     }
-    // False where the processor has no way.
+    // Flushes that memory from the caches. Returns false on a processor that cannot do so.
     bool evict() const;
 
 private:
@@ -92,33 +99,34 @@ private:
 
 RecentWrites& recent_writes();
 
-// A queue's entries and its doorbell record.
+// A queue's ring of WQEs or CQEs, and its doorbell record, in the program's memory.
 class Ring {
 public:
-    Ring(uint64_t entries, uint32_t count, uint32_t stride, uint64_t record)
-        : entries_(entries), record_(record), count_(count), stride_(stride) {}
+    Ring(uint64_t entries, uint32_t count, uint32_t stride, uint64_t doorbell_record)
+        : entries_(entries), doorbell_record_(doorbell_record), count_(count), stride_(stride) {}
 
     uint32_t count() const { return count_; }
     uint32_t stride() const { return stride_; }
     Range memory() const { return {entries_, uint64_t{count_} * stride_}; }
-    Range record_memory() const { return {record_, sizeof(uint32_t)}; }
+    Range doorbell_record_memory() const { return {doorbell_record_, sizeof(uint32_t)}; }
 
     uint8_t* entry(uint32_t index) const {
         return reinterpret_cast<uint8_t*>(entries_) + size_t{index & (count_ - 1)} * stride_;
     }
-    uint32_t* record() const { return reinterpret_cast<uint32_t*>(record_); }
+    uint32_t* doorbell_record() const { return reinterpret_cast<uint32_t*>(doorbell_record_); }
 
     // Once the program has unmapped a ring, nothing that the card does to it can be seen.
     void unmapped(Range range) {
-        lost_ |= range.overlaps(memory()) || range.overlaps(record_memory());
+        lost_ |= range.overlaps(memory()) || range.overlaps(doorbell_record_memory());
     }
     bool lost() const { return lost_; }
 
-    std::shared_ptr<void> locked_pages;  // Counts against the limit while the ring lives.
+    // Counts against the locked-memory limit while the ring lives.
+    std::shared_ptr<void> locked_pages;
 
 private:
     uint64_t entries_;
-    uint64_t record_;
+    uint64_t doorbell_record_;
     uint32_t count_;
     uint32_t stride_;
     bool lost_ = false;

@@ -6,7 +6,20 @@
 namespace mlxq::sim {
 namespace {
 
-// What mlx4dv.h leaves out, from the kernel's include/linux/mlx4/cq.h and DPDK's mlx4_prm.h.
+// A ConnectX-3's CQE (struct mlx4_cqe in mlx4dv.h) is 32 big-endian bytes. In a ring with 64-byte
+// slots, it is the second half of each.
+//
+//    0  vlan_my_qpn        tunnel bits, and the QP number in bits 23:0
+//    4  immed_rss_invalid  RSS hash
+//   12  ts_47_16           timestamp, whose low bits are at 29 and 30
+//   16  status             packet type and checksum bits
+//   20  byte_cnt           frame length
+//   24  wqe_index          the WQE that is complete
+//   26  checksum           an error CQE (struct mlx4_err_cqe) has its syndrome at 27
+//   31  owner_sr_opcode    bit 7: owner, which flips each lap; bit 6: send; bits 4:0: opcode
+//
+// mlx4dv.h leaves out these bits of `status` and `vlan_my_qpn`. They come from the kernel's
+// include/linux/mlx4/cq.h and DPDK's mlx4_prm.h.
 constexpr uint32_t status_bad_fcs = 1U << 4;
 constexpr uint32_t status_ipv6_fragment = 1U << 12;
 constexpr uint32_t status_ipv4_fragment = 1U << 23;
@@ -19,7 +32,7 @@ constexpr uint32_t tunnel_outer_transport_ok = 1U << 26;
 constexpr uint32_t tunnel_present = 1U << 27;
 constexpr uint32_t tunnel_outer_ip_ok = 1U << 31;
 
-// What the kernel fills a new ring with. It sets every owner bit.
+// The kernel fills a new ring with this byte, which sets every owner bit.
 constexpr int initial_byte = 0xcc;
 
 constexpr uint32_t when(bool condition, uint32_t bits) {
@@ -84,7 +97,8 @@ private:
     mlx4_cqe stamped(const Origin& origin) {
         uint64_t now = clock_.stamp();
         if ((now & 0xffff) == 0) {
-            now = clock_.stamp();  // The kernel and libmlx4 read such a value differently.
+            // The kernel and libmlx4 decode a timestamp differently if its low 16 bits are zero.
+            now = clock_.stamp();
         }
         mlx4_cqe cqe{};
         cqe.vlan_my_qpn = htobe32(origin.queue_number);

@@ -6,7 +6,19 @@
 namespace mlxq::sim {
 namespace {
 
-// The first word of a descriptor, from the kernel's include/linux/mlx4/qp.h and mlx4_en's en_tx.c.
+// A ConnectX-3's send WQE takes whole TXBBs, and is made of big-endian segments that are aligned to
+// 16 bytes (mlx4dv.h):
+//
+//   control segment, struct mlx4_wqe_ctrl_seg
+//      0  owner_opcode  bit 31: owner; bits 28:27: inner checksums; bits 4:0: opcode
+//      7  fence_size    bits 5:0: the WQE's size, in units of 16 bytes
+//      8  srcrb_flags   bytes 0 and 1 of the destination MAC; checksum and CQE flags
+//     12  imm           bytes 2 to 5 of the destination MAC
+//   for TSO only, struct mlx4_wqe_lso_seg in the kernel's include/linux/mlx4/qp.h
+//     16  MSS (2 bytes), header size (2 bytes), then the headers
+//   data segments or inline segments, to the end of the WQE
+//
+// These bits of owner_opcode come from that kernel header and from mlx4_en's en_tx.c.
 constexpr uint32_t owner_bit = 1U << 31;
 constexpr uint32_t inner_ip_checksum = 1U << 28;
 constexpr uint32_t inner_transport_checksum = 1U << 27;
@@ -21,9 +33,11 @@ constexpr uint32_t known_flags = 0xffff0000 | MLX4_WQE_CTRL_SOLICIT | MLX4_WQE_C
                                  MLX4_WQE_CTRL_IP_HDR_CSUM | MLX4_WQE_CTRL_TCP_UDP_CSUM |
                                  MLX4_WQE_CTRL_STRONG_ORDER;
 
+// The card reads this far ahead, so that much of the ring must hold no WQE in flight.
 constexpr size_t prefetch_size = 2048;
 
-// There is no producer index: a descriptor is valid when its owner bit equals the lap's parity.
+// An mlx4 send queue has no producer index. A WQE is valid once its owner bit equals the parity of
+// the ring's current lap.
 class Mlx4SendQueue : public SendQueue {
 public:
     using SendQueue::SendQueue;
@@ -35,8 +49,7 @@ private:
     }
 
     size_t size_at(uint32_t slot) const {
-        return (load<mlx4_wqe_ctrl_seg>(ring_.entry(slot)).fence_size & 0x3f) *
-               SendDescriptor::unit;
+        return (load<mlx4_wqe_ctrl_seg>(ring_.entry(slot)).fence_size & 0x3f) * SendWqe::ds_size;
     }
 
     bool next_is_posted() const override { return is_valid(consumed_); }
@@ -52,48 +65,47 @@ private:
     void check_doorbell(uint64_t /*written*/, bool has_news) const override {
         if (!has_news) {
             violation("doorbell_early",
-                      "send queue {:#x}: its doorbell rang before a new descriptor was valid",
-                      number_);
+                      "send queue {:#x}: its doorbell rang before a new WQE was valid", number_);
         }
     }
 
     size_t headroom() const override { return prefetch_size; }
 
-    void fetch(SendDescriptor& descriptor) override {
+    void fetch(SendWqe& wqe) override {
         const auto control = load<mlx4_wqe_ctrl_seg>(ring_.entry(consumed_));
         const size_t size = size_at(consumed_);
         if (size == 0) {
             reject("descriptor_size", "its size is zero; was the slot stamped after its last use?");
         }
-        copy_from_ring(descriptor, size);
-        descriptor.opcode = be32toh(control.owner_opcode) & opcode_mask;
-        descriptor.signalled = (be32toh(control.srcrb_flags) & MLX4_WQE_CTRL_CQ_UPDATE) != 0;
-        descriptor.reports_flush = true;
+        copy_from_ring(wqe, size);
+        wqe.opcode = be32toh(control.owner_opcode) & opcode_mask;
+        wqe.signalled = (be32toh(control.srcrb_flags) & MLX4_WQE_CTRL_CQ_UPDATE) != 0;
+        wqe.reports_flush = true;
     }
 
-    void execute(const SendDescriptor& descriptor) override {
-        if (descriptor.opcode != MLX4_OPCODE_SEND && descriptor.opcode != MLX4_OPCODE_LSO) {
+    void execute(const SendWqe& wqe) override {
+        if (wqe.opcode != MLX4_OPCODE_SEND && wqe.opcode != MLX4_OPCODE_LSO) {
             reject("opcode", "no driver is known to post opcode {:#x} on a raw mlx4 queue",
-                   descriptor.opcode);
+                   wqe.opcode);
         }
-        begin_shape(descriptor.opcode == MLX4_OPCODE_SEND ? "mlx4 send" : "mlx4 lso");
-        const auto control = load<mlx4_wqe_ctrl_seg>(descriptor.bytes.data());
+        begin_shape(wqe.opcode == MLX4_OPCODE_SEND ? "mlx4 send" : "mlx4 lso");
+        const auto control = load<mlx4_wqe_ctrl_seg>(wqe.bytes.data());
         const Checksums checksums = read_control(control);
         Mac& destination = wqe_destination_.emplace();
         store(&destination[0], control.srcrb_flags16[0]);
         store(&destination[2], control.imm);
         size_t at = sizeof(mlx4_wqe_ctrl_seg);
-        if (descriptor.opcode == MLX4_OPCODE_SEND) {
-            gather(descriptor, at);
+        if (wqe.opcode == MLX4_OPCODE_SEND) {
+            gather(wqe, at);
             send(checksums);
             return;
         }
-        const uint32_t mss_and_size = load_be32(&descriptor.bytes[at]);
+        const uint32_t mss_and_size = load_be32(&wqe.bytes[at]);
         const size_t header_size = mss_and_size & 0xffff;
         at += sizeof mss_and_size;
         note_segment("header");
-        gather_inline(descriptor, at, header_size);
-        gather(descriptor, round_up(at + header_size, SendDescriptor::unit));
+        gather_inline(wqe, at, header_size);
+        gather(wqe, round_up(at + header_size, SendWqe::ds_size));
         send_segmented(checksums, header_size, mss_and_size >> 16);
     }
 
@@ -119,12 +131,12 @@ private:
         return checksums;
     }
 
-    void gather(const SendDescriptor& descriptor, size_t at) {
-        while (at < descriptor.size) {
-            const size_t next = gather_segment(descriptor, at);
+    void gather(const SendWqe& wqe, size_t at) {
+        while (at < wqe.size) {
+            const size_t next = gather_segment(wqe, at);
             if (at / MLX4_INLINE_ALIGN != (next - 1) / MLX4_INLINE_ALIGN) {
-                reject("inline_boundary", "the inline segment at offset {} crosses a 64-byte block",
-                       at);
+                reject("inline_boundary",
+                       "the inline segment at offset {} crosses a 64-byte boundary", at);
             }
             at = next;
         }

@@ -6,8 +6,22 @@
 namespace mlxq::sim {
 namespace {
 
-// mlx5dv.h hides the Ethernet fields. These follow struct mlx5_cqe64 in the kernel's
-// include/linux/mlx5/device.h.
+// A 64-byte big-endian CQE. mlx5dv.h hides the Ethernet fields, so this follows struct mlx5_cqe64
+// in the kernel's include/linux/mlx5/device.h:
+//
+//    0  tunnel        tls_outer_l3_tunneled
+//   12  hash          rss_hash_result
+//   16  hash_type     rss_hash_type
+//   20  checksum      check_sum
+//   28  checks        hds_ip_ext: whether L2, L3 and L4 are good
+//   29  header_types  l4_l3_hdr_type
+//   30  vlan          vlan_info
+//   32  user_index    srqn
+//   44  length        byte_cnt; in a title CQE, the number of mini-CQEs
+//   48  timestamp     timestamp_h and timestamp_l
+//   56  tag_or_queue  sop_drop_qpn: the flow tag (Rx), or the opcode and QP number (Tx)
+//   60  index         wqe_counter
+//   63  op_own        bits 7:4: opcode; bits 3:2: format; bit 0: owner, which flips each lap
 struct Cqe {
     uint8_t tunnel;
     std::array<uint8_t, 11> unused0;
@@ -32,11 +46,13 @@ static_assert(sizeof(Cqe) == sizeof(mlx5_cqe64));
 static_assert(offsetof(Cqe, checks) == offsetof(mlx5_cqe64, hds_ip_ext));
 static_assert(offsetof(Cqe, length) == offsetof(mlx5_cqe64, byte_cnt));
 
+// What differs between the packets of a compressed session (struct mlx5_mini_cqe8, in the same
+// header).
 struct MiniCqe {
     uint32_t hash_or_checksum;
     uint32_t length;
 };
-constexpr size_t minis_per_entry = 8;
+constexpr size_t mini_cqes_per_slot = 8;
 
 constexpr uint8_t format_compressed = 3 << 2;
 constexpr uint8_t tunnel_present = 1 << 0;
@@ -79,7 +95,7 @@ uint8_t hash_type(const Hash& hash) {
     return ip << 2 | static_cast<uint8_t>(hash.transport) << 6;
 }
 
-// The fields that the members of a compressed group must share.
+// The fields that all packets of a compressed session must share, as only its title CQE has them.
 Cqe shared_fields(const Origin& origin, const Arrival& arrival, Placement placement) {
     const Layer& outer = arrival.headers.outer;
     Cqe cqe{};
@@ -104,15 +120,15 @@ public:
     Mlx5CompletionQueue(uint32_t number, const Ring& ring, Clock& clock, Compression compression,
                         Chance& chance)
         : CompletionQueue(number, ring, clock), compression_(compression), chance_(chance) {
-        // net/mlx5 counts send completions in 16 bits, and cards take that.
-        record_mask_ = std::max(1U << 16, 2 * ring.count()) - 1;
+        // net/mlx5 keeps a send CQ's consumer index in 16 bits, and real cards accept that.
+        consumer_index_mask_ = std::max(1U << 16, 2 * ring.count()) - 1;
     }
 
     void received(const Origin& origin, const Arrival& arrival, Placement placement) override {
-        record_mask_ = index_mask;
+        consumer_index_mask_ = index_mask;
         const Cqe shared = shared_fields(origin, arrival, placement);
-        if (origin.queue_number != group_.queue_number ||
-            std::memcmp(&shared, &group_.shared, sizeof shared) != 0) {
+        if (origin.queue_number != session_.queue_number ||
+            std::memcmp(&shared, &session_.shared, sizeof shared) != 0) {
             publish_held();
         }
         const auto index = claim();
@@ -127,13 +143,13 @@ public:
         cqe.timestamp = htobe64(clock_.stamp());
         cqe.index = htobe16(origin.index);
 
-        if (minis_.empty()) {
+        if (mini_cqes_.empty()) {
             const uint32_t to_ring_end = ring_.count() - (*index & (ring_.count() - 1));
-            group_ = {shared, cqe, origin.queue_number, *index,
-                      std::min(chance_.up_to(compression_.longest), to_ring_end)};
+            session_ = {shared, cqe, origin.queue_number, *index,
+                        std::min(chance_.up_to(compression_.longest), to_ring_end)};
         }
-        minis_.push_back(mini_of(cqe));
-        if (minis_.size() >= group_.limit) {
+        mini_cqes_.push_back(mini_cqe_of(cqe));
+        if (mini_cqes_.size() >= session_.limit) {
             publish_held();
         }
     }
@@ -149,7 +165,7 @@ public:
     }
 
 private:
-    struct Group {
+    struct Session {
         Cqe shared;
         Cqe title;
         uint32_t queue_number;
@@ -171,53 +187,57 @@ private:
         return command == MLX5_CQ_DB_REQ_NOT;
     }
 
-    MiniCqe mini_of(const Cqe& cqe) const {
+    MiniCqe mini_cqe_of(const Cqe& cqe) const {
         MiniCqe mini{cqe.hash, cqe.length};
-        if (compression_.format == MiniFormat::checksum) {
+        if (compression_.format == MiniCqeFormat::checksum) {
             store(&mini.hash_or_checksum, std::array{cqe.checksum, cqe.index});
         }
         return mini;
     }
 
-    // A group of n takes n entries: its title, then arrays of eight at 1, 8, 16 and so on. The
-    // entries between them are left as they were.
+    // A compressed session of n packets takes n slots of the ring. The title CQE comes first, and
+    // arrays of eight mini-CQEs follow at slots 1, 8, 16 and so on. The other slots are not
+    // written.
+    //
+    //   slot   0       1           2..7     8            9..15    16
+    //          title | minis 0-7 | unused | minis 8-15 | unused | minis 16-23 ...
     void publish_held() override {
-        if (minis_.empty()) {
+        if (mini_cqes_.empty()) {
             return;
         }
-        if (const size_t size = minis_.size(); size > 1) {
-            minis_.resize(round_up(size, minis_per_entry));
-            for (size_t first = 0; first < size; first += minis_per_entry) {
-                write(group_.start + std::max<size_t>(first, 1),
-                      {reinterpret_cast<const uint8_t*>(&minis_[first]), sizeof(Cqe)},
+        if (const size_t size = mini_cqes_.size(); size > 1) {
+            mini_cqes_.resize(round_up(size, mini_cqes_per_slot));
+            for (size_t first = 0; first < size; first += mini_cqes_per_slot) {
+                write(session_.start + std::max<size_t>(first, 1),
+                      {reinterpret_cast<const uint8_t*>(&mini_cqes_[first]), sizeof(Cqe)},
                       Direction::rx);
             }
-            group_.title.length = htobe32(size);
-            group_.title.op_own |= format_compressed;
+            session_.title.length = htobe32(size);
+            session_.title.op_own |= format_compressed;
             run().compressed_groups.add();
         }
-        pass_ownership(group_.start, group_.title, Direction::rx);
-        minis_.clear();
+        pass_ownership(session_.start, session_.title, Direction::rx);
+        mini_cqes_.clear();
     }
 
-    template <typename Entry>
-    void append(const Entry& cqe, Direction direction) {
+    template <typename AnyCqe>
+    void append(const AnyCqe& cqe, Direction direction) {
         publish_held();
         if (const auto index = claim()) {
             pass_ownership(*index, cqe, direction);
         }
     }
 
-    template <typename Entry>
-    void pass_ownership(uint32_t index, Entry cqe, Direction direction) {
+    template <typename AnyCqe>
+    void pass_ownership(uint32_t index, AnyCqe cqe, Direction direction) {
         cqe.op_own |= odd_lap(index) ? MLX5_CQE_OWNER_MASK : 0;
         write(index, bytes_of(cqe), direction);
     }
 
     Compression compression_;
     Chance& chance_;
-    Group group_{};
-    std::vector<MiniCqe> minis_;  // The members of the open group.
+    Session session_{};
+    std::vector<MiniCqe> mini_cqes_;  // The packets of the compressed session that is still open.
 };
 
 }  // namespace

@@ -6,7 +6,21 @@
 namespace mlxq::sim {
 namespace {
 
-// What mlx5dv.h leaves out, from the kernel's include/linux/mlx5/qp.h and DPDK's mlx5_prm.h.
+// A send WQE takes whole 64-byte WQEBBs, and is made of big-endian segments that are aligned to 16
+// bytes (mlx5dv.h):
+//
+//   control segment, struct mlx5_wqe_ctrl_seg
+//      0  opmod_idx_opcode  bits 23:8: the index of this WQEBB; bits 7:0: opcode
+//      4  qpn_ds            bits 31:8: QP number; bits 7:0: size, in units of 16 bytes (DS)
+//     11  fm_ce_se          fence mode, and whether a CQE is wanted
+//   Ethernet segment, struct mlx5_wqe_eth_seg
+//     20  cs_flags          which checksums to fill in
+//     22  mss               for TSO only
+//     28  inline_hdr_sz     the length of the inline headers, which start at byte 30
+//   data segments or inline segments, to the end of the WQE
+//
+// The doorbell record counts the WQEBBs that have been posted. mlx5dv.h leaves out the constants
+// below, which come from the kernel's include/linux/mlx5/qp.h and DPDK's mlx5_prm.h.
 constexpr uint8_t opcode_empw = 0x29;
 constexpr uint8_t inner_ip_checksum = 1 << 4;
 constexpr uint8_t inner_transport_checksum = 1 << 5;
@@ -14,7 +28,7 @@ constexpr uint8_t completion_mode = 3 << 2;
 constexpr uint8_t only_first_error = 1 << 2;
 constexpr uint8_t fence_mode = 7 << 5;
 constexpr uint16_t insert_vlan = 1 << 15;
-constexpr size_t max_units = 63;
+constexpr size_t max_ds_count = 63;
 
 constexpr size_t ethernet_segment = sizeof(mlx5_wqe_ctrl_seg);
 constexpr size_t inline_headers = ethernet_segment + offsetof(mlx5_wqe_eth_seg, inline_hdr_start);
@@ -43,67 +57,70 @@ private:
         size_t header_size;
     };
 
-    uint16_t record() const { return acquire_be32(ring_.record()); }
-    uint16_t rung_blocks() const { return rung_ - consumed_; }
+    uint16_t doorbell_record() const { return acquire_be32(ring_.doorbell_record()); }
+    uint16_t rung_wqebbs() const { return rung_ - consumed_; }
 
-    void latch() override { rung_ = record(); }
-    bool next_is_posted() const override { return record() != static_cast<uint16_t>(consumed_); }
-    bool next_is_rung() const override { return rung_blocks() != 0; }
+    void latch() override { rung_ = doorbell_record(); }
+    bool next_is_posted() const override {
+        return doorbell_record() != static_cast<uint16_t>(consumed_);
+    }
+    bool next_is_rung() const override { return rung_wqebbs() != 0; }
 
-    uint32_t posted_end() const override { return consumed_ + rung_blocks(); }
+    uint32_t posted_end() const override { return consumed_ + rung_wqebbs(); }
 
-    // A doorbell is a copy of the start of a descriptor that the record already covers.
+    // A doorbell must be a copy of the first eight bytes of a WQE that the doorbell record already
+    // covers.
     void check_doorbell(uint64_t written, bool /*has_news*/) const override {
         const uint16_t index = load_be32(&written) >> 8;
         if (const uint16_t covered = rung_ - index; covered == 0 || covered > ring_.count()) {
             violation("doorbell_early",
-                      "send queue {:#x}: the doorbell for descriptor {} rang while the doorbell "
+                      "send queue {:#x}: the doorbell for WQE {} rang while the doorbell "
                       "record was {}",
                       number_, index, rung_);
         } else if (written != load<uint64_t>(ring_.entry(index))) {
             violation("doorbell_value",
-                      "send queue {:#x}: its doorbell, {:#018x}, is not the start of descriptor {}",
+                      "send queue {:#x}: its doorbell, {:#018x}, is not the start of WQE {}",
                       number_, be64toh(written), index);
         }
     }
 
-    void fetch(SendDescriptor& descriptor) override {
-        if (rung_blocks() > ring_.count()) {
-            reject("sq_overrun", "the doorbell record is {}, in a ring of {} blocks", rung_,
+    void fetch(SendWqe& wqe) override {
+        if (rung_wqebbs() > ring_.count()) {
+            reject("sq_overrun", "the doorbell record is {}, in a ring of {} WQEBBs", rung_,
                    ring_.count());
         }
         const auto control = load<mlx5_wqe_ctrl_seg>(ring_.entry(consumed_));
-        const size_t units = be32toh(control.qpn_ds) & 0xff;
-        const size_t size = units * SendDescriptor::unit;
-        if (units == 0 || units > max_units) {
-            reject("descriptor_size", "its size is {} units, not 1 to {}", units, max_units);
+        const size_t ds_count = be32toh(control.qpn_ds) & 0xff;
+        const size_t size = ds_count * SendWqe::ds_size;
+        if (ds_count == 0 || ds_count > max_ds_count) {
+            reject("descriptor_size", "its DS count is {}, not 1 to {}", ds_count, max_ds_count);
         }
-        if (size > rung_blocks() * SendDescriptor::block_size) {
+        if (size > rung_wqebbs() * SendWqe::wqebb_size) {
             reject("descriptor_size", "its {} bytes reach past the doorbell record, {}", size,
                    rung_);
         }
-        copy_from_ring(descriptor, size);
-        descriptor.opcode = be32toh(control.opmod_idx_opcode);
-        descriptor.signalled = (control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) != 0;
-        descriptor.reports_flush = (control.fm_ce_se & completion_mode) != only_first_error;
+        copy_from_ring(wqe, size);
+        wqe.opcode = be32toh(control.opmod_idx_opcode);
+        wqe.signalled = (control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) != 0;
+        wqe.reports_flush = (control.fm_ce_se & completion_mode) != only_first_error;
     }
 
-    void execute(const SendDescriptor& descriptor) override {
-        begin_shape(shape_name_of(descriptor.opcode));
-        check_control(load<mlx5_wqe_ctrl_seg>(descriptor.bytes.data()));
-        switch (descriptor.opcode) {
+    void execute(const SendWqe& wqe) override {
+        begin_shape(shape_name_of(wqe.opcode));
+        check_control(load<mlx5_wqe_ctrl_seg>(wqe.bytes.data()));
+        switch (wqe.opcode) {
         case MLX5_OPCODE_NOP:
             return;
         case MLX5_OPCODE_SEND:
-            return send(gather_packet(descriptor).checksums);
+            return send(gather_packet(wqe).checksums);
         case MLX5_OPCODE_TSO: {
-            const Ethernet ethernet = gather_packet(descriptor);
+            const Ethernet ethernet = gather_packet(wqe);
             return send_segmented(ethernet.checksums, ethernet.header_size, ethernet.mss);
         }
         case opcode_empw:
-            return send_many(descriptor);
+            return send_many(wqe);
         default:
-            reject("opcode", "opcode {:#x} is not one for a raw packet queue", descriptor.opcode);
+            reject("opcode", "opcode {:#x} is not one for a raw packet queue", wqe.opcode);
         }
     }
 
@@ -123,19 +140,18 @@ private:
         }
     }
 
-    Ethernet read_ethernet(const SendDescriptor& descriptor) const {
-        if (descriptor.size < inline_headers) {
+    Ethernet read_ethernet(const SendWqe& wqe) const {
+        if (wqe.size < inline_headers) {
             reject("descriptor_size", "it has no Ethernet segment");
         }
-        const auto segment = load<mlx5_wqe_eth_seg>(&descriptor.bytes[ethernet_segment]);
+        const auto segment = load<mlx5_wqe_eth_seg>(&wqe.bytes[ethernet_segment]);
         const uint16_t header_size = be16toh(segment.inline_hdr_sz);
         note_shape("{} cs_flags={:#x}", shape_name_, segment.cs_flags);
         if (segment.rsvd0 != 0 || segment.rsvd1 != 0 || (header_size & insert_vlan) != 0) {
             reject("unsupported_offload",
                    "it asks for software parsing or VLAN insertion, which the card did not offer");
         }
-        if ((segment.cs_flags & 0xf) != 0 ||
-            (segment.mss != 0 && descriptor.opcode != MLX5_OPCODE_TSO)) {
+        if ((segment.cs_flags & 0xf) != 0 || (segment.mss != 0 && wqe.opcode != MLX5_OPCODE_TSO)) {
             reject("reserved_bits", "its Ethernet segment has flags {:#x} and MSS {}",
                    segment.cs_flags, be16toh(segment.mss));
         }
@@ -147,8 +163,8 @@ private:
                 header_size};
     }
 
-    Ethernet gather_packet(const SendDescriptor& descriptor) {
-        const Ethernet ethernet = read_ethernet(descriptor);
+    Ethernet gather_packet(const SendWqe& wqe) {
+        const Ethernet ethernet = read_ethernet(wqe);
         if (ethernet.header_size < card_.min_inline()) {
             reject("inline_header", "{} header bytes are inlined, and this card needs {}",
                    ethernet.header_size, card_.min_inline());
@@ -156,30 +172,30 @@ private:
         if (ethernet.header_size != 0) {
             note_segment("header");
         }
-        gather_inline(descriptor, inline_headers, ethernet.header_size);
-        size_t at = round_up(inline_headers + ethernet.header_size, SendDescriptor::unit);
-        while (at < descriptor.size) {
-            at = gather_segment(descriptor, at);
+        gather_inline(wqe, inline_headers, ethernet.header_size);
+        size_t at = round_up(inline_headers + ethernet.header_size, SendWqe::ds_size);
+        while (at < wqe.size) {
+            at = gather_segment(wqe, at);
         }
         return ethernet;
     }
 
-    // Enhanced multi-packet send: each data segment is a packet.
-    void send_many(const SendDescriptor& descriptor) {
+    // In an enhanced multi-packet WQE (eMPW), each data or inline segment is a whole packet.
+    void send_many(const SendWqe& wqe) {
         if (!card_.has_empw()) {
             reject("opcode", "this card has no enhanced multi-packet send");
         }
-        const Ethernet ethernet = read_ethernet(descriptor);
+        const Ethernet ethernet = read_ethernet(wqe);
         if (ethernet.header_size != 0) {
             reject("inline_header", "a multi-packet send has {} inlined header bytes",
                    ethernet.header_size);
         }
-        size_t at = round_up(inline_headers, SendDescriptor::unit);
-        if (at == descriptor.size) {
+        size_t at = round_up(inline_headers, SendWqe::ds_size);
+        if (at == wqe.size) {
             reject("descriptor_size", "a multi-packet send holds no packet");
         }
-        while (at < descriptor.size) {
-            at = gather_segment(descriptor, at);
+        while (at < wqe.size) {
+            at = gather_segment(wqe, at);
             send(ethernet.checksums);
         }
     }

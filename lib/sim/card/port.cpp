@@ -11,11 +11,12 @@ using namespace std::chrono_literals;
 using Time = std::chrono::steady_clock;
 
 constexpr auto settling_time = 500ms;
-// After this long, a replay takes it that the program reads completions without saying so.
+// A replay waits for the program to release CQEs. After this long, it assumes that the program
+// reads them without updating the doorbell record, and goes on.
 constexpr auto window_patience = 2s;
 // A generator's frame may be for a queue that nobody reads, so it tries a few others.
 constexpr unsigned generator_tries = 16;
-// That of the VF which the fault `sriov` gives each port.
+// The address of the VF that the fault `sriov` gives each port.
 constexpr Mac vf_mac{0x02, 0, 0, 0, 0xff, 0x01};
 
 void count(Traffic& traffic, Bytes frame) {
@@ -33,7 +34,7 @@ void count(Traffic& traffic, Bytes frame) {
 Port::Port(unsigned index, Wire& wire)
     : index_(index), wire_(wire), card_(run().card()), counters_(run().ports[index]) {}
 
-// A whole receive ring at once could overflow the send ring of a program that forwards.
+// Delivering a whole receive ring at once could overflow the send ring of a program that forwards.
 unsigned Port::replay_window() {
     return std::max(64U, run().config.compress);
 }
@@ -145,7 +146,8 @@ std::optional<Drop> Port::filter(Bytes frame) const {
     if (too_long(frame)) {
         return Drop::over_mtu;
     }
-    // A ConnectX-3 has no such switch: its PF vets each of a VF's rules instead.
+    // From ConnectX-4 on, the embedded switch filters a VF's frames by address. A ConnectX-3 does
+    // not: its PF checks each of a VF's rules instead.
     if (card_.is_vf && !card_.is_mlx4() && !interface().accepts(load<Mac>(frame.data()))) {
         return Drop::vport_filter;
     }

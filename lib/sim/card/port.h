@@ -17,7 +17,8 @@ public:
 
     // The embedded switch goes by `destination`, which a ConnectX-3 takes from the WQE.
     void transmit(Bytes frame, const Mac& destination);
-    // Sends what a kernel does unasked: empty ARP, IPv6 and LLDP frames, to their groups.
+    // Sends the traffic that a kernel makes by itself: empty ARP, IPv6 and LLDP frames, each to its
+    // broadcast or multicast address.
     void chatter();
 
     // Takes up to `budget` frames from the wire, and returns how many.
@@ -33,7 +34,8 @@ private:
     };
 
     bool wire_may_start() const;
-    // False if the frame must wait or, coming from a generator, be forgotten.
+    // Returns false if there is no room. A replayed frame then waits, and a generated one is
+    // skipped.
     bool offer(Bytes frame);
     std::optional<Drop> filter(Bytes frame) const;
     std::optional<Drop> steer(Bytes frame);
@@ -45,7 +47,7 @@ private:
     const CardType& card_;
     PortCounters& counters_;
     Steering steering_;
-    Headers headers_;  // These two are of the frame in hand.
+    Headers headers_;  // These two describe the frame that is being received.
     std::vector<Delivery> deliveries_;
     std::chrono::steady_clock::time_point last_replayed_;
     bool window_suspended_ = false;

@@ -20,16 +20,16 @@ uint32_t ReceiveQueue::posted() {
     if (ring_.lost()) {
         return 0;
     }
-    const uint32_t record = acquire_be32(ring_.record());
-    const uint16_t count = record - consumed_;
+    const uint32_t doorbell_record = acquire_be32(ring_.doorbell_record());
+    const uint16_t count = doorbell_record - consumed_;
     if (count <= ring_.count()) {
         return count;
     }
     if (state_ == QueueState::ready) {
         violation("rq_overrun",
-                  "receive queue {:#x} of {} descriptors: its doorbell record is {}, with the card "
+                  "receive queue {:#x} of {} WQEs: its doorbell record is {}, with the card "
                   "at {}",
-                  number_, ring_.count(), record & 0xffff, consumed_ & 0xffff);
+                  number_, ring_.count(), doorbell_record & 0xffff, consumed_ & 0xffff);
         state_ = QueueState::error;
     }
     return 0;
@@ -47,14 +47,14 @@ std::optional<Drop> ReceiveQueue::receive(const Arrival& arrival, unsigned port)
     const Bytes data = as_delivered(arrival, strip);
     try {
         if (run().faults.strikes(Fault::rx_error, port)) {
-            throw DescriptorError{Syndrome::protection, "a staged fault"};
+            throw WqeError{Syndrome::protection, "a staged fault"};
         }
         if (run().faults.strikes(Fault::rx_length_error, port) || !scatter(data)) {
-            // This costs a descriptor, but the queue goes on.
+            // A length error consumes the WQE, but does not put the queue in error.
             fail({Syndrome::length, fmt::format("no room for a frame of {} bytes", data.size())});
             return Drop::over_buffer;
         }
-    } catch (const DescriptorError& error) {
+    } catch (const WqeError& error) {
         fail(error);
         state_ = QueueState::error;
         return Drop::queue_error;
@@ -72,7 +72,7 @@ void ReceiveQueue::flush() {
     }
 }
 
-void ReceiveQueue::fail(const DescriptorError& error) {
+void ReceiveQueue::fail(const WqeError& error) {
     completions_.failed(origin(), Direction::rx, error);
     ++consumed_;
 }
@@ -96,10 +96,10 @@ Bytes ReceiveQueue::as_delivered(const Arrival& arrival, bool strip) {
 }
 
 bool ReceiveQueue::scatter(Bytes data) {
-    const uint8_t* descriptor = ring_.entry(consumed_);
+    const uint8_t* wqe = ring_.entry(consumed_);
     for (size_t at = 0; at < ring_.stride() && !data.empty(); at += DataSegment::size) {
-        const DataSegment segment(descriptor + at);
-        if (segment.key == DataSegment::end_of_list) {
+        const DataSegment segment(wqe + at);
+        if (segment.lkey == DataSegment::end_of_list) {
             break;
         }
         const std::span<uint8_t> buffer = domain_.resolve(segment, true);

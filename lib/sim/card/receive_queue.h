@@ -10,7 +10,8 @@ struct ReceiveOptions {
     bool pads_end = false;
 };
 
-// Both families receive alike: a ring of scatter lists, and a 16-bit count of those posted.
+// Both families receive alike. Each WQE is a list of data segments that fills the ring's stride,
+// and the low 16 bits of the doorbell record count the WQEs that have been posted.
 class ReceiveQueue : public WorkQueue {
 public:
     using WorkQueue::WorkQueue;
@@ -20,10 +21,10 @@ public:
     // Whether a frame would be dropped for want of a buffer.
     bool starved() { return state_ == QueueState::ready && posted() == 0; }
 
-    // Why the frame was lost, if it was.
+    // Delivers a frame. Returns the reason if it was dropped instead.
     std::optional<Drop> receive(const Arrival& arrival, unsigned port);
 
-    // In the error state, completes every posted descriptor as flushed.
+    // In the error state, completes every posted WQE as flushed.
     void flush();
 
     ReceiveOptions options;
@@ -31,16 +32,16 @@ public:
 private:
     uint32_t posted();
     Bytes as_delivered(const Arrival& arrival, bool strip);
-    // False if the descriptor's buffers are too small.
+    // Copies the frame to the next WQE's buffers. Returns false if they are too small.
     bool scatter(Bytes data);
-    void fail(const DescriptorError& error);
+    void fail(const WqeError& error);
 
     std::vector<uint8_t> edited_;
 };
 
-// What a rule points at: one queue, or a table of them and the hash that picks one.
+// The target of a flow rule: one queue, or an RSS indirection table and the hash that indexes it.
 struct Receiver {
-    std::vector<ReceiveQueue*> queues;  // A power of two of them.
+    std::vector<ReceiveQueue*> queues;  // Their number is a power of two.
     Rss rss;
     bool sees_tunnels = false;
     bool ready = false;

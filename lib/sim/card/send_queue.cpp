@@ -8,6 +8,7 @@
 namespace mlxq::sim {
 namespace {
 
+// An inline segment is a 4-byte length with this bit set, then the data, padded to 16 bytes.
 constexpr uint32_t inline_flag = 1U << 31;
 constexpr size_t max_tso_header = 1024;
 
@@ -39,7 +40,7 @@ void SendQueue::wake(unsigned writes) {
         }
         return;
     }
-    // New work shows a write that a neighbour's has since replaced.
+    // Another queue may have overwritten this one's doorbell, so new WQEs count as a doorbell too.
     const bool was_awake = std::exchange(awake_, true);
     woken_by_poll_ = true;
     rung_end_.reset();
@@ -73,7 +74,7 @@ unsigned SendQueue::service(unsigned budget) {
         if (!awake_ || budget == 0) {
             break;
         }
-        run_descriptor();
+        run_wqe();
     }
     return frames_;
 }
@@ -81,37 +82,37 @@ unsigned SendQueue::service(unsigned budget) {
 void SendQueue::check_nothing_unrung() {
     if (state_ == QueueState::ready && !awake_ && !ring_.lost() && next_is_posted()) {
         violation("doorbell_missing",
-                  "send queue {:#x}: descriptor {} was posted, but no doorbell followed it",
-                  number_, consumed_ & 0xffff);
+                  "send queue {:#x}: WQE {} was posted, but no doorbell followed it", number_,
+                  consumed_ & 0xffff);
     }
 }
 
-void SendQueue::run_descriptor() {
-    SendDescriptor descriptor;
+void SendQueue::run_wqe() {
+    SendWqe wqe;
     uint32_t slots = 0;
     try {
-        fetch(descriptor);
-        slots = claim_slots(descriptor.size);
+        fetch(wqe);
+        slots = claim_slots(wqe.size);
         run().descriptor_bytes[Direction::tx].add(
-            static_cast<int64_t>(round_up(descriptor.size, SendDescriptor::block_size)));
+            static_cast<int64_t>(round_up(wqe.size, SendWqe::wqebb_size)));
         if (state_ == QueueState::ready) {
             check_seals(slots);
             if (run().faults.strikes(Fault::tx_error, port_->index())) {
-                throw DescriptorError{Syndrome::protection, "a staged fault"};
+                throw WqeError{Syndrome::protection, "a staged fault"};
             }
             packet_.clear();
-            execute(descriptor);
-            if (descriptor.signalled) {
+            execute(wqe);
+            if (wqe.signalled) {
                 check_lent_buffers();
                 released_ = consumed_ + slots;
-                completions_.sent(origin(), descriptor.opcode);
+                completions_.sent(origin(), wqe.opcode);
                 run().tx_completions.add();
             }
-        } else if (descriptor.signalled || descriptor.reports_flush) {
+        } else if (wqe.signalled || wqe.reports_flush) {
             released_ = consumed_ + slots;
             completions_.failed(origin(), Direction::tx, {Syndrome::flushed, ""});
         }
-    } catch (const DescriptorError& error) {
+    } catch (const WqeError& error) {
         state_ = QueueState::error;
         stalled_ = slots == 0;
         released_ = consumed_ + slots;
@@ -120,13 +121,14 @@ void SendQueue::run_descriptor() {
     consumed_ += slots;
 }
 
-// Only a completion tells the program that the card is done with a slot.
+// Only a CQE tells the program that a slot is free again, so any slot after the last CQE is in
+// flight.
 uint32_t SendQueue::claim_slots(size_t size) const {
     const uint32_t slots = round_up(size, ring_.stride()) / ring_.stride();
     const size_t in_flight = size_t{consumed_ + slots - released_} * ring_.stride();
     if (in_flight + headroom() > ring_.memory().size) {
-        reject("sq_overrun", "{} bytes await a completion, in a ring of {} with {} of headroom",
-               in_flight, ring_.memory().size, headroom());
+        reject("sq_overrun", "{} bytes await a CQE, in a ring of {} with {} of headroom", in_flight,
+               ring_.memory().size, headroom());
     }
     return slots;
 }
@@ -148,25 +150,24 @@ void SendQueue::check_seals(uint32_t slots) {
 void SendQueue::check_lent_buffers() {
     for (const LentBuffer& buffer : std::exchange(lent_, {})) {
         if (digest_of(domain_.resolve(buffer.segment, false)) != buffer.digest) {
-            violation(
-                "buffer_reused",
-                "send queue {:#x}: the buffer at {:#x} changed before a completion gave it back",
-                number_, buffer.segment.address);
+            violation("buffer_reused",
+                      "send queue {:#x}: the buffer at {:#x} changed before a CQE gave it back",
+                      number_, buffer.segment.address);
         }
     }
 }
 
 void SendQueue::reject_with(const char* check, const std::string& message) const {
-    violation(check, "send queue {:#x}, descriptor {}: {}", number_, consumed_ & 0xffff, message);
-    throw DescriptorError{Syndrome::operation, ""};
+    violation(check, "send queue {:#x}, WQE {}: {}", number_, consumed_ & 0xffff, message);
+    throw WqeError{Syndrome::operation, ""};
 }
 
-void SendQueue::copy_from_ring(SendDescriptor& descriptor, size_t size) const {
-    for (size_t at = 0; at < size; at += SendDescriptor::block_size) {
-        const uint8_t* block = ring_.entry(consumed_ + at / ring_.stride()) + at % ring_.stride();
-        std::memcpy(&descriptor.bytes[at], block, SendDescriptor::block_size);
+void SendQueue::copy_from_ring(SendWqe& wqe, size_t size) const {
+    for (size_t at = 0; at < size; at += SendWqe::wqebb_size) {
+        const uint8_t* wqebb = ring_.entry(consumed_ + at / ring_.stride()) + at % ring_.stride();
+        std::memcpy(&wqe.bytes[at], wqebb, SendWqe::wqebb_size);
     }
-    descriptor.size = size;
+    wqe.size = size;
 }
 
 void SendQueue::begin_shape(const char* name) {
@@ -174,34 +175,34 @@ void SendQueue::begin_shape(const char* name) {
     last_segment_ = "start";
 }
 
-// Pairs of neighbours tell the order, and stay few however long the descriptors are.
+// The shape records pairs of neighbouring segments. They show the order, and there are few of them
+// however long the WQEs are.
 void SendQueue::note_segment(const char* kind) {
     note_shape("{} segments={}>{}", shape_name_, std::exchange(last_segment_, kind), kind);
 }
 
-void SendQueue::gather_inline(const SendDescriptor& descriptor, size_t at, size_t length) {
-    if (at + length > descriptor.size) {
+void SendQueue::gather_inline(const SendWqe& wqe, size_t at, size_t length) {
+    if (at + length > wqe.size) {
         reject("descriptor_size", "{} inline bytes at offset {} overrun its {} bytes", length, at,
-               descriptor.size);
+               wqe.size);
     }
-    const uint8_t* data = descriptor.bytes.data() + at;
+    const uint8_t* data = wqe.bytes.data() + at;
     packet_.insert(packet_.end(), data, data + length);
 }
 
-size_t SendQueue::gather_segment(const SendDescriptor& descriptor, size_t at) {
-    if (const uint32_t count = load_be32(&descriptor.bytes[at]); (count & inline_flag) != 0) {
+size_t SendQueue::gather_segment(const SendWqe& wqe, size_t at) {
+    if (const uint32_t count = load_be32(&wqe.bytes[at]); (count & inline_flag) != 0) {
         const size_t length = count & ~inline_flag;
         note_segment(length != 0 ? "inline" : "empty");
-        gather_inline(descriptor, at + sizeof count, length);
-        return round_up(at + sizeof count + length, SendDescriptor::unit);
+        gather_inline(wqe, at + sizeof count, length);
+        return round_up(at + sizeof count + length, SendWqe::ds_size);
     }
     note_segment("pointer");
-    const DataSegment segment(&descriptor.bytes[at]);
+    const DataSegment segment(&wqe.bytes[at]);
     if (packet_.size() + segment.length > card_.max_tso() + max_tso_header) {
-        throw DescriptorError{Syndrome::length,
-                              fmt::format("a segment of {} bytes makes the packet "
-                                          "too long (0 stands for 2 GiB)",
-                                          segment.length)};
+        throw WqeError{Syndrome::length, fmt::format("a segment of {} bytes makes the packet "
+                                                     "too long (0 stands for 2 GiB)",
+                                                     segment.length)};
     }
     const Bytes data = domain_.resolve(segment, false);
     packet_.insert(packet_.end(), data.begin(), data.end());
@@ -244,8 +245,8 @@ void SendQueue::send_segmented(Checksums checksums, size_t header_size, size_t m
         reject("tso", "its {} bytes of headers do not end with a TCP header", header_size);
     }
     if (packet_.size() - header_size > card_.max_tso()) {
-        throw DescriptorError{Syndrome::length, fmt::format("{} bytes are too many to segment",
-                                                            packet_.size() - header_size)};
+        throw WqeError{Syndrome::length, fmt::format("{} bytes are too many to segment",
+                                                     packet_.size() - header_size)};
     }
     // net/mlx4 asks for no checksum when an IPv6 packet is only marked for segmentation.
     if (card_.is_mlx4()) {

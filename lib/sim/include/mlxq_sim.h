@@ -44,7 +44,7 @@ int mlxq_sim_fault(const char* fault);
  * Queues in error and contexts of a failed device stay so. Returns as mlxq_sim_fault does. */
 int mlxq_sim_clear(const char* fault);
 
-/* Flushes the completions and packets that the last step wrote out of the processor's caches,
+/* Flushes the CQEs and packets that the last step wrote out of the processor's caches,
  * for measurements with cold caches. Returns 0, or -ENOTSUP if not stepped or not on x86-64. */
 int mlxq_sim_evict(void);
 

@@ -10,7 +10,7 @@
 
 namespace mlxq::sim {
 
-// Fails a system call.
+// Thrown to fail the intercepted system call with this errno.
 struct Refusal {
     int error;
 };
@@ -34,13 +34,13 @@ struct CommandKind {
     uint32_t number;
     const char* name;
 
-    // Those that deallocate, deregister or destroy.
+    // Whether it is a dealloc, dereg or destroy command.
     bool is_teardown() const { return name[0] == 'd' && name[1] == 'e'; }
 };
 
 // The commands that the model knows.
 std::span<const CommandKind> command_kinds();
-// Refuses a number that is none of them.
+// Throws Refusal for an unknown command.
 const CommandKind& command_kind(uint32_t number);
 
 // One write to a uverbs descriptor. A request and its response each have a core part and a
@@ -87,7 +87,7 @@ public:
         write_response(bytes_of(response));
     }
 
-    // For a command that has both forms.
+    // Responds to a command that has both a plain and an extended form, in the form that was used.
     template <typename T>
     void respond_in_kind(const T& response) {
         extended_ ? respond(response) : respond(response.base);

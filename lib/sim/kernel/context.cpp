@@ -10,7 +10,7 @@
 namespace mlxq::sim {
 namespace {
 
-// In a doorbell page, on both families.
+// The offset of the CQ arming register in a doorbell page (UAR), on both families.
 constexpr size_t arm_register_offset = 0x20;
 
 constexpr const char* register_file_name = "mlxq-sim-uverbs";
@@ -69,7 +69,7 @@ Context::Handler Context::handler_for(const Command& command) {
         {IB_USER_VERBS_EX_CMD_DESTROY_WQ, &Context::destroy_wq},
         {IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL, &Context::create_table},
         {IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL, &Context::destroy_table},
-    };  // Never freed: programs close devices from their own exit handlers.
+    };  // It is never freed, as programs close devices from their own exit handlers.
     return handlers.at(command.kind().number);
 }
 
@@ -82,7 +82,8 @@ void Context::execute(Bytes written) {
     (this->*handler)(command);
 }
 
-// The methods that no command can stand in for. libibverbs writes the others as commands.
+// Only the ioctl methods that have no write() command are implemented. libibverbs falls back to
+// write() for the others.
 void Context::invoke(const Method& method) {
     require(hardware_.has_methods, ENOTTY);
     require(health_ != Health::removed, EIO);
@@ -136,7 +137,8 @@ void Context::admit(const CommandKind& command) const {
 
 void Context::allocate_registers() const {
     memory_.resize(driver_->page_count() * Hardware::page_size());
-    // A command that another process writes to its copy then fails, and spoils no register.
+    // Another process may have a copy of the descriptor, whose writes are not intercepted. With the
+    // file sealed and its offset at the end, such a write fails and cannot overwrite a register.
     lseek(memory_.get(), 0, SEEK_END);
     fcntl(memory_.get(), F_ADD_SEALS, F_SEAL_GROW);
 }
@@ -225,7 +227,8 @@ void Context::follow_faults() {
     }
 }
 
-// The kernel destroys the objects itself, and leaves the program only its descriptors to close.
+// When a device is removed, the kernel destroys its objects. The program can then only close its
+// file descriptors.
 void Context::disassociate() {
     post_event(IBV_EVENT_DEVICE_FATAL);
     for_each_event_file([](const EventFile& file) { file.hang_up(); });
@@ -253,7 +256,7 @@ void Context::poll_doorbells(bool trapped) {
             hardware_.page(Hardware::first_doorbell_page + page) + arm_register_offset);
         if (__atomic_load_n(arm, __ATOMIC_RELAXED) != 0) {
             __atomic_exchange_n(arm, 0, __ATOMIC_ACQ_REL);
-            cqs_.for_each([](Cq& cq) { cq.queue->read_arm_record(); });
+            cqs_.for_each([](Cq& cq) { cq.queue->read_arm_word(); });
         }
     }
 }

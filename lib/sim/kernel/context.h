@@ -17,21 +17,22 @@ public:
 
     // Whether a descriptor, however it reached this process, is some context's.
     static bool is_register_file(int descriptor);
-    // Where in such a file an mmap of the uverbs node leads. Throws Refusal.
+    // Translates the offset of an mmap of the uverbs node to an offset in that file. Throws
+    // Refusal.
     static off_t translate_mapping(int descriptor, off_t offset, size_t length, int protection);
 
     // Throws Refusal.
     void execute(Bytes written);
     void invoke(const Method& method);
 
-    // Told of each descriptor for events that a command gives the program.
+    // Called for each event file descriptor that a command gives the program.
     std::function<void(int descriptor, std::shared_ptr<EventFile>)> on_event_file;
     void close_channel(int descriptor);
     void close();
 
     void unmapped(Range range);
     void announce_link(unsigned port, bool up) const;
-    // Fails, or loses its device, if such a fault has struck since it was opened.
+    // Marks the context as failed or removed, if such a fault has struck since it was opened.
     void follow_faults();
     // With `trapped`, the program has been stopped right after a write.
     void poll_doorbells(bool trapped = false);
@@ -104,7 +105,8 @@ private:
     Hardware hardware_;
     std::unique_ptr<Driver> driver_;
     bool is_allocated_ = false;
-    std::vector<std::weak_ptr<EventFile>> event_files_;  // The opener's, and each importer's.
+    // One for the process that opened the context, and one for each import of it.
+    std::vector<std::weak_ptr<EventFile>> event_files_;
     std::map<int, std::shared_ptr<EventFile>> channels_;
     Handles<ProtectionDomain, Object::pd> pds_;
     Handles<Mr, Object::mr> mrs_;

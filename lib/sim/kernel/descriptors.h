@@ -8,18 +8,18 @@
 
 namespace mlxq::sim {
 
-enum class Descriptor : uint8_t { other, device, events, netlink };
+enum class DescriptorKind : uint8_t { other, device, events, netlink };
 
 // The kernel's default for fs.nr_open.
-inline std::array<std::atomic<Descriptor>, 1U << 20> descriptor_kinds;
+inline std::array<std::atomic<DescriptorKind>, 1U << 20> descriptor_kinds;
 
-inline Descriptor kind_of(int descriptor) {
+inline DescriptorKind kind_of(int descriptor) {
     return static_cast<unsigned>(descriptor) < descriptor_kinds.size()
                ? descriptor_kinds[descriptor].load()
-               : Descriptor::other;
+               : DescriptorKind::other;
 }
 
-inline void mark(int descriptor, Descriptor kind) {
+inline void mark(int descriptor, DescriptorKind kind) {
     descriptor_kinds.at(descriptor) = kind;
 }
 

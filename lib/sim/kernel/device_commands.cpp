@@ -15,7 +15,7 @@ struct Lanes {
     uint8_t speed;
 };
 
-// In InfiniBand's terms, which verbs uses for Ethernet too.
+// The link's width and speed in InfiniBand's terms, which verbs uses for Ethernet too.
 Lanes lanes_of(unsigned gigabits) {
     constexpr uint8_t one = 1;
     constexpr uint8_t four = 2;
@@ -40,8 +40,9 @@ uint8_t active_mtu(unsigned interface_mtu) {
     return mtu;
 }
 
-// Unique in the process, so that a stale key or another port's is caught.
-uint32_t next_key() {
+// An lkey is unique in the process, so that the use of a stale one, or of another port's, is
+// caught.
+uint32_t next_lkey() {
     static uint32_t count = 0x10;
     ++count;
     return count << 8 | (count * 37 & 0xff);
@@ -147,17 +148,17 @@ void Context::reg_mr(Command& command) {
     note_shape("{} reg_mr access={:#x}", card_.driver(), access);
     require_accessible(memory, writable);
 
-    const Mr mr{pds_.at(request.pd_handle), next_key(), lock_pages(memory)};
-    mr.pd->add(mr.key, memory, request.hca_va, writable);
+    const Mr mr{pds_.at(request.pd_handle), next_lkey(), lock_pages(memory)};
+    mr.pd->add(mr.lkey, memory, request.hca_va, writable);
     ib_uverbs_reg_mr_resp response{};
     response.mr_handle = mrs_.add(std::make_shared<Mr>(mr));
-    response.lkey = response.rkey = mr.key;
+    response.lkey = response.rkey = mr.lkey;
     command.respond(response);
 }
 
 void Context::dereg_mr(Command& command) {
     const auto mr = mrs_.remove(command.request<ib_uverbs_dereg_mr>().mr_handle);
-    mr->pd->remove(mr->key);
+    mr->pd->remove(mr->lkey);
 }
 
 void Context::create_flow(Command& command) {

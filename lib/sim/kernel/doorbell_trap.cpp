@@ -20,7 +20,8 @@ std::set<uint8_t*>& trapped_pages() {
 
 constexpr greg_t single_step_flag = 1 << 8;
 
-// A write between its fault and the trap that follows it. Its thread holds the machine.
+// A doorbell write between its page fault and the single-step trap that follows. Its thread holds
+// the machine's lock meanwhile.
 struct Write {
     Machine::Lock machine;
     uint8_t* page = nullptr;
@@ -32,7 +33,7 @@ struct Write {
 struct sigaction previous_fault;
 struct sigaction previous_step;
 
-// The signal is the program's own business.
+// Passes a signal that is not about a doorbell on to the program's own handler.
 void pass_on(const struct sigaction& previous, int number, siginfo_t* info, void* context) {
     if ((previous.sa_flags & SA_SIGINFO) != 0) {
         previous.sa_sigaction(number, info, context);
@@ -56,7 +57,8 @@ bool begin_write(void* address, ucontext_t& thread) {
         return false;
     }
     mprotect(write->page, Hardware::page_size(), PROT_READ | PROT_WRITE);
-    // No handler of the program's may run while the machine is held.
+    // Signals are blocked for this one instruction, as no handler of the program's may run while
+    // the machine is locked.
     write->mask = thread.uc_sigmask;
     for (int number = 1; number < NSIG; ++number) {
         sigaddset(&thread.uc_sigmask, number);

@@ -6,7 +6,7 @@
 
 namespace mlxq::sim {
 
-// Both need the machine held.
+// The caller of either must hold the machine's lock.
 void trap_writes_to(void* page);
 void forget_trapped_pages(Range range);
 

@@ -35,8 +35,8 @@ uint32_t Driver::take_numbers(uint32_t count) {
 
 Ring Driver::pin(Ring ring) {
     require_mapped(ring.memory());
-    require_mapped(ring.record_memory());
-    require(ring.record_memory().start % sizeof(uint32_t) == 0);
+    require_mapped(ring.doorbell_record_memory());
+    require(ring.doorbell_record_memory().start % sizeof(uint32_t) == 0);
     ring.locked_pages = lock_pages(ring.memory());
     return ring;
 }
@@ -71,7 +71,7 @@ void require_accessible(Range range, bool write) {
     require(reached >= wanted_end, EFAULT);
 }
 
-// As ib_umem_get counts: each time anew, however the ranges overlap.
+// Like the kernel's ib_umem_get, this counts every range in full, even where ranges overlap.
 std::shared_ptr<void> lock_pages(Range range) {
     static uint64_t locked = 0;
     const size_t page = Hardware::page_size();

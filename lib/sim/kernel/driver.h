@@ -10,7 +10,8 @@ namespace mlxq::sim {
 struct Hardware {
     static constexpr size_t clock_page = 0;
     static constexpr size_t first_doorbell_page = 1;
-    // Says which doorbell pages are allocated, to any process that would map one.
+    // This page has one byte for each doorbell page (UAR), set while that is allocated. Any process
+    // that maps a doorbell page can check it there.
     static constexpr size_t ledger_page = 257;
     static constexpr size_t page_count = 258;
     static constexpr size_t blueflame_size = 512;  // Two halves, which are written in turn.
@@ -31,7 +32,7 @@ public:
     explicit Driver(const Hardware& hardware) : hardware_(hardware) {}
     virtual ~Driver() = default;
 
-    // Allocates the context. Takes and returns the driver's own part of the exchange.
+    // Allocates the context. It takes and returns the driver-specific part of the command.
     virtual std::vector<uint8_t> open(Bytes request) = 0;
     virtual void describe(Command& command, ib_uverbs_ex_query_device_resp& device) const = 0;
     // The register pages that the context was given, the clock's included.
@@ -39,14 +40,14 @@ public:
     // Completion queues are armed through this many doorbell pages, from the first.
     virtual size_t arming_page_count() const { return 1; }
 
-    // For a context that is imported.
+    // Describes the context to a process that imports it (ibv_import_device).
     virtual void describe_context(const Method& /*method*/) const { throw Refusal{EOPNOTSUPP}; }
     // Returns false if the method is not the driver's.
     virtual bool invoke(const Method& /*method*/) { return false; }
 
     virtual std::unique_ptr<CompletionQueue> create_cq(Command& command, uint32_t entries) = 0;
 
-    // The core has set the objects that each refers to.
+    // The caller has already set the PD, CQs and table that each new object refers to.
     virtual void create_qp(Command& command, uint32_t flags, Qp& qp) = 0;
     virtual void create_rss_qp(Command& command, Qp& qp) = 0;
     virtual void modify_rss_qp(Qp& qp, ibv_qp_state next, unsigned port) = 0;
@@ -62,9 +63,9 @@ public:
     std::vector<Doorbell>& doorbells() { return doorbells_; }
 
 protected:
-    // Numbers are unique in the process, so that one port's cannot pass for another's.
+    // Queue numbers are unique in the process, so that one port's cannot be mistaken for another's.
     static uint32_t take_numbers(uint32_t count);
-    // Refuses a ring that is not in the program's memory.
+    // Locks a ring's pages. Throws Refusal if the ring is not in the program's memory.
     static Ring pin(Ring ring);
     void attach_sends(Qp& qp, std::unique_ptr<SendQueue> queue, Doorbell& doorbell);
 
@@ -75,7 +76,8 @@ protected:
 // Where a write to each half of a BlueFlame register leaves the queue's number.
 std::vector<uint32_t*> blueflame_words(uint8_t* blueflame);
 
-// Refuses with EFAULT unless the program itself may read all of it, and if need be write it.
+// Throws Refusal with EFAULT unless the program itself may read the whole range and, if `write` is
+// set, write it.
 void require_accessible(Range range, bool write);
 
 // Counts the pages against the locked-memory limit for as long as the result lives.

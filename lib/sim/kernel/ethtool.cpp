@@ -20,7 +20,8 @@ uint64_t bytes_on_wire(const Traffic& traffic) {
     return traffic.bytes.total() + crc_size * traffic.frames.total();
 }
 
-// Those of mlx4_en's en_ethtool.c that count the port's traffic, and not only the kernel's.
+// The counters of mlx4_en's en_ethtool.c that count all the port's traffic, and not only the
+// kernel's.
 Statistics mlx4_statistics(const PortCounters& port) {
     const uint64_t too_long = port.drops[Drop::over_mtu].value();
     return {{"rx_packets", port.in.frames.total()},
@@ -116,7 +117,7 @@ void get_settings(unsigned port, ethtool_cmd& settings) {
     ethtool_cmd_speed_set(&settings, describe_link(port, settings));
 }
 
-// A first call learns how long the masks are.
+// The caller's first request only learns the length of the masks, which is returned negated.
 void get_link_settings(unsigned port, ethtool_link_settings& settings) {
     const bool agreed = settings.link_mode_masks_nwords == link_mode_words;
     std::memset(&settings, 0, sizeof settings);

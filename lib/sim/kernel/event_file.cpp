@@ -7,7 +7,7 @@
 namespace mlxq::sim {
 namespace {
 
-// Unlike a pipe, it can be read without waiting whatever mode the program has set.
+// Unlike a pipe, a socket can be read without blocking whatever mode the program has set.
 std::array<int, 2> socket_pair() {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {

@@ -10,7 +10,7 @@ class EventFile {
 public:
     EventFile();
 
-    // A descriptor for the program, which closes it.
+    // Returns a duplicate for the program, which must close it.
     int share() const { return reader_.duplicate().release(); }
 
     // False if too many are unread.
@@ -26,7 +26,8 @@ private:
     explicit EventFile(std::array<int, 2> ends)
         : writer_(ends[1], "events"), reader_(ends[0], "events") {}
 
-    // The reader goes first. It keeps the file in any epoll set, which a hang-up would wake.
+    // The reader is declared last so that it closes first. While it is open the file stays in any
+    // epoll set, which closing the writer would wake with a hang-up.
     File writer_;
     File reader_;
 };

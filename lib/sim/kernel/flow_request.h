@@ -43,7 +43,7 @@ std::string spec_names(const FlowRequest& request);
 // Adds one spec to a rule, as mlx5_ib would. mlx4_ib's rules are a subset.
 void apply_spec(const FlowSpec& spec, Rule& rule);
 
-// A rule for the unicast or the multicast frames that no other rule takes.
+// A default rule, for the unicast or the multicast frames that no other rule takes.
 Rule leftover_rule(unsigned level, bool multicast, Receiver& receiver);
 
 }  // namespace mlxq::sim

@@ -18,7 +18,7 @@ bool is_interface_list(std::string_view path) {
     return path.substr(0, path.find_last_not_of('/') + 1) == host_list;
 }
 
-// Other processes may be doing the same, so no step minds having been done already.
+// Other processes may be doing this at the same time, so every step is safe to repeat.
 std::string list_interfaces(const std::string& directory) {
     std::error_code error;
     std::map<fs::path, fs::path> targets;

@@ -14,7 +14,7 @@
     extern "C" [[gnu::visibility("default")]] Result hook_##name(__VA_ARGS__) asm(#name); \
     extern "C" Result hook_##name(__VA_ARGS__)
 
-// The function that a replacement hides.
+// The libc function that a replacement hides.
 #define MLXQ_REAL(name)                                                  \
     ([] {                                                                \
         static std::atomic<void*> address;                               \
@@ -31,7 +31,7 @@ inline bool intercepting() {
     return !Machine::Inside::now() && Machine::directory() != nullptr;
 }
 
-inline bool is_ours(int descriptor, Descriptor kind) {
+inline bool is_ours(int descriptor, DescriptorKind kind) {
     return kind_of(descriptor) == kind && intercepting() && Machine::existing() != nullptr;
 }
 

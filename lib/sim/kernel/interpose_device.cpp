@@ -20,7 +20,7 @@ void forget(const Machine::Access& machine, void* address, size_t length) {
     forget_trapped_pages(pages);
 }
 
-// Before the pages go, since the card's thread may be using them.
+// This must run before the pages are unmapped, since the card's thread may be using them.
 void give_up(void* address, size_t length) {
     if (has_machine()) {
         system_call([&](Machine::Access& machine) {
@@ -31,12 +31,13 @@ void give_up(void* address, size_t length) {
     }
 }
 
-// A secondary process gets the descriptor over a socket, so only the file itself can tell.
+// A secondary process gets the descriptor over a socket, so it is not marked as the model's there.
+// It is recognised by its file's name instead.
 bool maps_registers(int descriptor, size_t length, int flags) {
     if ((flags & MAP_ANONYMOUS) != 0 || !intercepting()) {
         return false;
     }
-    return is_ours(descriptor, Descriptor::device) ||
+    return is_ours(descriptor, DescriptorKind::device) ||
            (length == Hardware::page_size() && Context::is_register_file(descriptor));
 }
 
@@ -60,7 +61,7 @@ int invoke_method(int device, unsigned long request, void* header) {
 
 MLXQ_HOOK(ssize_t, write, int descriptor, const void* data, size_t size) {
     const Bytes written(static_cast<const uint8_t*>(data), size);
-    if (is_ours(descriptor, Descriptor::device)) {
+    if (is_ours(descriptor, DescriptorKind::device)) {
         return system_call([&](Machine::Access& machine) {
             machine->catch_up();
             machine->context(descriptor).execute(written);
@@ -73,7 +74,7 @@ MLXQ_HOOK(ssize_t, write, int descriptor, const void* data, size_t size) {
 
 MLXQ_HOOK(ssize_t, read, int descriptor, void* data, size_t room) {
     const ssize_t size = MLXQ_REAL(read)(descriptor, data, room);
-    if (size == 0 && is_ours(descriptor, Descriptor::events)) {
+    if (size == 0 && is_ours(descriptor, DescriptorKind::events)) {
         errno = EIO;  // The device has gone.
         return -1;
     }
@@ -82,7 +83,7 @@ MLXQ_HOOK(ssize_t, read, int descriptor, void* data, size_t room) {
 
 MLXQ_HOOK(int, dup, int descriptor) {
     const int copy = MLXQ_REAL(dup)(descriptor);
-    if (copy >= 0 && is_ours(descriptor, Descriptor::device)) {
+    if (copy >= 0 && is_ours(descriptor, DescriptorKind::device)) {
         const Machine::Access machine;
         machine->refer(copy, machine->context(descriptor));
     }
@@ -90,10 +91,10 @@ MLXQ_HOOK(int, dup, int descriptor) {
 }
 
 MLXQ_HOOK(int, close, int descriptor) {
-    if (const Descriptor kind = kind_of(descriptor);
-        kind != Descriptor::other && is_ours(descriptor, kind)) {
+    if (const DescriptorKind kind = kind_of(descriptor);
+        kind != DescriptorKind::other && is_ours(descriptor, kind)) {
         return system_call([&](Machine::Access& machine) {
-            mark(descriptor, Descriptor::other);
+            mark(descriptor, DescriptorKind::other);
             MLXQ_REAL(close)(descriptor);
             machine->closed(descriptor);
             return 0;
@@ -118,7 +119,7 @@ MLXQ_HOOK(void*, mmap, void* address, size_t length, int protection, int flags, 
     }
     void* const mapped = MLXQ_REAL(mmap)(address, length, protection, flags, descriptor, offset);
     if (registers && mapped != MAP_FAILED && (protection & PROT_WRITE) != 0 &&
-        run().config.checks_doorbells && is_ours(descriptor, Descriptor::device)) {
+        run().config.checks_doorbells && is_ours(descriptor, DescriptorKind::device)) {
         const Machine::Access machine;
         trap_writes_to(mapped);
     }
@@ -135,7 +136,7 @@ MLXQ_HOOK(int, munmap, void* address, size_t length) {
     return MLXQ_REAL(munmap)(address, length);
 }
 
-// Pages that stay where they are keep their keys.
+// Pages that do not move stay valid in their MRs.
 MLXQ_HOOK(void*, mremap, void* address, size_t length, size_t new_length, int flags, ...) {
     va_list rest;
     va_start(rest, flags);

@@ -21,7 +21,8 @@ bool takes_ifreq(unsigned long request) {
            (request >= SIOCDEVPRIVATE && request <= SIOCDEVPRIVATE + 15);
 }
 
-// Cheap enough to ask first, so that other programs never start the machine.
+// These cheap tests come first, so that a program that uses no model interface never starts the
+// machine.
 bool may_be_ours(const char* name) {
     return std::strncmp(name, "sim", 3) == 0 && intercepting();
 }
@@ -72,10 +73,10 @@ ssize_t copy_out(const Netlink::Datagram& datagram, msghdr& message, int flags) 
 }
 
 ssize_t receive_netlink(int socket, msghdr& message, int flags) {
-    if (!is_ours(socket, Descriptor::netlink)) {
+    if (!is_ours(socket, DescriptorKind::netlink)) {
         return for_the_host;
     }
-    // This may wait, so the machine is not held.
+    // This may block, so it runs without the machine's lock.
     if (const Machine::Inside inside; errno = 0, !Netlink::stand_in_is_next(socket, flags)) {
         return errno != 0 ? -1 : for_the_host;
     }
@@ -88,7 +89,7 @@ ssize_t receive_netlink(int socket, msghdr& message, int flags) {
 }  // namespace
 
 ssize_t send_netlink(int socket, Bytes datagram) {
-    if (!is_ours(socket, Descriptor::netlink)) {
+    if (!is_ours(socket, DescriptorKind::netlink)) {
         return 0;
     }
     return system_call([&](Machine::Access& machine) {
@@ -104,7 +105,7 @@ MLXQ_HOOK(int, ioctl, int descriptor, unsigned long request, ...) {
     va_start(rest, request);
     void* argument = va_arg(rest, void*);
     va_end(rest);
-    if (is_ours(descriptor, Descriptor::device)) {
+    if (is_ours(descriptor, DescriptorKind::device)) {
         return invoke_method(descriptor, request, argument);
     }
     const ssize_t result = takes_ifreq(request) && argument != nullptr
@@ -133,7 +134,7 @@ MLXQ_HOOK(char*, if_indextoname, unsigned index, char* name) {
 
 MLXQ_HOOK(int, socket, int domain, int type, int protocol) {
     const bool is_netlink = domain == AF_NETLINK && intercepting();
-    // It would list real cards. Without it, libibverbs and DPDK read sysfs.
+    // RDMA netlink would list the host's real cards. Without it, libibverbs and DPDK read sysfs.
     if (is_netlink && protocol == NETLINK_RDMA) {
         errno = EPROTONOSUPPORT;
         return -1;
@@ -142,7 +143,7 @@ MLXQ_HOOK(int, socket, int domain, int type, int protocol) {
     if (is_netlink && protocol == NETLINK_ROUTE && descriptor >= 0) {
         system_call([&](Machine::Access& machine) {
             machine->netlink().open(descriptor);
-            mark(descriptor, Descriptor::netlink);
+            mark(descriptor, DescriptorKind::netlink);
             return 0;
         });
     }
@@ -160,7 +161,7 @@ MLXQ_HOOK(ssize_t, send, int socket, const void* data, size_t size, int flags) {
 }
 
 MLXQ_HOOK(ssize_t, sendmsg, int socket, const msghdr* message, int flags) {
-    if (is_ours(socket, Descriptor::netlink)) {
+    if (is_ours(socket, DescriptorKind::netlink)) {
         Netlink::Datagram datagram;
         for (const iovec& part : std::span(message->msg_iov, message->msg_iovlen)) {
             const auto* data = static_cast<const uint8_t*>(part.iov_base);

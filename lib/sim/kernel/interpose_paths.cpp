@@ -28,7 +28,8 @@ public:
 
     const char* get() const { return redirected_.empty() ? original_ : redirected_.c_str(); }
 
-    // For a file or directory that is about to be read.
+    // Like get(), but first brings the content up to date, for a file or directory that is about to
+    // be read.
     const char* refreshed() {
         if (original_ != nullptr && is_interface_list(original_) && intercepting()) {
             const Machine::Inside inside;
@@ -60,7 +61,7 @@ std::optional<unsigned> node_at(const char* path) {
     return error == std::errc() && end == name.end() ? std::optional(function) : std::nullopt;
 }
 
-// Sets errno, if so.
+// Whether the path is a uverbs node that cannot be opened. If so, errno says why.
 bool is_denied(const char* path) {
     const auto function = node_at(path);
     return function && system_call([&](Machine::Access& machine) {
@@ -128,7 +129,7 @@ bool takes_mode(int flags) {
     }                                                                                              \
     /* libibverbs checks that it opened the device that sysfs names. */                            \
     static int status_of##bits(int descriptor, void* status) {                                     \
-        return is_ours(descriptor, Descriptor::device)                                             \
+        return is_ours(descriptor, DescriptorKind::device)                                         \
                    ? MLXQ_REAL(stat##bits)("/dev/null", status)                                    \
                    : MLXQ_REAL(fstat##bits)(descriptor, status);                                   \
     }
@@ -183,7 +184,8 @@ MLXQ_HOOK(ssize_t, readlinkat, int base, const char* path, char* target, size_t 
 MLXQ_HOOK(char*, __realpath_chk, const char* path, char* resolved, size_t room) {
     const Redirected redirected(path);
     char* result = MLXQ_REAL(__realpath_chk)(redirected.get(), resolved, room);
-    // The answer is in the program's terms too, where they lead back into the model's tree.
+    // The run's directory is removed from the result if what remains leads back into the model's
+    // tree.
     if (result != nullptr && redirected.get() != path) {
         const std::string_view whole = result;
         const std::string_view run_directory = Machine::directory();
@@ -195,7 +197,7 @@ MLXQ_HOOK(char*, __realpath_chk, const char* path, char* resolved, size_t room) 
     return result;
 }
 
-// Not through dlsym, which may find the old version of realpath that refuses a null buffer.
+// This avoids dlsym, which may find the old version of realpath that refuses a null buffer.
 MLXQ_HOOK(char*, realpath, const char* path, char* resolved) {
     return hook___realpath_chk(path, resolved, PATH_MAX);
 }

@@ -1,5 +1,5 @@
-// A program has the privileges that the model's kernel asks for, unless a fault takes them away.
-// These say so, whatever the host would. They grant nothing on the host.
+// Reports that the program has the capabilities and the locked-memory limit that the model's kernel
+// needs, unless a fault takes them away. This grants nothing on the host.
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -54,7 +54,8 @@ MLXQ_HOOK(int, capget, cap_user_header_t header, cap_user_data_t sets) {
     return result;
 }
 
-// The host would refuse to be given back what only the model had granted.
+// A program may pass back what capget reported. The host would refuse a capability that only the
+// model had granted, so those are removed.
 MLXQ_HOOK(int, capset, cap_user_header_t header, const __user_cap_data_struct* sets) {
     if (header == nullptr || sets == nullptr || header->version != _LINUX_CAPABILITY_VERSION_3 ||
         !intercepting()) {
@@ -67,7 +68,8 @@ MLXQ_HOOK(int, capset, cap_user_header_t header, const __user_cap_data_struct* s
     return MLXQ_REAL(capset)(header, real.data());
 }
 
-// Sanitizers ask for other limits before they, or dlsym, can work.
+// Sanitizers ask for other limits before they, or dlsym, can work, so this uses the raw system
+// call.
 #define MLXQ_LIMIT_HOOK(name)                                                                     \
     extern "C" [[gnu::no_sanitize("address", "thread")]] int hook_##name(int, rlimit*);           \
     MLXQ_HOOK(int, name, int resource, rlimit* limit) {                                           \

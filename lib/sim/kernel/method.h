@@ -20,7 +20,7 @@ public:
         return header_.object_id == object && header_.method_id == method;
     }
 
-    // A constant, a handle or a descriptor, which lies in the attribute itself.
+    // Reads a constant, a handle or a file descriptor, which is stored in the attribute itself.
     uint64_t value(uint16_t id) const { return mandatory(id).data; }
     void set_value(uint16_t id, uint64_t value) const { mandatory(id).data = value; }
 

@@ -1,4 +1,4 @@
-// After Linux 6.1, drivers/infiniband/hw/mlx4.
+// The mlx4_ib driver, modelled on drivers/infiniband/hw/mlx4 of Linux 6.1.
 #include <infiniband/mlx4dv.h>
 #include <netinet/in.h>
 #include <rdma/mlx4-abi.h>
@@ -33,14 +33,15 @@ struct Rings {
     Ring receives;
 };
 
-Rings lay_out(uint64_t buffer, uint64_t record, uint32_t send_slots, uint32_t send_stride,
+Rings lay_out(uint64_t buffer, uint64_t doorbell_record, uint32_t send_slots, uint32_t send_stride,
               uint32_t requests, uint32_t segments) {
     require(requests != 0 && requests <= max_requests && segments != 0 && segments <= max_segments);
     const uint32_t count = std::bit_ceil(requests);
     const uint32_t stride = std::bit_ceil(segments) * DataSegment::size;
     const bool receives_first = stride > send_stride;
-    return {{buffer + (receives_first ? count * stride : 0), send_slots, send_stride, record},
-            {buffer + (receives_first ? 0 : send_slots * send_stride), count, stride, record}};
+    return {
+        {buffer + (receives_first ? count * stride : 0), send_slots, send_stride, doorbell_record},
+        {buffer + (receives_first ? 0 : send_slots * send_stride), count, stride, doorbell_record}};
 }
 
 // The kernel gives the card whole pages, and no offset into the first.
@@ -68,7 +69,7 @@ Rule read_specs(const FlowRequest& request, Receiver& receiver) {
         }
         apply_spec(spec, rule);
     }
-    // The kernel does not pass these two on.
+    // The kernel does not pass the source address or the EtherType on to the card.
     rule.mask.outer.source = {};
     rule.mask.outer.ether_type = 0;
     rule.value = rule.value & rule.mask;
@@ -122,7 +123,7 @@ public:
         device.base.max_sge = max_segments;
         device.timestamp_mask = (1ULL << 48) - 1;
         device.rss_caps.max_rwq_indirection_table_size = max_table_size;
-        // Never off, as mlx4_ib makes no WQ at all on a card that lacks it.
+        // This is always offered, as mlx4_ib creates no WQ at all on a card that lacks it.
         device.raw_packet_caps = IBV_RAW_PACKET_CAP_SCATTER_FCS;
 
         mlx4_uverbs_ex_query_device_resp response{};
@@ -267,7 +268,7 @@ public:
             return {leftover_rule(Rule::leftovers + 1, true, qp.receiver),
                     leftover_rule(Rule::leftovers + 1, false, qp.receiver)};
         }
-        // The firmware's limits, as net/mlx4 gives them.
+        // The firmware takes no partial masks for these fields, according to net/mlx4.
         const LayerFields& mask = rule.mask.outer;
         require(all_or_nothing(mask.destination) && all_or_nothing(bytes_of(mask.source_port)) &&
                 all_or_nothing(bytes_of(mask.destination_port)));

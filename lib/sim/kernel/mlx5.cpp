@@ -1,4 +1,4 @@
-// After Linux 6.1, drivers/infiniband/hw/mlx5.
+// The mlx5_ib driver, modelled on drivers/infiniband/hw/mlx5 of Linux 6.1.
 #include <linux/if_ether.h>
 #include <netinet/in.h>
 #include <rdma/mlx5-abi.h>
@@ -36,18 +36,18 @@ bool take_flag(Flags& flags, unsigned flag) {
     return (std::exchange(flags, flags & ~flag) & flag) != 0;
 }
 
-Ring make_ring(uint64_t buffer, uint32_t count, uint32_t stride, uint64_t record) {
+Ring make_ring(uint64_t buffer, uint32_t count, uint32_t stride, uint64_t doorbell_record) {
     require(std::has_single_bit(count) && buffer % cache_line == 0);
-    return {buffer, count, stride, record};
+    return {buffer, count, stride, doorbell_record};
 }
 
-Ring receive_ring(uint64_t buffer, uint32_t count, uint32_t stride_log, uint64_t record) {
+Ring receive_ring(uint64_t buffer, uint32_t count, uint32_t stride_log, uint64_t doorbell_record) {
     require(count <= max_slots && std::cmp_less(stride_log, std::bit_width(max_receive_size)) &&
             1U << stride_log >= DataSegment::size);
-    return make_ring(buffer, count, 1U << stride_log, record);
+    return make_ring(buffer, count, 1U << stride_log, doorbell_record);
 }
 
-// Such rules have a table of their own, after all the others.
+// Rules that match only multicast have a flow table of their own, after all the others.
 bool is_multicast_only(const FlowRequest& request) {
     if (request.specs.empty() || request.specs.front().inner) {
         return false;
@@ -171,7 +171,8 @@ public:
             const bool hashes = request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_HASH;
             require(hashes || request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM,
                     EOPNOTSUPP);
-            compression = {run().config.compress, hashes ? MiniFormat::hash : MiniFormat::checksum};
+            compression = {run().config.compress,
+                           hashes ? MiniCqeFormat::hash : MiniCqeFormat::checksum};
         }
         const uint32_t number = take_numbers(1);
         command.set_driver_response(mlx5_ib_create_cq_resp{number, 0});
@@ -207,10 +208,9 @@ public:
             names_page ? Mlx5Pages::Choice{pages_.named(request.bfreg_index), no_register}
                        : pages_.choose();
         if (request.sq_wqe_count != 0) {
-            // The send counter is the record's second word.
-            const Ring ring =
-                make_ring(request.sq_buf_addr, request.sq_wqe_count, SendDescriptor::block_size,
-                          request.db_addr + sizeof(uint32_t));
+            // The send queue's counter is the second word of the QP's doorbell record.
+            const Ring ring = make_ring(request.sq_buf_addr, request.sq_wqe_count,
+                                        SendWqe::wqebb_size, request.db_addr + sizeof(uint32_t));
             attach_sends(
                 qp,
                 make_mlx5_sq({qp.number, request.uidx, pin(ring), *qp.pd, *qp.send_cq->queue},
@@ -256,7 +256,8 @@ public:
             QueueSetup{take_numbers(1), own.user_index, ring, *wq.pd, *wq.cq->queue});
     }
 
-    // The firmware knows these moves: reset to ready, ready to any, and error to reset.
+    // The firmware allows these transitions: reset to ready, ready to any state, and error to
+    // reset.
     void modify_wq(Wq& wq, const ib_uverbs_ex_modify_wq& request) override {
         const auto next = static_cast<ibv_wq_state>(request.wq_state);
         const bool sets_flags = (request.attr_mask & IBV_WQ_ATTR_FLAGS) != 0;

@@ -1,4 +1,4 @@
-// After Linux 6.1, drivers/infiniband/hw/mlx5.
+// UAR allocation, modelled on drivers/infiniband/hw/mlx5 of Linux 6.1.
 #include "kernel/mlx5_pages.h"
 
 #include <rdma/mlx5-abi.h>
@@ -9,7 +9,7 @@
 namespace mlxq::sim {
 namespace {
 
-// A page has four registers from this offset, of which programs get the first two.
+// A UAR page has four BlueFlame registers from this offset, of which programs get the first two.
 constexpr size_t first_register = 0x800;
 constexpr uint32_t registers_per_page = 4;
 constexpr uint32_t usable_per_page = 2;
@@ -17,14 +17,15 @@ constexpr size_t max_pages = Hardware::ledger_page - Hardware::first_doorbell_pa
 
 // The firmware numbers the pages of all contexts together, so a context's never start at zero.
 constexpr uint32_t first_number = 0x80;
-// An mmap's page offset is a kind above a byte of index. This kind is for pages given on request.
+// An mmap's page offset holds a command in bits 8 and up, and an index in bits 7:0. This command
+// maps a page that was allocated on request.
 constexpr size_t allocated_kind = 9;
 
 }  // namespace
 
 void Mlx5Pages::give_on_request() {
     on_request_ = true;
-    doorbells_.reserve(max_pages);  // Queues point to them.
+    doorbells_.reserve(max_pages);  // Queues point into the vector, so it must never move.
 }
 
 uint32_t Mlx5Pages::give_all(uint32_t registers, uint32_t dedicated) {
@@ -103,7 +104,7 @@ size_t mlx5_page_at(size_t offset, int register_file) {
     if (kind == MLX5_IB_MMAP_CORE_CLOCK) {
         return Hardware::clock_page;
     }
-    // The file ends before the ledger unless pages are given on request.
+    // The register file reaches as far as the ledger only if pages are allocated on request.
     const size_t page = offset & 0xff;
     const auto entry = static_cast<off_t>(Hardware::ledger_page * Hardware::page_size() + page);
     if (uint8_t allocated = 0; pread(register_file, &allocated, 1, entry) == 1) {

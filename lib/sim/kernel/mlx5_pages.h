@@ -22,7 +22,7 @@ public:
     void allocate(const Method& method);
     void destroy(const Method& method);
 
-    // By the number that allocate() gave.
+    // Finds a page's doorbell by the page ID that allocate() returned.
     Doorbell& named(uint32_t number);
 
     struct Choice {
@@ -37,7 +37,9 @@ private:
     std::vector<uint32_t*> words_of(size_t page, size_t index) const;
 
     const Hardware& hardware_;
-    std::vector<Doorbell>& doorbells_;  // One for each page on request, else for each register.
+    // There is one for each page if pages are allocated on request, and otherwise one for each
+    // register.
+    std::vector<Doorbell>& doorbells_;
     bool on_request_ = false;
     uint32_t first_dedicated_ = 0;
 };

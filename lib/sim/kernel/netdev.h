@@ -10,7 +10,7 @@
 
 namespace mlxq::sim {
 
-// Far above any that a host hands out.
+// These indices are far above any that a host hands out.
 constexpr unsigned interface_index(unsigned port) {
     return 1'000'000 + port;
 }
@@ -18,10 +18,10 @@ constexpr unsigned interface_index(unsigned port) {
 std::optional<unsigned> port_named(std::string_view name);
 std::optional<unsigned> port_with_index(unsigned index);
 
-// A change needs the capability even if it would leave all as it is.
+// Throws unless the interface exists. A change needs CAP_NET_ADMIN even if it would alter nothing.
 void require_interface(unsigned port, bool to_change);
 
-// With those that follow from the link's state.
+// The flags include IFF_RUNNING, which follows the link's state.
 unsigned interface_flags(unsigned port);
 void set_interface_flags(unsigned port, unsigned flags);
 void set_mtu(unsigned port, unsigned mtu);

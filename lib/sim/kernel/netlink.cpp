@@ -225,7 +225,7 @@ bool Netlink::send(int socket, Bytes datagram) {
         }
         for (Datagram& reply : serve(*port, request)) {
             answer(socket, std::move(reply));
-            // Only now is an unbound socket sure to have its id.
+            // An unbound socket gets its port ID at its first send, so it is only known now.
             store(&answers_[socket].back()[offsetof(nlmsghdr, nlmsg_pid)],
                   address_of(socket).nl_pid);
         }

@@ -1,6 +1,7 @@
-// Routing sockets stay real, for the host's interfaces. A request about one of the model's is
-// answered here instead. So that poll() works and answers keep their order, each is stood in for
-// by the host's acknowledgement of a no-op, and swapped for it when the program reads.
+// Routing sockets stay real, so that they work for the host's interfaces. A request about one of
+// the model's interfaces is answered here instead. For each such answer, a no-op is sent to the
+// host, whose acknowledgement holds the answer's place in the socket. That keeps poll() working and
+// the answers in order. When the program reads this stand-in, it gets the answer.
 #pragma once
 
 #include <deque>
@@ -19,10 +20,10 @@ public:
     void open(int socket) { answers_[socket].clear(); }
     void close(int socket) { answers_.erase(socket); }
 
-    // False, with nothing done, if all of it is for the host.
+    // Returns false, having done nothing, if every message is for the host.
     bool send(int socket, Bytes datagram);
 
-    // Waits as the flags say. Whether the socket's next datagram is a stand-in.
+    // Whether the socket's next datagram is a stand-in. It blocks unless the flags say otherwise.
     static bool stand_in_is_next(int socket, int flags);
     Datagram receive(int socket, bool peek);
 

@@ -16,7 +16,7 @@ namespace mlxq::sim {
 
 struct Mr {
     std::shared_ptr<ProtectionDomain> pd;
-    uint32_t key;
+    uint32_t lkey;
     std::shared_ptr<void> locked_pages;
 };
 
@@ -40,7 +40,7 @@ struct Wq {
     std::shared_ptr<Cq> cq;
     std::unique_ptr<ReceiveQueue> queue;
     ibv_wq_state state = IBV_WQS_RESET;  // As the program set it. The card's may differ.
-    // These are mlx4's.
+    // The remaining fields are used only by mlx4.
     std::shared_ptr<NumberRange> range;
     unsigned rss_users = 0;
     unsigned port = 0;
@@ -71,7 +71,7 @@ struct Qp {
     Receiver receiver;
 };
 
-// Takes its rules out of the port when it goes.
+// Removes its rules from the port when it is destroyed.
 class Flow {
 public:
     Flow(std::shared_ptr<Qp> qp, Steering& steering) : qp_(std::move(qp)), steering_(steering) {}
@@ -97,7 +97,8 @@ private:
     std::vector<Rule> rules_;
 };
 
-// A context's objects of one kind. Those that go with the context stay counted as left behind.
+// A context's objects of one kind. Any that remain when the context closes are reported as
+// `objects_left`.
 template <typename T, Object kind>
 class Handles {
 public:

@@ -7,7 +7,7 @@
 namespace mlxq::sim {
 namespace {
 
-// The plain forms are the extended ones with a response pointer before them and less after.
+// A plain request is a response pointer followed by a prefix of the extended request.
 template <typename Extended, typename Plain>
 Extended request_in_either_form(Command& command) {
     if (command.extended()) {
@@ -37,7 +37,8 @@ const char* name_of(ibv_wq_state state) {
     return std::array{"reset", "ready", "error"}.at(state);
 }
 
-// Each half of a QP starts at its own state; both stop together.
+// A QP's receive and send queues each become ready at a different QP state, but are reset or fail
+// together.
 template <typename Queue>
 void follow_qp(Queue* queue, ibv_qp_state next, ibv_qp_state starts_at) {
     if (queue == nullptr) {
@@ -144,7 +145,7 @@ void Context::create_qp(Command& command) {
 
 void Context::query_qp(Command& command) {
     const Qp& qp = *qps_.at(command.request<ib_uverbs_query_qp>().qp_handle);
-    // mlx5_ib does not tell of a failed send queue that has no receive queue beside it.
+    // mlx5_ib does not report a failed send queue if the QP has no receive queue.
     const bool sends_failed = qp.state == IBV_QPS_RTS && qp.sends && qp.receives &&
                               qp.sends->state() == QueueState::error;
     ib_uverbs_query_qp_resp response{};
@@ -155,14 +156,14 @@ void Context::query_qp(Command& command) {
 }
 
 void Context::modify_qp(Command& command) {
-    require(!command.extended(), EOPNOTSUPP);  // That form only adds a rate limit.
+    require(!command.extended(), EOPNOTSUPP);  // The extended form only adds a rate limit.
     const auto request = command.request<ib_uverbs_modify_qp>();
     Qp& qp = *qps_.at(request.qp_handle);
     const auto next = (request.attr_mask & IBV_QP_STATE) != 0
                           ? static_cast<ibv_qp_state>(request.qp_state)
                           : qp.state;
     require(is_valid_move(qp.state, next, request.attr_mask));
-    // The firmware refuses a move from a state that the queue has left by itself.
+    // The firmware refuses the transition if the queue has gone into error by itself.
     require(next != IBV_QPS_RTS || !qp.sends || qp.sends->state() != QueueState::error);
     note_shape("{} modify_qp state={}>{}", card_.driver(), name_of(qp.state), name_of(next));
     const unsigned port_number =

@@ -98,7 +98,7 @@ std::string driver_of(const RunState& state, unsigned port) {
 void write_pci(const Function& function, const RunState& state, unsigned port) {
     const std::string driver = driver_of(state, port);
     const unsigned id = function.card.pci_id;
-    // Providers know their devices by the alias, and none knows this one.
+    // rdma-core's providers recognise a device by its modalias, and none knows the ID 0xffff.
     const std::string alias = fmt::format("pci:v000015B3d{:08X}sv000015B3sd00000001bc02sc00i00",
                                           state.faults.active(Fault::no_provider) ? 0xffff : id);
     const fs::path& pci = function.pci;
@@ -137,7 +137,7 @@ void write_verbs(const Function& function) {
     function.register_in_class(function.verbs);
 }
 
-// The node is the null device, until it is opened.
+// The node is a link to /dev/null. Opening it is intercepted, and gives a context instead.
 void write_uverbs(const Function& function, const fs::path& directory, bool beneath_function) {
     const std::string node = fmt::format("uverbs{}", function.index);
     const fs::path uverbs =
@@ -318,7 +318,7 @@ bool is_the_models(std::string_view path) {
 void write_sysfs(const std::string& directory, RunState& state) {
     const File lock = lock_tree(directory);
     const uint64_t version = state.faults.sysfs_version();
-    // It is swapped in whole, so that no reader finds a device half there.
+    // The new tree is swapped in whole, so that no reader finds a device half written.
     const fs::path draft = directory + "/draft";
     write_tree(draft, state);
     for (const char* top : {"sys", "dev"}) {

@@ -20,12 +20,13 @@ constexpr const char* board_id = "MLXQ_SIM";
 bool is_the_models(std::string_view path);
 
 void write_sysfs(const std::string& directory, RunState& state);
-// Writes it again if a fault has changed what it shows.
+// Writes the tree again if a fault has changed what it shows.
 void update_sysfs(const std::string& directory, RunState& state);
 
 // Whether the path names a file whose content changes during a run.
 bool is_live_file(std::string_view path);
-// They stay as this process's host has them until the result is closed.
+// Rewrites those files for this process's host. Returns a lock that keeps other processes from
+// rewriting them until it is closed.
 File refresh_live_files(const std::string& directory, const RunState& state);
 
 }  // namespace mlxq::sim

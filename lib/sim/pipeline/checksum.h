@@ -7,7 +7,8 @@ namespace mlxq::sim {
 // The ones' complement sum, in network byte order.
 uint16_t internet_sum(Bytes data);
 
-// IPv6 has no checksum, so only its length is judged. False where there is no such header.
+// Both return false if the frame has no such header. IPv6 has no header checksum, so only its
+// length is checked.
 bool ip_header_ok(Bytes frame, const Layer& layer);
 bool transport_checksum_ok(Bytes frame, const Layer& layer);
 

@@ -19,7 +19,7 @@ struct Layer {
     uint32_t l3 = 0;
     uint32_t l4 = 0;
     uint32_t payload = 0;     // Past the TCP or UDP header.
-    uint32_t end = 0;         // Of the IP packet; of the frame, if IP's length is impossible.
+    uint32_t end = 0;         // Of the IP packet, or of the frame if the IP length is impossible.
     uint16_t ether_type = 0;  // The one after any VLAN tags.
     uint16_t tci = 0;
     Tag first_tag = Tag::none;
@@ -33,7 +33,7 @@ struct Layer {
     // Whether the whole TCP or UDP packet is here, to be hashed by port or summed.
     bool whole_transport() const { return transport != Transport::none && !is_fragment; }
     uint32_t address_size() const { return ip_version == 4 ? 4 : 16; }
-    // Of the source address, which the destination follows.
+    // The offset of the source address. The destination address follows it.
     uint32_t addresses() const { return l3 + (ip_version == 4 ? 12 : 8); }
 };
 
@@ -46,7 +46,7 @@ struct Headers {
     const Layer& innermost() const { return is_vxlan ? inner : outer; }
 };
 
-// The frame holds at least an Ethernet header.
+// The frame must hold at least an Ethernet header.
 Headers parse_headers(Bytes frame, bool parse_vxlan);
 
 }  // namespace mlxq::sim

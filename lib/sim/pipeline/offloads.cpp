@@ -14,7 +14,7 @@ constexpr uint8_t tcp_cwr = 0x80;
 }  // namespace
 
 void fill_checksums(std::span<uint8_t> frame, const Headers& headers, Checksums wanted) {
-    // Inner first: the outer UDP checksum covers them.
+    // The inner checksums come first, because the outer UDP checksum covers them.
     if (wanted.inner_ip) {
         fill_ip_checksum(frame, headers.inner);
     }

@@ -25,7 +25,7 @@ public:
 
     // Builds the next frame, all but its checksums. False once there is none.
     bool next(std::vector<uint8_t>& frame);
-    // Those of the frame that was built last.
+    // The headers of the frame that was built last.
     const Headers& headers() const { return headers_; }
 
 private:

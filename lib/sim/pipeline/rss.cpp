@@ -28,7 +28,8 @@ Hash Rss::hash(Bytes frame, const Headers& headers) const {
     }
     std::array<uint8_t, 36> input{};
     size_t size = 0;
-    // Each destination flag is the bit above its source flag, as each field follows the other.
+    // Adds a source field and the destination field that follows it, each if it is selected. A
+    // destination's IBV_RX_HASH_* flag is the bit above its source's.
     const auto take_pair = [&](uint64_t source_flag, uint32_t offset, uint32_t length) {
         const size_t before = size;
         for (unsigned side = 0; side < 2; ++side) {

@@ -11,14 +11,15 @@ uint32_t toeplitz(const RssKey& key, Bytes input);
 
 struct Hash {
     uint32_t value = 0;
-    uint8_t ip_version = 0;  // These two say what went into it.
+    uint8_t ip_version = 0;  // This and `transport` say which headers were hashed.
     Transport transport = Transport::none;
 };
 
 struct Rss {
     RssKey key{};
     uint64_t fields = 0;  // IBV_RX_HASH_*
-    // What IBV_RX_HASH_INNER does to a frame that is no tunnel: mlx4 hashes it, mlx5 does not.
+    // With IBV_RX_HASH_INNER, mlx4 hashes the outer headers of a frame that is not tunnelled, and
+    // mlx5 does not hash it.
     bool inner_falls_back = false;
 
     Hash hash(Bytes frame, const Headers& headers) const;

@@ -53,11 +53,12 @@ struct Rule {
     Fields mask{};
     Fields value{};
     std::optional<uint32_t> tag;
-    Receiver* receiver = nullptr;  // None drops the frame.
+    Receiver* receiver = nullptr;  // A rule with no receiver drops the frame.
 };
 
-// A port's rules. Within a level the mask that was used first wins, and rules that match alike
-// share one entry, whose receivers each get a copy (mlx5's fs_core.c).
+// A port's flow rules, ordered as in the kernel's mlx5 fs_core.c. Within a level, rules are grouped
+// by mask, and the oldest group wins. Rules with the same mask and value share one entry, and each
+// of its receivers gets a copy of the frame.
 class Steering {
 public:
     struct Target {

@@ -11,7 +11,8 @@ constexpr std::array<uint8_t, min_frame_size> pattern{
     0,    0,    198,  19,   0,    1,    0x04, 0x00, 0x00, 0x09, 0x00, 0x1a};
 constexpr unsigned flow_count = 256;
 
-// Endless shortest frames for each port's own address, in several flows, and a sink.
+// Offers each port an endless stream of minimum-size frames in many flows, addressed to that port.
+// It discards what the ports send.
 class Generator : public Wire {
 public:
     Generator() {

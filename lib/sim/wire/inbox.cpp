@@ -10,7 +10,7 @@
 namespace mlxq::sim {
 namespace {
 
-// In place of a length: the next letter is at the start.
+// A label with this length means that the next frame is at the start of the buffer.
 constexpr uint32_t wraps = UINT32_MAX;
 
 constexpr uint32_t room_for(uint32_t length) {
@@ -32,7 +32,8 @@ void Inbox::open() {
     was_opened_ = true;
 }
 
-// A writer that died published nothing. One that is stopped is waited for only once.
+// A writer that died holding the lock has published nothing, so the lock can be taken over. A
+// writer that is stopped costs one wait of a second, and later calls do not wait for it.
 bool Inbox::lock() {
     timespec deadline{};
     clock_gettime(CLOCK_REALTIME, &deadline);

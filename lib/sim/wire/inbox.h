@@ -11,7 +11,8 @@
 
 namespace mlxq::sim {
 
-// It lies in a file that starts as zeros. A writer may die, or be stopped, at any point.
+// It lives in a file that starts as zeros, so it has no constructor. It must survive a writer that
+// dies, or is stopped, at any point.
 class Inbox {
 public:
     struct Label {
@@ -24,14 +25,14 @@ public:
         Bytes frame;
     };
 
-    // For a new reader: forgets what was meant for the last one.
+    // Prepares it for a new reader, and discards the frames that were meant for the previous one.
     void open();
 
     // False if there is no room.
     bool push(unsigned port, unsigned overtakers, Bytes frame);
     void wake_reader();
 
-    // It stays valid until it is popped.
+    // The oldest frame, which stays valid until it is popped.
     std::optional<Letter> front();
     void pop();
     // Returns early if there is a frame.

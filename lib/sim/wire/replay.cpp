@@ -17,7 +17,8 @@ public:
 
     Pacing pacing() const override { return Pacing::lossless; }
 
-    // Not buffered: once a program has seen the completion, it may end in any way.
+    // Each frame is written at once, because a program may exit or crash as soon as it sees the
+    // CQE.
     bool send(unsigned /*port*/, Bytes frame) override {
         const auto now = std::chrono::system_clock::now().time_since_epoch();
         return append_record(outbound_.get(), now / std::chrono::microseconds(1), frame);

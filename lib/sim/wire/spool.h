@@ -1,4 +1,5 @@
-// Frames on their way between `mlxq sim`, which reads and writes captures, and the model.
+// A spool is a file of frames on their way between `mlxq sim`, which reads and writes captures, and
+// the model. Each record is a timestamp and a length, of eight bytes each, and then the frame.
 #pragma once
 
 #include <optional>
@@ -13,7 +14,8 @@ struct SpoolRecord {
     size_t size;  // Of the whole record.
 };
 
-// One write, so that the records of several processes do not mix. False if it failed.
+// Appends with one write, so that the records of several processes do not mix. Returns false on
+// failure.
 bool append_record(int spool, uint64_t microseconds, Bytes frame);
 
 // The first record, if all of it is there.

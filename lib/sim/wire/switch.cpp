@@ -28,14 +28,16 @@ struct Host {
     HostInterfaces interfaces;
 };
 
-// The switch's file, which starts as zeros. Each process has a seat, with an inbox.
+// The layout of the switch's shared file, which starts as zeros. Each process takes a numbered
+// seat, and reads the inbox of that number.
 struct Board {
     std::atomic<unsigned> seats_used;
     std::array<Host, max_switch_processes> hosts;
     std::array<Inbox, max_switch_processes> inboxes;
 };
 
-// The kernel lets go of such a lock when the process ends, however it ends.
+// Locks one byte of the file. The kernel releases such a lock however the process ends, which frees
+// the seat of a process that has crashed.
 bool lock_byte(const File& file, unsigned byte, int command, short type = F_WRLCK) {
     flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1, .l_pid = 0};
     int result = 0;
@@ -120,7 +122,8 @@ public:
         return true;
     }
 
-    // A reader that was woken for each frame would take the CPU for each.
+    // Readers are woken once for each batch. Waking one for each frame would cost a context switch
+    // each time.
     void flush() override {
         for (; !written_to_.empty(); written_to_.pop_back()) {
             written_to_.back()->wake_reader();
@@ -172,7 +175,8 @@ private:
 
         bool operator==(const Outlet&) const = default;
     };
-    // A frame that is being delayed, or that was in the way of another port's.
+    // A frame that was taken out of the inbox, to be reordered or because it blocked another port's
+    // frames.
     struct Held {
         unsigned overtakers;
         Time::time_point due;
@@ -238,7 +242,8 @@ private:
     std::mt19937_64 random_;
     std::vector<Inbox*> written_to_;
     std::array<std::list<Held>, max_ports> held_;
-    std::list<Held>::iterator offered_;  // By the last peek; the end for the inbox's frame.
+    // The frame that the last peek() returned, or end() if that came straight from the inbox.
+    std::list<Held>::iterator offered_;
 };
 
 }  // namespace

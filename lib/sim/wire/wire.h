@@ -13,7 +13,7 @@ namespace mlxq::sim {
 enum class Pacing : uint8_t {
     immediate,  // It is dropped and counted.
     lossless,   // It waits.
-    on_demand,  // It never was.
+    on_demand,  // It is not generated at all, so it is not counted.
 };
 
 // Where a port's frames go, and where they come from. Frames carry no CRC.
@@ -35,7 +35,7 @@ public:
     virtual Bytes peek(unsigned port) = 0;
     virtual void pop(unsigned port) = 0;
 
-    // Sleeps, and may return early when a frame comes. The machine is not held.
+    // Sleeps, and may return early when a frame comes. The caller does not hold the machine's lock.
     virtual void wait(std::chrono::microseconds patience) { std::this_thread::sleep_for(patience); }
 };
 

@@ -17,11 +17,11 @@ struct Rig {
     static constexpr uint32_t slots = 64;
     static constexpr uint32_t frame_size = 64;
 
-    explicit Rig(uint16_t pci_id, unsigned longest_group = 0)
+    explicit Rig(uint16_t pci_id, unsigned longest_session = 0)
         : state(begin_run(pci_id)), card(run().card()) {
         const Ring entries = ring_of(cq_ring, 64, cq_record[0]);
         cq = card.is_mlx4() ? make_mlx4_cq(1, entries, clock)
-                            : make_mlx5_cq(1, entries, clock, {longest_group}, chance);
+                            : make_mlx5_cq(1, entries, clock, {longest_session}, chance);
         domain.add(key, {address_of(buffer), buffer.size()}, address_of(buffer), true);
         sq_ring.fill(card.is_mlx4() ? 0xff : 0);
         sq = (card.is_mlx4() ? make_mlx4_sq : make_mlx5_sq)(
