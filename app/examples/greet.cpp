@@ -10,9 +10,9 @@ using namespace mlxq::msg;
 
 static Status greet(Endpoint& endpoint) {
     std::cout << endpoint.card() << std::endl;
-    std::string card;
-    std::getline(std::cin, card);
-    const PeerId peer = endpoint.add_peer(card);
+    std::string business_card;
+    std::getline(std::cin, business_card);
+    const PeerId peer = endpoint.add_peer(business_card);
 
     constexpr uint64_t tag = 1;
     std::string hello = "hello from " + endpoint.card();

@@ -8,22 +8,22 @@
 namespace mlxq::fabric {
 namespace {
 
-std::string card_in(const void* name) {
+std::string business_card_in(const void* name) {
     const auto* letters = static_cast<const char*>(name);
     return {letters, strnlen(letters, name_size)};
 }
 
 const char* print_name(fid_av* /*vector*/, const void* name, char* text, size_t* room) {
-    *room = std::snprintf(text, *room, "%s", card_in(name).c_str()) + 1;
+    *room = std::snprintf(text, *room, "%s", business_card_in(name).c_str()) + 1;
     return text;
 }
 
 }  // namespace
 
-int copy_name(const std::string& card, void* name, size_t* room) {
+int copy_name(const std::string& business_card, void* name, size_t* room) {
     const size_t size = std::min(std::exchange(*room, name_size), name_size);
     if (size != 0) {
-        std::strncpy(static_cast<char*>(name), card.c_str(), size);
+        std::strncpy(static_cast<char*>(name), business_card.c_str(), size);
     }
     return size == name_size ? 0 : -FI_ETOOSMALL;
 }
@@ -46,8 +46,8 @@ bool AddressVector::holds(fi_addr_t address) const {
 }
 
 void AddressVector::attach(Endpoint& endpoint) {
-    for (const auto& [card, address] : by_card_) {
-        endpoint.add_peer(address, card);
+    for (const auto& [business_card, address] : by_business_card_) {
+        endpoint.add_peer(address, business_card);
     }
     endpoints_.push_back(&endpoint);
 }
@@ -63,7 +63,8 @@ int AddressVector::insert(const void* names, size_t count, fi_addr_t* addresses,
         fi_addr_t address = FI_ADDR_NOTAVAIL;
         int error = 0;
         try {
-            address = insert_card(card_in(static_cast<const char*>(names) + index * name_size));
+            address = insert_business_card(
+                business_card_in(static_cast<const char*>(names) + index * name_size));
             ++inserted;
         } catch (const msg::Error&) {
             error = -report_exception();
@@ -78,20 +79,21 @@ int AddressVector::insert(const void* names, size_t count, fi_addr_t* addresses,
     return inserted;
 }
 
-fi_addr_t AddressVector::insert_card(const std::string& card) {
-    if (const auto known = by_card_.find(card); known != by_card_.end()) {
+fi_addr_t AddressVector::insert_business_card(const std::string& business_card) {
+    if (const auto known = by_business_card_.find(business_card);
+        known != by_business_card_.end()) {
         ++entries_[known->second].insertions;
         return known->second;
     }
     const fi_addr_t address = removed_.empty() ? entries_.size() : *removed_.begin();
     for (Endpoint* endpoint : endpoints_) {
-        endpoint->add_peer(address, card);
+        endpoint->add_peer(address, business_card);
     }
     if (removed_.erase(address) == 0) {
         entries_.emplace_back();
     }
-    entries_[address] = {card, 1};
-    by_card_[card] = address;
+    entries_[address] = {business_card, 1};
+    by_business_card_[business_card] = address;
     return address;
 }
 
@@ -107,7 +109,7 @@ int AddressVector::remove(const fi_addr_t* addresses, size_t count, uint64_t fla
         if (--entries_[address].insertions != 0) {
             continue;
         }
-        by_card_.erase(entries_[address].card);
+        by_business_card_.erase(entries_[address].business_card);
         removed_.insert(address);
         for (Endpoint* endpoint : endpoints_) {
             endpoint->remove_peer(address);
@@ -122,7 +124,7 @@ int AddressVector::look_up(fi_addr_t address, void* name, size_t* room) {
     if (!holds(address)) {
         return -FI_EINVAL;
     }
-    copy_name(entries_[address].card, name, room);
+    copy_name(entries_[address].business_card, name, room);
     return 0;
 }
 

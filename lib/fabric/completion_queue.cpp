@@ -65,7 +65,8 @@ void CompletionQueue::attach(Endpoint& endpoint) {
     }
 }
 
-// Both halves are copies of the old ring, so each position finds its entry where it now looks.
+// Both halves become copies of the old ring, so each entry is found whichever half its position now
+// maps to.
 void CompletionQueue::grow() {
     const size_t size = ring_.size();
     ring_.resize(2 * size);
@@ -99,7 +100,8 @@ ssize_t CompletionQueue::read_from(void* entries, size_t count, fi_addr_t* sourc
     return static_cast<ssize_t>(taken);
 }
 
-// Field by field, since the program's entry may be that of an older libfabric.
+// The entry is filled field by field, since the program may have the shorter structure of an older
+// libfabric.
 ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
     const auto lock = domain_->lock();
     if (empty() || at(popped_).error == 0) {

@@ -25,7 +25,8 @@ public:
     void attach(Endpoint& endpoint);
     void detach(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
-    // With the domain's lock held. Returns a blank entry, to be filled before that is released.
+    // Returns a blank entry. The caller must hold the domain's lock, and fill the entry before
+    // releasing it.
     Entry& push() {
         if (pushed_ - popped_ == ring_.size()) [[unlikely]] {
             grow();

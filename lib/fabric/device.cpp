@@ -67,14 +67,15 @@ bool is_named(const Interface& interface, const std::string& name) {
                                       rte_pci_addr_cmp(&given, &own) == 0);
 }
 
-// One that the program's own EAL has probed, or that a virtual driver would make.
+// Whether the name is that of a port that the program's own EAL has probed, or of a virtual device.
 bool is_dpdk_port(const std::string& name) {
     uint16_t port = 0;
     return name.starts_with("net_") ||
            (rte_lcore_count() != 0 && rte_eth_dev_get_port_by_name(name.c_str(), &port) == 0);
 }
 
-// Of several, the first with a link.
+// Chooses the first interface that has an address and a link, or else the first that has an
+// address.
 std::string best_of(std::vector<Interface> interfaces, const Settings& settings) {
     const std::string first = interfaces.front().name;
     std::erase_if(interfaces, [&](const Interface& each) {

@@ -8,7 +8,8 @@
 namespace mlxq::fabric {
 
 struct Device {
-    std::string name;     // The domain's: a ConnectX's interface, or DPDK's name for another port.
+    // The domain's name: a ConnectX's interface, or DPDK's name for another port.
+    std::string name;
     std::string devargs;  // Empty, or with a leading comma.
     bool is_connectx = true;
 };

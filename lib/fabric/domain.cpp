@@ -7,9 +7,9 @@ namespace mlxq::fabric {
 namespace {
 
 // Payload is copied, so no buffer needs registering. Programs may do it all the same.
-class Region : public Object<Region, fid_mr> {
+class MemoryRegion : public Object<MemoryRegion, fid_mr> {
 public:
-    Region(Domain& domain, uint64_t requested_key, void* context)
+    MemoryRegion(Domain& domain, uint64_t requested_key, void* context)
         : Object(FI_CLASS_MR, context), domain_(domain) {
         key = requested_key;
     }
@@ -83,7 +83,7 @@ int Domain::register_buffers(const void* /*buffers*/, size_t /*size*/, uint64_t 
     if (flags != 0) {
         return -FI_EBADFLAGS;
     }
-    *region = new Region(*this, key, context);
+    *region = new MemoryRegion(*this, key, context);
     return 0;
 }
 

@@ -32,7 +32,7 @@ public:
     const Settings& settings() const { return settings_; }
     const Device& device() const { return device_; }
 
-    // It takes nothing if the program has promised to make one call at a time.
+    // Takes no lock if the program has promised to make one call at a time (FI_THREAD_DOMAIN).
     std::unique_lock<std::mutex> lock() {
         return is_shared_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
     }
@@ -42,7 +42,8 @@ public:
         return idle_polls_ == settings_.spin;
     }
 
-    // Ends a poll. After a run of idle ones, a peer may be waiting for this very CPU.
+    // Ends a poll. After many idle polls in a row it yields the CPU, which a peer may be waiting
+    // for.
     void rest_unless(bool was_busy, std::unique_lock<std::mutex> held) {
         if (was_busy) {
             idle_polls_ = 0;

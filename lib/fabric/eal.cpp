@@ -26,7 +26,8 @@ std::filesystem::path find_own_path() {
     return std::filesystem::canonical(self.dli_fname, ignored);
 }
 
-// Now, since FI_PROVIDER_PATH may be relative and the program may change its directory.
+// It is found at load time, since FI_PROVIDER_PATH may be relative and the program may change its
+// directory.
 const std::filesystem::path own_path = find_own_path();
 
 // EAL prints its usage on stdout, which is the program's.
@@ -107,8 +108,9 @@ std::string initialise_eal(const Settings& settings) {
 
 }  // namespace
 
-// Not by -d, which EAL refuses below a world-writable directory: the driver lies beside this
-// library, and whoever could replace the one could replace the other.
+// This does not use EAL's -d, which refuses a file below a world-writable directory. That check
+// adds nothing here: the driver lies beside this library, so whoever could replace one could
+// replace the other.
 void load_driver() {
     const std::filesystem::path driver = own_path.parent_path() / "librte_net_mlxq.so";
     if (dlopen(driver.c_str(), RTLD_NOW | RTLD_NODELETE) == nullptr) {

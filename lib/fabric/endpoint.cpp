@@ -39,7 +39,8 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     install_transfer_calls(*this);
 }
 
-// Once it is detached nothing else reaches it, so the wait for its last sends holds no lock.
+// Once the endpoint is detached no other call can reach it, so the wait for its last sends needs no
+// lock.
 Endpoint::~Endpoint() {
     {
         const auto lock = domain_->lock();
@@ -150,8 +151,8 @@ int Endpoint::get_name(void* name, size_t* room) {
     return copy_name(port_->card(), name, room);
 }
 
-void Endpoint::add_peer(fi_addr_t address, const std::string& card) {
-    const msg::PeerId peer = port_->add_peer(card);
+void Endpoint::add_peer(fi_addr_t address, const std::string& business_card) {
+    const msg::PeerId peer = port_->add_peer(business_card);
     peer_ids_.resize(std::max(peer_ids_.size(), address + 1), msg::any_peer);
     peers_.resize(std::max<size_t>(peers_.size(), peer + 1));
     peer_ids_[address] = peer;

@@ -23,7 +23,7 @@ struct Transfer {
     uint64_t tag = 0;
     uint64_t ignore = 0;
     std::optional<uint64_t> data = {};
-    std::optional<uint64_t> flags = {};  // Those of the endpoint, unless given.
+    std::optional<uint64_t> flags = {};  // By default, the endpoint's flags apply.
 };
 
 // A reliable, connectionless endpoint: libfabric's face of one lib/msg endpoint.
@@ -41,11 +41,11 @@ public:
 
     // With the domain's lock held.
     bool progress() { return port_->progress(); }
-    void add_peer(fi_addr_t address, const std::string& card);
+    void add_peer(fi_addr_t address, const std::string& business_card);
     void remove_peer(fi_addr_t address);
 
 private:
-    // Sending, or receiving.
+    // The state of one direction: sending or receiving.
     struct Side {
         uint64_t direction;
         uint64_t default_flags;
@@ -58,7 +58,7 @@ private:
     struct Operation {
         msg::Ticket ticket{};
         void* context = nullptr;
-        uint64_t flags = 0;  // Its completion's.
+        uint64_t flags = 0;  // The flags for its completion.
         bool reports_success = false;
         bool discards = false;
         std::vector<char> copy;  // For FI_INJECT.
@@ -86,7 +86,8 @@ private:
     CompletionQueue::Entry& report(CompletionQueue& queue, void* context, uint64_t flags,
                                    const msg::Envelope& envelope) const;
     int error_for(msg::PeerId peer, msg::Status status);
-    // Returns 0 or FI_ENOMSG, which it also reports, or the error of a source that has failed.
+    // Serves FI_PEEK. Returns 0 or FI_ENOMSG, and queues a completion for either. If the source has
+    // failed, it returns that error instead.
     int peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags);
     void receive_claimed(const Transfer& transfer, msg::Claim claim, uint64_t flags);
 

@@ -24,7 +24,7 @@ constexpr size_t max_objects = 1 << 16;
 constexpr size_t max_endpoints = 32;  // Each is an ethdev port.
 constexpr uint64_t any_tag_format = 0xaaaa'aaaa'aaaa'aaaa;
 
-// A part that the hints leave out asks for nothing.
+// Returns a part of the hints, or an empty one, which asks for nothing, if it was left out.
 template <typename Part>
 const Part& part(const Part* given) {
     static constexpr Part empty{};
@@ -152,7 +152,7 @@ void fill(fi_domain_attr& domain, const fi_domain_attr& hint) {
     domain.caps = reach;
 }
 
-// fi_freeinfo calls free.
+// The copy is made with malloc, because fi_freeinfo calls free.
 char* copy_of(const void* bytes, size_t size) {
     void* copy = std::malloc(size);
     if (copy == nullptr) {

@@ -25,7 +25,8 @@ int report_exception();
 template <typename Result, typename... Arguments>
 using Function = Result (*)(Arguments...);
 
-// Fills any slot of a table of operations.
+// Converts to any function pointer of a libfabric operations table, as a function that returns
+// -FI_ENOSYS.
 inline constexpr struct {
     template <typename Result, typename... Arguments>
     constexpr operator Function<Result, Arguments...>() const {
@@ -50,11 +51,12 @@ struct Call<method> {
     }
 };
 
-// Fills a slot with a method, which takes the slot's arguments after the handle.
+// Converts a method to such a function pointer. The method takes the arguments after the handle,
+// and an exception becomes an error code.
 template <auto method>
 inline constexpr Call<method> call;
 
-// Keeps an object from being closed.
+// A reference to an object. While one exists, closing the object fails with -FI_EBUSY.
 template <typename Used>
 class Use {
 public:
@@ -81,7 +83,7 @@ public:
         return base != nullptr && base->ops == base_operations() ? &of(base) : nullptr;
     }
 
-    // A derived class hides what it supports.
+    // A derived class overrides these by hiding them, if it supports them.
     int bind(fid_t /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
     int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
 

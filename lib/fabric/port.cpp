@@ -132,7 +132,8 @@ void Port::close() {
     is_memif_ ? run_on_interrupt_thread(release) : release();
 }
 
-// A memif client tries its server only once, and that is another rank, which may be later.
+// A memif client tries to connect only once. Its server is another rank, which may start later, so
+// this retries.
 Port::Port(const Device& device, const Settings& settings) : is_memif_(is_memif(device)) {
     const auto deadline = Clock::now() + settings.protocol.peer_timeout;
     for (;;) {

@@ -12,7 +12,7 @@
 namespace mlxq::fabric {
 namespace {
 
-// Before it, memory registration and error entries had other rules.
+// Before this version, memory registration and error entries had other rules.
 constexpr uint32_t oldest_api = FI_VERSION(1, 5);
 
 fi_provider provider;
@@ -22,8 +22,9 @@ int decline(const char* reason) {
     return -FI_ENODATA;
 }
 
-// Every program that uses libfabric gets here, and most have no interest in why mlxq is absent.
-// Open MPI asks all providers, and only then applies its list.
+// Every program that uses libfabric queries this provider, so the reason for its absence is printed
+// only if mlxq was asked for. Open MPI's variables count too, as it queries all providers and only
+// then applies its list.
 bool is_asked_for(const fi_info& hints, const Settings& settings) {
     const std::array<const char*, 4> lists{
         hints.fabric_attr != nullptr ? hints.fabric_attr->prov_name : nullptr,
@@ -60,7 +61,7 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
     if (version < oldest_api) {
         return decline("the API's version is older than 1.5");
     }
-    // Many programs give a local service as a matter of course. No peer could use it.
+    // A local service is ignored and not refused, because many programs give one by habit.
     if (node != nullptr || (service != nullptr && (flags & FI_SOURCE) == 0)) {
         return decline("a node or a service names no endpoint; exchange what fi_getname gives");
     }
@@ -81,7 +82,7 @@ int open_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) 
 
 }  // namespace
 
-// Once, since one call of a program may reach the provider many times.
+// A line is not repeated, since one call of a program may reach the provider many times.
 void say(const std::string& line) {
     static std::mutex mutex;
     static auto& last = *new std::string;

@@ -88,7 +88,7 @@ struct Definer {
     const fi_provider& provider;
 };
 
-// Each returns what it wanted instead, or nothing if the text is good.
+// Each returns an empty string if the text is good, and otherwise describes what it expected.
 std::string parse(const std::string& text, std::string& value) {
     value = text;
     return {};
@@ -151,7 +151,7 @@ void warn_of_unknown_settings() {
     }
 }
 
-// Not through fi_param_get, which reads "10s" as 10 and "fast" as 0.
+// This avoids fi_param_get, which reads "10s" as 10 and "fast" as 0.
 Settings read_settings() {
     Settings settings;
     for_each_setting(settings, [](const char* name, auto& value, const char*, auto... range) {

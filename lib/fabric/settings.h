@@ -25,7 +25,7 @@ struct Settings {
 void define_settings(const fi_provider& provider);
 // Throws Error for a bad value.
 Settings read_settings();
-// One line for each FI_MLXQ_ variable that is none of them.
+// Prints a line for each FI_MLXQ_ variable that is not a setting.
 void warn_of_unknown_settings();
 
 }  // namespace mlxq::fabric

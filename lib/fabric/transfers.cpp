@@ -19,7 +19,9 @@ uint8_t channel_of(const Transfer& transfer) {
 msg::Label label_of(const Transfer& transfer) {
     msg::Label label{.tag = transfer.tag, .channel = channel_of(transfer)};
     if (transfer.data) {
-        label.data = *transfer.data;  // A copy of the whole optional would wait for its two stores.
+        // Copying the whole optional would stall on store forwarding, as it was written in two
+        // parts.
+        label.data = *transfer.data;
     }
     return label;
 }
@@ -96,7 +98,8 @@ void Endpoint::finish(Operation& operation, const msg::Completion& completion) {
         return;
     }
     const int error = succeeded ? 0 : error_for(completion.peer, completion.status);
-    // Open MPI acknowledges a synchronous send so, and crashes on an error that has no context.
+    // Open MPI acknowledges a synchronous send with such an operation, and crashes on an error
+    // entry that has no context.
     if (operation.context == nullptr && !operation.reports_success) {
         return;
     }
@@ -109,7 +112,7 @@ void Endpoint::finish(Operation& operation, const msg::Completion& completion) {
     }
 }
 
-// Open MPI turns all of the last three into "internal error", so the cause is printed too.
+// Open MPI turns every failure of a peer into "internal error", so the cause is printed too.
 int Endpoint::error_for(msg::PeerId peer, msg::Status status) {
     if (status == msg::Status::truncated || status == msg::Status::cancelled) {
         return status == msg::Status::truncated ? FI_ETRUNC : FI_ECANCELED;
@@ -206,7 +209,8 @@ ssize_t Endpoint::receive(const Transfer& transfer) {
         return -FI_EINVAL;
     }
     if ((flags & FI_PEEK) != 0) {
-        // A program that only probes never finds its queue empty, so it would make no progress.
+        // A program that only probes never finds its completion queue empty, so reading that would
+        // never run the protocol.
         const bool was_busy = progress();
         const int error = peek(transfer, pattern, flags);
         domain_->rest_unless(was_busy || error == 0, std::move(lock));
@@ -229,8 +233,8 @@ int Endpoint::peek(const Transfer& transfer, const msg::Pattern& pattern, uint64
             port_->receive(claimed->second, {}, {});
         }
     }
-    // Nothing more will come from a peer that has failed, and a blocking probe must end. Open MPI
-    // would exit on an entry that said so.
+    // Nothing more will come from a peer that has failed, and a blocking probe must end. The error
+    // is returned and not queued, as Open MPI would exit on such an entry.
     if (!envelope && pattern.source != msg::any_peer) {
         if (const msg::Status status = port_->status(pattern.source); status != msg::Status::ok) {
             return error_for(pattern.source, status);
@@ -249,8 +253,8 @@ void Endpoint::receive_claimed(const Transfer& transfer, msg::Claim claim, uint6
                        finisher(operation));
 }
 
-// It is no error to come too late. The search starts at the last find, so that cancelling many
-// operations in order is linear.
+// It is not an error if the operation has already completed. The search starts where the last one
+// ended, so that cancelling many operations in order takes linear time.
 ssize_t Endpoint::cancel(void* context) {
     const auto lock = domain_->lock();
     for (size_t step = 0; step < operations_.size(); ++step) {

@@ -1,7 +1,6 @@
-// A lock that is held briefly and seldom wanted by two.
-//
-// Releasing a mutex waits for every earlier store, and so for the frame that was just written to
-// reach the card or the peer. Releasing this is one more store.
+// A spinlock for short, rarely contended sections. Unlocking a mutex is an atomic operation that
+// waits for every earlier store, including the frame that was just written for the card or the
+// peer. Unlocking this is a plain store.
 #pragma once
 
 #include <rte_pause.h>

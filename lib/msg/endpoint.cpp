@@ -1,4 +1,5 @@
-// Gives the engine a real clock and wire, a lock, and a thread for when the program is away.
+// Gives the engine a real clock and wire, a lock, and a background thread that runs the protocol
+// while the program does not.
 #include <mlxq/msg.h>
 #include <pthread.h>
 
@@ -18,9 +19,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Then the protocol gets its next round.
+// After this many callbacks, progress() returns so that the protocol gets its next round.
 constexpr unsigned max_callbacks_per_round = 64;
-// For a card to send the last acknowledgements, before its queues are stopped.
+// The time that the card is given to send the last acknowledgements, before its queues are stopped.
 constexpr Duration drain_time = 1ms;
 
 // Signals are the program's, so the thread starts with all of them blocked.
@@ -100,7 +101,8 @@ public:
     }
 
 private:
-    // Without it, a peer could not tell a program that computes from one that has died.
+    // The background thread runs the protocol whenever the program has not called progress() for an
+    // interval. Without it, a peer could not tell a program that computes from one that has died.
     void stand_in(const std::stop_token& stop) {
         std::mutex unshared;
         std::unique_lock lock(unshared);
@@ -120,8 +122,9 @@ private:
     TimerClock<> clock_;
     Engine engine_;
     BriefLock lock_;
-    std::atomic<bool> is_attended_ = false;  // Since the thread last looked.
-    std::atomic<bool> is_drained_ = false;   // By an earlier `close`.
+    // Whether progress() has run since the background thread last looked.
+    std::atomic<bool> is_attended_ = false;
+    std::atomic<bool> is_drained_ = false;  // Whether close() has already waited for `drain_time`.
     std::jthread background_;
 };
 
@@ -138,8 +141,8 @@ std::string Endpoint::card() const {
     return parts_->engine()->card();
 }
 
-PeerId Endpoint::add_peer(std::string_view card) {
-    return parts_->engine()->add_peer(card);
+PeerId Endpoint::add_peer(std::string_view business_card) {
+    return parts_->engine()->add_peer(business_card);
 }
 
 std::string Endpoint::card_of(PeerId peer) const {

@@ -9,7 +9,7 @@ msg_options = {
 }
 
 msg_protocol_library = static_library('mlxq-msg-protocol',
-    'protocol/card.cpp',
+    'protocol/business_card.cpp',
     'protocol/connection.cpp',
     'protocol/engine.cpp',
     'protocol/engine_calls.cpp',

@@ -14,8 +14,8 @@ inline uint64_t read_eal_timer() {
     return rte_get_timer_cycles();
 }
 
-// Not for two threads at once. It never goes back, and it errs by `longest_step` at most, even if
-// the cores' timers disagree.
+// It is not thread-safe. It never goes backwards, and is off by `longest_step` at most, even if the
+// cores' timers disagree.
 template <uint64_t (*read_cycles)() = read_eal_timer>
 class TimerClock final : public Clock {
 public:
@@ -26,7 +26,8 @@ public:
           most_cycles_(frequency / (std::chrono::seconds(1) / longest_step)) {}
 
     Time now() override {
-        uint64_t step = read_cycles() - cycles_then_;  // One back looks like a very long one.
+        // A step backwards wraps round to a very long one.
+        uint64_t step = read_cycles() - cycles_then_;
         if (step > most_cycles_) [[unlikely]] {
             cycles_then_ += std::exchange(step, 0);
             then_ = std::chrono::steady_clock::now();
@@ -35,7 +36,7 @@ public:
     }
 
 private:
-    static constexpr unsigned fraction_bits = 32;  // Of a nanosecond.
+    static constexpr unsigned fraction_bits = 32;  // cycle_length_ is in fixed-point nanoseconds.
 
     const uint64_t cycle_length_;
     const uint64_t most_cycles_;

@@ -37,7 +37,7 @@ void act(Input& input, Host& host, Host& other, std::vector<Ticket>& tickets) {
         const auto bytes = input.bytes(input.below(128));
         const auto frame = std::as_bytes(std::span(bytes));
         host.arriving[control_lane].emplace(
-            Time(), Datagram{other.card.address, {}, {}, {frame.begin(), frame.end()}});
+            Time(), Datagram{other.business_card.address, {}, {}, {frame.begin(), frame.end()}});
     }
 }
 

@@ -47,7 +47,7 @@ public:
         });
     }
 
-    // What lies past the end is left out.
+    // Bytes that do not fit in the buffers are dropped.
     void write(size_t offset, Bytes from) {
         walk(offset, std::min(from.size(), size_ - std::min(offset, size_)),
              [&](std::byte* part, size_t done, size_t length) {
@@ -77,7 +77,7 @@ private:
         }
     }
 
-    std::vector<iovec> parts_;  // Unless there is only one.
+    std::vector<iovec> parts_;  // It is empty if there is only one part, which is in `only_`.
     std::byte* only_ = nullptr;
     size_t size_ = 0;
     size_t index_ = 0;

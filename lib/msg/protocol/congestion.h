@@ -12,7 +12,8 @@ public:
 
     uint32_t window() const { return window_; }
 
-    // It doubles each round trip until the first loss, and then gains one frame.
+    // The window doubles each round trip until the first loss, and then grows by one frame each
+    // round trip.
     void on_arrival() {
         if (window_ < threshold_ || ++arrivals_ >= window_) {
             window_ = std::min(window_ + 1, largest_);
@@ -20,7 +21,8 @@ public:
         }
     }
 
-    // Transmissions are numbered. Of those in flight together, only the first loss counts.
+    // Shrinks the window, and returns whether it did. The arguments number transmissions, so that
+    // several losses among the frames that were in flight together shrink it only once.
     bool on_loss(uint64_t lost, uint64_t newest) {
         if (lost <= recovered_after_) {
             return false;

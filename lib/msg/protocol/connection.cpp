@@ -8,13 +8,13 @@ using namespace std::chrono_literals;
 constexpr uint16_t ordinary_credits = 16;
 constexpr unsigned max_shared_fragments = 1024;
 
-// A peer is busy if it sends so many records in so short a time. It may lose its place in the fast
-// set when it has not for a while.
+// A peer that sends `busy_records` within `busy_time` may join the fast set. After `idle_time`
+// without doing so, it may lose its place to another.
 constexpr unsigned busy_records = 32;
 constexpr Duration busy_time = 100ms;
 constexpr Duration idle_time = 1s;
 
-size_t fragment_size_between(const Card& one, const Card& other) {
+size_t fragment_size_between(const BusinessCard& one, const BusinessCard& other) {
     // Shared memory has no MTU.
     return one.address.shares_port_with(other.address)
                ? max_fragment_size
@@ -23,19 +23,19 @@ size_t fragment_size_between(const Card& one, const Card& other) {
 
 }  // namespace
 
-Connection::Connection(Core& core, PeerId peer, const Card& remote, Allowance granted)
+Connection::Connection(Core& core, PeerId peer, const BusinessCard& remote, Allowance granted)
     : core_(core),
       peer_(peer),
       address_(remote.address),
-      fragment_size_(fragment_size_between(core.card, remote)),
-      crc_flag_(core.card.crc || remote.crc ? has_crc : 0),
+      fragment_size_(fragment_size_between(core.business_card, remote)),
+      crc_flag_(core.business_card.crc || remote.crc ? has_crc : 0),
       greeting_{remote.incarnation, granted},
       hello_at_(core.now),
       round_trip_(Duration(core.settings.peer_timeout) / (4 * ticks_to_timeout)),
       records_(round_trip_, core.counters),
       pieces_(round_trip_, core.counters),
       recent_since_(core.now) {
-    // Numbers rise, which is how a peer tells a new hello from an old one.
+    // Connection numbers rise, which is how a peer tells a new hello from an old one.
     do {
         number_ = ++core.last_connection;
     } while (number_ == 0 || !core.connections.emplace(number_, this).second);
@@ -54,8 +54,8 @@ Connection::~Connection() {
     core_.connections.erase(number_);
 }
 
-// Those that are cleared to send share the receive queue, so that incast cannot overflow it. A
-// newcomer gets what is left, until the others' shares have shrunk.
+// The peers that are cleared to send share the bulk receive queue, so that incast cannot overflow
+// it. A newcomer gets only what is left until the others' shares have shrunk.
 void Connection::grant_bulk_credits(bool is_cleared) {
     core_.bulk_credits -= std::exchange(bulk_credits_, 0);
     if (is_cleared) {
@@ -81,16 +81,18 @@ bool Connection::send_frame(Lane lane, const auto& header, size_t body_size, con
         return false;
     }
     ++core_.counters.frames_sent;
-    // Every header acknowledges the records, but one in the bulk lane may be slow to be seen.
+    // Every header acknowledges the control lane. But the peer polls the bulk lane less often, so a
+    // bulk frame does not cancel the pending acknowledgement.
     acknowledge_at_ = lane == control_lane ? never : acknowledge_at_;
     return true;
 }
 
 [[gnu::noinline]] void Connection::greet(Kind kind) {
-    const std::string card = core_.card.text();
-    send_frame(control_lane, header(kind, 0), sizeof greeting_ + card.size(), [&](std::byte* body) {
-        std::memcpy(put(body, greeting_), card.data(), card.size());
-    });
+    const std::string business_card = core_.business_card.text();
+    send_frame(control_lane, header(kind, 0), sizeof greeting_ + business_card.size(),
+               [&](std::byte* body) {
+                   std::memcpy(put(body, greeting_), business_card.data(), business_card.size());
+               });
 }
 
 [[gnu::noinline]] bool Connection::report(Flags flags) {
@@ -136,7 +138,8 @@ bool Connection::send_record(uint32_t sequence, const Unacknowledged& item, uint
     const auto fill = [&](std::byte* to) { std::memcpy(to, body.data(), body.size()); };
     const uint8_t flags = is_urgent || item.waiter != Ticket() ? urgent : 0;
 
-    // A reply may clear a rendezvous, and then the credits for it must come along.
+    // A reply always has a full header. It may be a clear-to-send, and a short header has no room
+    // for the bulk credits that must come with that.
     if (remote_slot_ == 0 || attempt > 0 || !item.is_message) {
         Header full = header(Kind::control, flags);
         full.sequence = sequence;
@@ -152,7 +155,8 @@ bool Connection::send_record(uint32_t sequence, const Unacknowledged& item, uint
 }
 
 bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attempt) {
-    // Once a send is done its buffers are the caller's again, and the peer has the piece anyway.
+    // Once a send has completed, its buffers belong to the caller again and must not be read. The
+    // peer has the data by then, so the retransmission carries no payload.
     Request* send = core_.requests.find(piece.send);
     const size_t size = send != nullptr && send->state == Request::State::cleared ? piece.size : 0;
 
@@ -298,7 +302,8 @@ void Connection::release_early(FragmentPool::Pointer& early) {
     }
 }
 
-// Early frames are in either shared or reserved fragments, so a peer moves only when it has none.
+// Out-of-order frames are kept in shared fragments, or in reserved ones for a member of the fast
+// set. So a peer joins or leaves the set only while it has no such frames.
 void Connection::weigh_promotion() {
     if (++recent_records_ < busy_records || arrived_[control_lane].has_gaps()) {
         return;
@@ -326,8 +331,8 @@ void Connection::weigh_promotion() {
     ++core_.counters.promotions;
 }
 
-// If the report is lost, so is the peer's next short frame. Its second attempt has a full header,
-// and the answer to that tells it.
+// If this report is lost, the peer's next short frame is dropped. Its retransmission has a full
+// header, and the answer to that tells the peer that it has left the fast set.
 void Connection::demote() {
     early_ = {};
     slot_ = 0;

@@ -1,5 +1,5 @@
-// Makes the wire reliable between two endpoints: records arrive once and in order, and bulk frames
-// once. It knows nothing of what they mean.
+// Makes the wire reliable between two endpoints. Records (see frame.h) arrive once and in order,
+// and bulk frames once in any order. It does not interpret either.
 #pragma once
 
 #include <deque>
@@ -13,7 +13,7 @@ namespace mlxq::msg {
 // A peer that is silent for this many ticks of its watchdog has failed.
 constexpr unsigned ticks_to_timeout = 16;
 
-// Part of a rendezvous. It is read from the send's own buffers each time that it is sent.
+// One bulk frame of a rendezvous. It is read from the send's own buffers each time that it is sent.
 struct Piece {
     Ticket send;
     Placement placement;
@@ -22,7 +22,7 @@ struct Piece {
 
 class Connection {
 public:
-    Connection(Core& core, PeerId peer, const Card& remote, Allowance granted);
+    Connection(Core& core, PeerId peer, const BusinessCard& remote, Allowance granted);
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
     ~Connection();
@@ -36,15 +36,15 @@ public:
     void open(uint32_t remote_number) { remote_number_ = remote_number; }
     void greet(Kind kind);
 
-    // Sending.
-    // Replies take the room first.
+    // Sending. Queued replies take any room before new records do.
     bool has_room_for_record();
     bool has_room_for_piece() const { return pieces_.has_room(); }
-    // Adds a record of a message, and returns where its payload goes. A send may wait for its
-    // acknowledgement.
+    // Queues a record of a message, and returns where its payload goes. `waiter` names a send that
+    // completes when the record is acknowledged.
     std::byte* push(const Record& record, size_t payload_size, Ticket waiter = {});
     void push(const Piece& piece) { pieces_.push() = piece; }
-    // Adds a record that has no payload. It waits for credit if it must, ahead of all messages.
+    // Queues a protocol reply, which has no payload. If it has to wait for credit, it goes ahead of
+    // all messages.
     void reply(const Record& record) { replies_.push_back(record); }
     // Sends what is due. False if the wire was busy.
     bool transmit();
@@ -56,15 +56,16 @@ public:
     unsigned probes() const { return records_.probes(); }
     unsigned count_stall() { return std::max(records_.count_stall(), pieces_.count_stall()); }
 
-    // Receiving. Each counts a frame that it refuses.
+    // Receiving. Each of these returns false for a frame that it refuses, and counts that frame.
     bool is_addressed_by(const Address& source, const Frame& frame) const;
     bool read_acknowledgements(const Frame& frame);
-    // Whether the frame is new. If so, and it makes sense, pass it to one of the next two.
+    // Whether the frame is not a duplicate. A new and valid frame must then be passed to
+    // accept_piece() or accept_record().
     bool is_new(Lane lane, const Frame& frame);
     void accept_piece(const Frame& frame);
     void grant_bulk_credits(bool is_cleared);
-    // Calls `deliver` for the frame's record and for those that waited for it, or keeps it for
-    // later.
+    // Calls `deliver` for the frame's record and for any later ones that were waiting for it. A
+    // record that is out of order is kept for later.
     void accept_record(const Frame& frame, const auto& deliver) {
         ReceiveWindow& window = arrived_[control_lane];
         if (frame.header.sequence != window.awaited()) {
@@ -86,13 +87,13 @@ public:
 
     Time deadline() const;
     void expire();
-    // For when the next chance to send is far off.
+    // Makes a delayed acknowledgement due at once, for when the next chance to send is far off.
     void hasten_acknowledgement() { acknowledge_at_ = acknowledge_at_ == never ? never : Time(); }
 
 private:
     struct Unacknowledged {
         FragmentPool::Pointer fragment;
-        Ticket waiter;  // A send that completes with it.
+        Ticket waiter;  // The send, if any, that completes when this is acknowledged.
         bool is_message;
     };
 
@@ -124,15 +125,16 @@ private:
     SendWindow<Unacknowledged, control_span> records_;
     SendWindow<Piece, bulk_span> pieces_;
     std::deque<Record> replies_;
-    uint32_t last_message_ = 0;  // Its sequence number,
-    bool has_messages_ = false;  // while it is unacknowledged.
+    uint32_t last_message_ = 0;  // The sequence number of the last record of a message.
+    bool has_messages_ = false;  // Whether that record may still be unacknowledged.
     uint8_t remote_slot_ = 0;
 
     std::array<ReceiveWindow, 2> arrived_;
     std::array<FragmentPool::Pointer, control_span> early_;
     uint16_t bulk_credits_ = 0;
     Time acknowledge_at_ = never;
-    bool owes_report_ = false;  // Which no header can stand in for.
+    // A report is due, and a header's acknowledgement will not do instead.
+    bool owes_report_ = false;
 
     uint8_t slot_ = 0;
     unsigned recent_records_ = 0;

@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "card.h"
+#include "business_card.h"
 #include "counters.h"
 #include "matcher.h"
 #include "pools.h"
@@ -13,12 +13,12 @@ namespace mlxq::msg {
 class Connection;
 
 struct Core {
-    Core(const Settings& settings, const Card& card, Wire& wire)
+    Core(const Settings& settings, const BusinessCard& business_card, Wire& wire)
         : settings(settings),
-          card(card),
+          business_card(business_card),
           wire(wire),
           fast_set(settings.fast_peers),
-          last_connection(card.incarnation) {}
+          last_connection(business_card.incarnation) {}
 
     void finish(Request& request, Status status) {
         outstanding_sends -= request.is_send ? 1 : 0;
@@ -44,7 +44,7 @@ struct Core {
     }
 
     const Settings settings;
-    const Card card;
+    const BusinessCard business_card;
     Wire& wire;
     Time now;
     Counters counters;
@@ -57,11 +57,13 @@ struct Core {
     size_t outstanding_sends = 0;
 
     std::unordered_map<uint32_t, Connection*> connections;
+    // The busiest peers, which get short headers, more credits and reserved buffers.
     std::vector<Connection*> fast_set;
     uint32_t last_connection;
-    unsigned shared_fragments = 0;  // That hold early frames from outside the fast set.
-    unsigned bulk_senders = 0;      // Peers that have been cleared to send,
-    unsigned bulk_credits = 0;      // and the credits that they have together.
+    // Fragments that hold out-of-order frames of peers outside the fast set.
+    unsigned shared_fragments = 0;
+    unsigned bulk_senders = 0;  // Peers that have been cleared to send.
+    unsigned bulk_credits = 0;  // The credits that those peers hold together.
     bool is_leaving = false;
 };
 

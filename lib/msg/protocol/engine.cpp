@@ -1,7 +1,6 @@
-// The engine's rounds: frames in, alarms, frames out.
-//
-// A small message passes through many short functions. `flatten` inlines them, which takes a tenth
-// off its cost; `noinline`, here and in the classes beneath, keeps the rare ones out of that.
+// A round of the engine receives frames, runs the timers that are due, and sends frames. A small
+// message passes through many short functions. `flatten` inlines them, which takes a tenth off its
+// cost; `noinline`, here and in the classes that this uses, keeps the rare paths out of line.
 #include "engine.h"
 
 namespace mlxq::msg {
@@ -31,7 +30,8 @@ bool Engine::turn() {
 bool Engine::last_turn() {
     core_.now = clock_.now();
     const bool was_busy = run_round(true);
-    // An acknowledgement that is delayed has an alarm that rings soon.
+    // Any peer with a delayed acknowledgement has an alarm that is due soon, so only those are
+    // visited.
     for (const auto& [time, peer] : alarms_) {
         if (time > core_.now + acknowledgement_delay) {
             break;
@@ -55,7 +55,7 @@ bool Engine::run_round(bool with_bulk) {
         make_ready(peer);
     }
 
-    // Those that are ready again wait for the next round.
+    // A peer that becomes ready again while it is served waits for the next round.
     List<Peer> round;
     while (Peer* peer = ready_.front()) {
         round.append(*peer, peer->ready_link);
@@ -96,7 +96,8 @@ void Engine::serve_now(Peer& peer) {
     return true;
 }
 
-// An alarm is only ever brought forward: most deadlines move on before they come.
+// An alarm is only ever moved earlier. Most deadlines are postponed before they come, and an early
+// alarm costs less than moving it each time.
 void Engine::set_alarm(Peer& peer) {
     if (const Time deadline = peer.deadline(); deadline < peer.alarm) {
         alarms_.erase({peer.alarm, peer.id()});
@@ -112,7 +113,8 @@ void Engine::set_alarm(Peer& peer) {
     const Frame::Verdict verdict = frame.parse(bytes);
     if (verdict == Frame::Verdict::malformed) {
         ++counters.malformed_frames;
-    } else if (verdict == Frame::Verdict::corrupt || (core_.card.crc && !frame.has(has_crc))) {
+    } else if (verdict == Frame::Verdict::corrupt ||
+               (core_.business_card.crc && !frame.has(has_crc))) {
         ++counters.corrupt_frames;
     } else if (frame.header.kind == Kind::hello) {
         on_hello(source, frame);
@@ -137,13 +139,14 @@ Connection* Engine::connection_for(const Frame& frame) const {
 
 [[gnu::noinline]] void Engine::on_hello(const Address& source, const Frame& frame) {
     const Bytes text = frame.body.subspan(sizeof(Greeting));
-    const auto card = Card::parse({reinterpret_cast<const char*>(text.data()), text.size()});
-    if (!card || !source.is(card->address)) {
-        ++(card ? core_.counters.foreign_frames : core_.counters.malformed_frames);
+    const auto business_card =
+        BusinessCard::parse({reinterpret_cast<const char*>(text.data()), text.size()});
+    if (!business_card || !source.is(business_card->address)) {
+        ++(business_card ? core_.counters.foreign_frames : core_.counters.malformed_frames);
         return;
     }
-    const bool is_for_us = frame.head<Greeting>().incarnation == core_.card.incarnation;
-    Peer* peer = is_for_us ? find_or_add(*card) : nullptr;
+    const bool is_for_us = frame.head<Greeting>().incarnation == core_.business_card.incarnation;
+    Peer* peer = is_for_us ? find_or_add(*business_card) : nullptr;
     if (peer == nullptr || !peer->on_hello(frame)) {
         ++core_.counters.stale_frames;
         refuse(source, frame);
@@ -153,8 +156,8 @@ Connection* Engine::connection_for(const Frame& frame) const {
     }
 }
 
-// Tells a sender that waits for an answer that it will get none. A short header does not say whom
-// to tell, but the frame's second attempt will.
+// Sends a reset to a sender that is waiting for an answer on a connection that does not exist. A
+// short header lacks the sender's connection number, but its retransmission will have it.
 [[gnu::noinline]] void Engine::refuse(const Address& source, const Frame& frame) {
     const Header& header = frame.header;
     if (frame.has(is_short) || header.kind == Kind::reset ||

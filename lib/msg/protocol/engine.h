@@ -10,13 +10,13 @@ namespace mlxq::msg {
 
 class Engine : private FrameSink {
 public:
-    // Throws if the settings make no sense. The constructor takes only those that do.
+    // Throws if the settings are invalid. The constructor assumes that they have been checked.
     static void check(const Settings& settings);
-    Engine(const Settings& settings, const Card& card, Wire& wire, Clock& clock);
+    Engine(const Settings& settings, const BusinessCard& business_card, Wire& wire, Clock& clock);
 
-    std::string card() const { return core_.card.text(); }
-    PeerId add_peer(std::string_view card);
-    std::string card_of(PeerId peer) const { return peer_at(peer).card().text(); }
+    std::string card() const { return core_.business_card.text(); }
+    PeerId add_peer(std::string_view business_card);
+    std::string card_of(PeerId peer) const { return peer_at(peer).business_card().text(); }
     Status status(PeerId peer) const { return peer_at(peer).failure(); }
 
     Ticket send(PeerId peer, const Label& label, std::span<const iovec> buffers, Callback callback,
@@ -28,18 +28,19 @@ public:
     std::optional<std::pair<Envelope, Claim>> claim(const Pattern& pattern);
     bool cancel(Ticket ticket);
 
-    // One round or, after a long absence, as many as there is work for. True if a frame came or
-    // went.
+    // Runs one round or, after a long absence, as many as there is work for. Returns true if a
+    // frame was sent or received.
     bool turn();
-    // A round for when the next is far off: it polls both lanes, and delays no acknowledgement.
+    // Runs a round for when the next is far off: it polls both lanes, and delays no
+    // acknowledgement.
     bool last_turn();
     bool has_completion() const { return !core_.finished.empty(); }
     // Hands over the oldest completion, if there is one.
     bool take_completion(Callback& callback, Completion& completion);
 
     void disconnect(PeerId peer);
-    // Closing takes rounds, from `leave` until `has_left` or until the caller loses patience. Then
-    // `abandon` ends what is left, and says whether all that was sent has arrived.
+    // To close, call `leave` and then run rounds until `has_left` or a time-out. `abandon` then
+    // cancels what is left, and returns whether everything that was sent has arrived.
     void leave();
     bool has_left() const;
     bool abandon();
@@ -54,7 +55,7 @@ private:
     void refuse(const Address& source, const Frame& frame);
 
     Peer& peer_at(PeerId peer) const;
-    Peer* find_or_add(const Card& card);
+    Peer* find_or_add(const BusinessCard& business_card);
     Request& new_request(std::span<const iovec> buffers, Callback callback);
     Ticket submit(Peer& peer, const Label& label, Request& send, Until until);
     void turn_if_sends_pile_up();
@@ -72,7 +73,7 @@ private:
     Clock& clock_;
     Core core_;
     std::vector<std::unique_ptr<Peer>> peers_;
-    std::unordered_map<std::string, PeerId> peers_by_card_;
+    std::unordered_map<std::string, PeerId> peers_by_business_card_;
     List<Peer> ready_;
     std::set<std::pair<Time, PeerId>> alarms_;
     unsigned rounds_to_bulk_ = 0;

@@ -51,8 +51,9 @@ void Engine::check(const Settings& settings) {
     check_range("bulk_interval", settings.bulk_interval, 1, 1024);
 }
 
-Engine::Engine(const Settings& settings, const Card& card, Wire& wire, Clock& clock)
-    : clock_(clock), core_(settings, card, wire) {}
+Engine::Engine(const Settings& settings, const BusinessCard& business_card, Wire& wire,
+               Clock& clock)
+    : clock_(clock), core_(settings, business_card, wire) {}
 
 Peer& Engine::peer_at(PeerId peer) const {
     if (peer >= peers_.size()) {
@@ -61,31 +62,32 @@ Peer& Engine::peer_at(PeerId peer) const {
     return *peers_[peer];
 }
 
-Peer* Engine::find_or_add(const Card& card) {
-    std::string text = card.text();
-    if (const auto known = peers_by_card_.find(text); known != peers_by_card_.end()) {
+Peer* Engine::find_or_add(const BusinessCard& business_card) {
+    std::string text = business_card.text();
+    if (const auto known = peers_by_business_card_.find(text);
+        known != peers_by_business_card_.end()) {
         return peers_[known->second].get();
     }
     if (peers_.size() == core_.settings.max_peers) {
         return nullptr;
     }
-    Peer& peer = *peers_.emplace_back(std::make_unique<Peer>(core_, peers_.size(), card));
-    peers_by_card_.emplace(std::move(text), peer.id());
+    Peer& peer = *peers_.emplace_back(std::make_unique<Peer>(core_, peers_.size(), business_card));
+    peers_by_business_card_.emplace(std::move(text), peer.id());
     return &peer;
 }
 
 PeerId Engine::add_peer(std::string_view text) {
-    const auto card = Card::parse(text);
-    if (!card) {
+    const auto business_card = BusinessCard::parse(text);
+    if (!business_card) {
         std::string shown(text.substr(0, max_card_length + 1));
         std::ranges::replace_if(
             shown, [](char c) { return c < ' ' || c > '~'; }, '?');
         throw Error(
             fmt::format("'{}' is no business card; pass all that the peer's card() gave, "
                         "which looks like {}",
-                        shown, core_.card.text()));
+                        shown, core_.business_card.text()));
     }
-    const Peer* peer = find_or_add(*card);
+    const Peer* peer = find_or_add(*business_card);
     if (peer == nullptr) {
         throw Error(fmt::format("there are {} peers already; raise max_peers", peers_.size()));
     }
@@ -153,7 +155,8 @@ void Engine::turn_if_sends_pile_up() {
     }
 }
 
-// Whoever finds nothing waits for the source, which must then be watched.
+// If there is no message, the caller will wait for the source, so that peer's watchdog must be
+// started.
 Arrival* Engine::find(const Pattern& pattern) {
     Peer* source = pattern.source != any_peer ? &peer_at(pattern.source) : nullptr;
     Arrival* arrival = core_.matcher.find(pattern);

@@ -7,7 +7,7 @@ namespace {
 
 static_assert(sizeof(Header) == 32 && sizeof(ShortHeader) == 12 && sizeof(Reports) == 80);
 
-// A record's first byte is its Op and these.
+// A record's first byte holds its Op and these flags.
 constexpr uint8_t label_follows = 0x80;
 constexpr uint8_t data_follows = 0x40;
 
@@ -44,7 +44,7 @@ bool take(Bytes& bytes, Part& part) {
     return true;
 }
 
-// The header must be new. A ShortHeader is taken field by field, straight to where each belongs.
+// `header` must be freshly constructed. A ShortHeader is read into it field by field.
 bool take_header(Bytes& bytes, Header& header) {
     if ((static_cast<uint8_t>(bytes[0]) & is_short) == 0) {
         return take(bytes, header) && header.version == Header().version &&

@@ -1,5 +1,9 @@
-// What a UDP datagram holds: a full or short header, a body, and perhaps a CRC32C. Numbers are
-// little-endian.
+// The protocol's wire format. Each UDP datagram holds one frame, whose numbers are little-endian:
+//
+//   | Header (32 bytes) or ShortHeader (12) | body, by Kind | CRC32C (4), if has_crc |
+//
+// Frames travel in two lanes. The control lane carries everything but the data of a rendezvous,
+// which has the bulk lane.
 #pragma once
 
 #include <mlxq/msg.h>
@@ -18,7 +22,7 @@ constexpr bool before(uint32_t a, uint32_t b) {
     return static_cast<int32_t>(a - b) < 0;
 }
 
-// Just short of the wrap, so that it is crossed every day and not once in a blue moon.
+// Sequence numbers start just short of the wrap, so that ordinary use exercises it.
 constexpr uint32_t first_sequence = -100;
 
 // The most frames that a lane can have unacknowledged.
@@ -29,9 +33,9 @@ enum class Kind : uint8_t {
     control,  // A Record.
     bulk,     // A Placement, then payload.
     report,   // A Report for each lane.
-    hello,    // A Greeting, then the sender's card.
+    hello,    // A Greeting, then the sender's business card as text.
     welcome,  // The same, in answer.
-    reset,    // No such connection.
+    reset,    // No body. It says that there is no such connection.
 };
 
 enum Flags : uint8_t {
@@ -40,35 +44,49 @@ enum Flags : uint8_t {
     is_short = 0x80,
 };
 
+// The full header, by byte offset:
+//
+//    0  flags | version | kind | attempt
+//    4  to
+//    8  from
+//   12  sequence
+//   16  awaited, for the control lane and then the bulk lane
+//   24  credits, likewise
+//   28  slot | reserved
 struct Header {
     uint8_t flags = 0;
     uint8_t version = 1;
     Kind kind = Kind::control;
     uint8_t attempt = 0;  // How often this frame was sent before.
-    uint32_t to = 0;      // The connection's number at the receiver,
-    uint32_t from = 0;    // and at the sender.
+    uint32_t to = 0;      // The connection's number at the receiver.
+    uint32_t from = 0;    // The connection's number at the sender.
     uint32_t sequence = 0;
-    std::array<uint32_t, 2> awaited{};  // By lane: all before this have arrived,
-    std::array<uint16_t, 2> credits{};  // and so many from it on may be sent.
+    std::array<uint32_t, 2> awaited{};  // By lane: every frame before this has arrived.
+    std::array<uint16_t, 2> credits{};  // By lane: how many frames may be sent from `awaited` on.
     uint8_t slot = 0;                   // The receiver's place in the sender's fast set, from 1.
     std::array<uint8_t, 3> reserved{};
 };
 
-// For a first attempt at a control frame, from a member of the receiver's fast set.
+// Replaces the Header on the first transmission of a message's record, if the sender is in the
+// receiver's fast set. The flag `is_short` tells the two apart.
+//
+//   0       1      2    4          8         12
+//   | flags | slot | to | sequence | awaited |
 struct ShortHeader {
     uint8_t flags;
     uint8_t slot;
-    uint16_t to;  // The low half.
+    uint16_t to;  // The low 16 bits of the connection's number.
     uint32_t sequence;
     uint32_t awaited;
 };
 
-// Which frames have arrived beyond the awaited one.
+// A selective acknowledgement: which frames of a lane have arrived beyond the awaited one.
 struct Report {
-    std::array<uint64_t, bulk_span / 64> arrived{};  // By sequence number, modulo the span.
-    uint32_t latest = 0;                             // The last to arrive,
+    // A bitmap, indexed by sequence number modulo the span.
+    std::array<uint64_t, bulk_span / 64> arrived{};
+    uint32_t latest = 0;  // The last frame to arrive.
     uint16_t latest_attempt = 0;
-    uint16_t has_latest = 0;  // if any has since the last report.
+    uint16_t has_latest = 0;  // Whether any frame has arrived since the last report.
 
     bool has(uint32_t sequence) const {
         return (arrived[sequence % bulk_span / 64] >> sequence % 64 & 1) != 0;
@@ -77,19 +95,20 @@ struct Report {
 };
 using Reports = std::array<Report, 2>;
 
+// Starts the body of a bulk frame, and says where in which receive its payload goes.
 struct Placement {
     Ticket receive;
     uint64_t offset;
 };
 
-// How much a peer may send that has not been matched.
+// How much a peer may send ahead of the receives that will match it.
 struct Allowance {
     uint32_t bytes = 0;
     uint32_t messages = 0;
 };
 
 struct Greeting {
-    uint32_t incarnation;  // The receiver's.
+    uint32_t incarnation;  // From the business card of the endpoint that is being greeted.
     Allowance allowance;
 };
 
@@ -107,7 +126,16 @@ enum class Op : uint8_t {
     leave,     // Nor on any other.
 };
 
-// The body of a control frame. Records are delivered in order.
+// The body of a control frame. Records are delivered in order. Each has only the fields that its Op
+// lists above, packed in this order, with these sizes in bytes:
+//
+//   op and flags  1
+//   label         channel 1, tag 8, and data 8 if there is any
+//   send          8
+//   size          8
+//   receive       8
+//   allowance     bytes 4, messages 4
+//   payload       the rest of the frame
 struct Record {
     Op op = Op::eager;
     std::optional<Label> label = {};  // Left out if it repeats the last one.
@@ -127,17 +155,17 @@ constexpr size_t crc_size = 4;
 constexpr size_t frame_overhead = sizeof(Header) + max_record_head + crc_size;
 constexpr size_t max_frame_size = frame_overhead + max_fragment_size;
 
-// A short header is spread out into `header`, with its slot in `slot` and half of `to`.
+// A parsed frame. A ShortHeader is expanded into `header`, whose `to` then has only 16 bits.
 struct Frame {
     Header header;
     Bytes body;
-    Record record;  // Of a control frame.
+    Record record;  // Only a control frame has one.
 
     enum class Verdict { good, malformed, corrupt };
     Verdict parse(Bytes bytes);
 
     bool has(Flags flag) const { return (header.flags & flag) != 0; }
-    // What a body of the right kind begins with.
+    // Reads the structure at the start of the body. The caller must have checked the frame's kind.
     template <typename Part>
     Part head() const {
         Part part;

@@ -204,7 +204,7 @@ bool Inbox::on_more(Bytes payload) {
     return true;
 }
 
-// A message that is claimed counts as matched.
+// A message that the program has claimed counts as matched, so it cannot be withdrawn.
 void Inbox::on_withdraw(Ticket offer) {
     const auto found = offers_.find(offer);
     if (found != offers_.end() && found->second->link.is_listed()) {

@@ -1,4 +1,5 @@
-// The messages from one peer: matches each, or keeps it, and fills its receive.
+// The messages from one peer. Each is matched to a receive or kept as unexpected. An offer is a
+// rendezvous request, whose payload is still with the sender.
 #pragma once
 
 #include "connection.h"
@@ -9,7 +10,7 @@ class Inbox {
 public:
     Inbox(Core& core, PeerId peer) : core_(core), peer_(peer) {}
 
-    // What a new connection may add to the messages that are still here.
+    // The allowance for a new connection: the limits, less what unexpected messages still hold.
     Allowance allowance() const;
     void attach(Connection& connection);
     void detach(Status status);
@@ -17,12 +18,13 @@ public:
     // Notes a posted receive that names this peer.
     void expect(Request& receive) { expected_.append(receive, receive.link); }
     void fail_expected(Status status);
-    // Gives a message that waited, and is out of the unexpected queue, to a receive.
+    // Gives an unexpected message to a receive. The caller has removed it from the matcher.
     void hand_over(Arrival& arrival, Request& receive);
 
     // From now on, a rendezvous that finds no receive is refused.
     void refuse_offers();
-    // The connection's last record is sent: the peer will end its offers by itself.
+    // Called once the closing record is queued. No reply may follow that, and the peer fails its
+    // own offers.
     void fall_silent() { mode_ = Mode::silent; }
 
     // Each is false if the frame breaks the protocol.
@@ -59,8 +61,8 @@ private:
     Request* partial_receive_ = nullptr;
     Arrival* partial_arrival_ = nullptr;
 
-    Allowance held_;        // By messages that are not matched.
-    Allowance unreleased_;  // By those that are, while the peer has not been told.
+    Allowance held_;        // Held by messages that are not yet matched.
+    Allowance unreleased_;  // Freed by matches that the peer has not yet been told of.
 };
 
 }  // namespace mlxq::msg

@@ -3,7 +3,7 @@
 namespace mlxq::msg {
 namespace {
 
-// So many are searched, and not indexed.
+// Up to this many are searched in order, and not indexed.
 constexpr size_t few_receives = 8;
 constexpr size_t few_messages = 16;
 
@@ -127,7 +127,7 @@ Arrival* Matcher::find(const Pattern& pattern) {
     const size_t number = std::ranges::find(indexed_shapes_, shape) - indexed_shapes_.begin();
 
     if (number == indexed_shapes_.size()) {
-        // Messages are mostly taken in order, so a shape earns its index only by a long search.
+        // Messages are mostly received in order, so a shape gets an index only after a long search.
         const size_t patience = number < index_count ? few_messages : SIZE_MAX;
         Arrival* arrival = unexpected_.front();
         for (size_t seen = 0; seen < patience; ++seen, ++steps_, arrival = arrival->link.next()) {

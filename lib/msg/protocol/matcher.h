@@ -1,8 +1,7 @@
-// Pairs receives with messages, the oldest first on both sides.
-//
-// Patterns that have the same wildcards have one shape, and a message gives one key for a shape. So
-// a match costs a lookup for each shape in use, however many receives or messages wait. A few are
-// quicker to search than to index.
+// Pairs receives with messages, the oldest first on both sides. A pattern's shape is its set of
+// wildcards: the ignored tag bits, and whether any source will do. For a given shape, a message has
+// exactly one hash key. So a match costs one lookup for each shape in use, however many receives or
+// messages wait. Short queues are searched in order instead, which is quicker.
 #pragma once
 
 #include <unordered_map>
@@ -23,7 +22,7 @@ public:
     Arrival* find(const Pattern& pattern);
 
     size_t unexpected_count() const { return unexpected_count_; }
-    // Receives, messages and shapes that were looked at.
+    // The number of receives, messages and shapes that have been examined.
     uint64_t steps() const { return steps_; }
 
 private:

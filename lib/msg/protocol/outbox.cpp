@@ -5,7 +5,7 @@ namespace {
 
 using State = Request::State;
 
-// Then other peers, and the receive queues, get a turn.
+// After this many frames, other peers and the receive queues get a turn.
 constexpr unsigned batch_size = 16;
 
 }  // namespace

@@ -10,7 +10,7 @@ public:
     explicit Outbox(Core& core) : core_(core) {}
 
     void attach(Connection& connection, Allowance allowance);
-    // Ends what was begun on the connection. The backlog stays for the next.
+    // Fails the sends that were begun on the connection. The backlog stays for the next connection.
     void detach(Status status);
 
     void submit(Request& send);
@@ -19,7 +19,7 @@ public:
     bool push_at_once(const Label& label, std::span<const iovec> buffers);
     bool cancel(Request& send);
     void fail_backlog(Status status);
-    // For when the peer will match no more.
+    // Fails the sends that wait for a rendezvous, once the peer will match no more.
     void fail_offers();
 
     // Puts a batch into the connection. True if more would fit.
@@ -28,7 +28,7 @@ public:
     bool on_record(const Record& record, PeerId peer);
 
     size_t backlog_size() const { return backlog_size_; }
-    // Whether it has records still to send or to receive, the backlog apart.
+    // Whether any send that has begun still has records to send or to receive.
     bool is_busy() const;
     bool is_empty() const { return backlog_.empty() && !is_busy() && confirming_.empty(); }
 

@@ -5,7 +5,8 @@ namespace {
 
 // A silent peer is asked for a sign of life from this tick of the watchdog on.
 constexpr unsigned ticks_to_ask = 2;
-// The last acknowledgement of a close may be lost, with nobody left to repeat it.
+// The last acknowledgement of a close may be lost after the peer has gone, so closing gives up
+// after this many probes.
 constexpr unsigned last_probes = 8;
 
 Duration tick_of(const Settings& settings) {
@@ -15,7 +16,7 @@ Duration tick_of(const Settings& settings) {
 }  // namespace
 
 [[gnu::noinline]] void Peer::connect() {
-    connection_ = std::make_unique<Connection>(core_, id_, card_, inbox.allowance());
+    connection_ = std::make_unique<Connection>(core_, id_, business_card_, inbox.allowance());
     inbox.attach(*connection_);
     if (closing_.is_wanted) {
         inbox.refuse_offers();
@@ -31,7 +32,7 @@ Duration tick_of(const Settings& settings) {
     ++core_.counters.connections_opened;
 }
 
-// Both sides may say hello at once: each then takes the other's for a welcome.
+// Both sides may send a hello at once. Each then treats the other's hello as a welcome.
 bool Peer::on_hello(const Frame& frame) {
     const uint32_t number = frame.header.from;
     if (!last_remote_number_ || before(*last_remote_number_, number)) {
@@ -75,7 +76,8 @@ void Peer::on_frame(const Frame& frame) {
             ++core_.counters.malformed_frames;
         }
     } else if (kind == Kind::control && connection_->is_new(control_lane, frame)) {
-        // A record that makes no sense in its place has spoilt all that follow.
+        // A record that breaks the protocol makes all later ones meaningless, so the connection is
+        // reset.
         bool makes_sense = true;
         connection_->accept_record(
             frame, [&](const Record& record) { makes_sense = makes_sense && on_record(record); });
@@ -142,8 +144,9 @@ Peer::Attempt Peer::send_at_once(const Label& label, std::span<const iovec> buff
     return connection_->transmit_records() ? Attempt::sent : Attempt::wire_was_busy;
 }
 
-// Not before its messages are acknowledged, so that a lost last acknowledgement leaves no doubt. A
-// side that is only answering keeps its backlog for the next connection.
+// The closing record is sent only after all messages are acknowledged. Then, if its own
+// acknowledgement is lost, no message is in doubt. A side that only answers a close keeps its
+// backlog for the next connection.
 void Peer::say_goodbye_when_done() {
     const bool is_due = closing_.is_received || (closing_.is_wanted && outbox.backlog_size() == 0);
     if (is_due && !closing_.is_sent && connection_->is_open() && !outbox.is_busy() &&
@@ -179,8 +182,8 @@ void Peer::close() {
     closing_ = {.is_wanted = core_.is_leaving};
 }
 
-// Once our closing record is out, all that we sent has arrived. If we expect nothing either, a peer
-// that has forgotten the connection has only finished.
+// Once our closing record is sent, all our messages have arrived. If we expect nothing more either,
+// a peer that has forgotten the connection has simply finished, and has not failed.
 void Peer::end_or_fail(Status status) {
     closing_.is_sent && (closing_.is_received || core_.is_leaving) ? end(Status::closed)
                                                                    : fail(status);
@@ -225,8 +228,8 @@ void Peer::expire() {
     }
 }
 
-// Ticks are counted, and not time, so that a process which was stopped blames nobody when it goes
-// on.
+// The watchdog counts ticks and not elapsed time, so that a process that was stopped does not time
+// its peers out when it resumes.
 void Peer::watch() {
     probed_ticks_ -= probed_ticks_ > 0 ? 1 : 0;
     const unsigned stalls = connection_ ? connection_->count_stall() : 0;

@@ -8,11 +8,11 @@ namespace mlxq::msg {
 
 class Peer {
 public:
-    Peer(Core& core, PeerId id, const Card& card)
-        : inbox(core, id), outbox(core), core_(core), id_(id), card_(card) {}
+    Peer(Core& core, PeerId id, const BusinessCard& business_card)
+        : inbox(core, id), outbox(core), core_(core), id_(id), business_card_(business_card) {}
 
     PeerId id() const { return id_; }
-    const Card& card() const { return card_; }
+    const BusinessCard& business_card() const { return business_card_; }
     Status failure() const { return failure_; }
     // Whether something that was sent to it may never have arrived.
     bool has_lost_messages() const { return has_lost_messages_; }
@@ -33,7 +33,8 @@ public:
     void expire();
     void hasten_acknowledgement();
 
-    // A program that keeps probing for its message waits for it, as if it had posted a receive.
+    // A program that keeps probing for this peer's message is waiting for it, so the peer is
+    // watched as if a receive were posted.
     void note_probe() { probed_ticks_ = 2; }
     void forget_failure();
     void close();
@@ -42,7 +43,7 @@ public:
     Inbox inbox;
     Outbox outbox;
 
-    // The engine's.
+    // These two belong to the engine.
     Link<Peer> ready_link;
     Time alarm = never;
 
@@ -70,7 +71,7 @@ private:
 
     Core& core_;
     const PeerId id_;
-    const Card card_;
+    const BusinessCard business_card_;
     std::unique_ptr<Connection> connection_;
     std::optional<uint32_t> last_remote_number_;
     Closing closing_;

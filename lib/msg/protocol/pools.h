@@ -8,11 +8,12 @@
 
 namespace mlxq::msg {
 
-// Items with handles that are safe to keep, or to take from the wire: a stale one finds nothing.
+// A pool of items whose handles are safe to keep, or to take from the wire. A handle holds an index
+// and a generation, so a stale one finds nothing.
 template <typename Item, typename Handle>
 class Table {
 public:
-    // The item is as its last user left it.
+    // The item is not reset: it is as its last user left it.
     Item& take() {
         if (free_.empty()) {
             free_.push_back(items_.emplace_back(std::make_unique<Entry>()).get());
@@ -57,7 +58,8 @@ private:
     std::vector<Entry*> free_;
 };
 
-// One record: kept by its sender until it is acknowledged, or by its receiver until its turn.
+// A buffer for one record. The sender keeps it until it is acknowledged, and the receiver while it
+// waits for earlier records.
 struct Fragment {
     uint16_t size = 0;
     std::array<std::byte, max_record_head + max_fragment_size> bytes;
@@ -76,7 +78,7 @@ public:
 
     Pointer take() {
         if (free_.empty()) {
-            // So that giving back never allocates.
+            // Room is reserved now, so that giving a fragment back never allocates.
             free_.reserve(std::bit_ceil(++size_));
             free_.push_back(std::make_unique_for_overwrite<Fragment>());
         }

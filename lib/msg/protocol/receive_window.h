@@ -33,7 +33,8 @@ public:
         report_.latest_attempt = header.attempt;
         report_.has_latest = 1;
     }
-    // Once it is acknowledged, an echo of it would measure nothing.
+    // Called once a report is sent. Echoing the same frame again would give the sender a false
+    // round-trip time.
     void forget_latest() { report_.has_latest = 0; }
     const Report& report() const { return report_; }
 

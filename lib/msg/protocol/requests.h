@@ -11,15 +11,15 @@ struct Request {
     enum class State : uint8_t {
         // A send.
         waiting,      // In the backlog, with nothing sent.
-        sending,      // Partly in fragments.
-        confirming,   // Wholly so, until the last is acknowledged.
-        offered,      // Its request is sent.
-        withdrawing,  // And so is a wish to cancel it.
-        cleared,      // Its data may go.
+        sending,      // Part of its payload is queued.
+        confirming,   // All is queued, and it waits for the last acknowledgement.
+        offered,      // Its rendezvous request is sent.
+        withdrawing,  // A request to cancel that has been sent too.
+        cleared,      // It is cleared to send its data.
         // A receive.
         posted,
-        assembling,  // From packetized records.
-        filling,     // From bulk frames.
+        assembling,  // It is being filled from packetized records.
+        filling,     // It is being filled from bulk frames.
         // Either, until its callback runs.
         finished,
     };
@@ -32,17 +32,18 @@ struct Request {
     Completion result;
     Callback callback;
     Buffers buffers;
-    size_t moved = 0;   // Bytes so far,
-    size_t wanted = 0;  // of those that a rendezvous is to move.
+    size_t moved = 0;   // The bytes that have been moved so far.
+    size_t wanted = 0;  // The bytes that a rendezvous is to move.
     Ticket remote{};    // The other end of a rendezvous.
 
     Pattern pattern;
-    uint64_t order = 0;  // Of posting.
+    uint64_t order = 0;  // Its place in the order of posting.
     Link<Request> pattern_link;
 
     std::array<std::byte, max_inject_size> injected;
 
-    // By fields: a whole Completion would be built aside, and its copy would wait for the stores.
+    // This assigns field by field. A whole Completion would be built on the stack first, and
+    // copying it would stall on store forwarding.
     void describe(PeerId peer, const Label& label, size_t size) {
         result.peer = peer;
         result.label = label;
@@ -54,17 +55,18 @@ struct Request {
 // How many shapes of pattern the unexpected queue can be indexed for at once.
 constexpr size_t index_count = 4;
 
+// An unexpected message: one that came before its receive.
 struct Arrival {
     Claim handle{};
     Envelope envelope;
-    Status status = Status::ok;      // Otherwise the rest of it will never come.
-    Ticket offer{};                  // The sender's, if it waits for a rendezvous.
+    Status status = Status::ok;      // If it is not ok, the rest will never come.
+    Ticket offer{};                  // The sender's ticket, if it waits for a rendezvous.
     std::vector<std::byte> payload;  // What has come so far.
     Link<Arrival> link;              // In the unexpected queue, unless it is claimed.
     std::array<Link<Arrival>, index_count> index_links;
 };
 
-// A message takes up its receiver's allowance until it is matched.
+// The bytes of its receiver's allowance that a message takes up until it is matched.
 inline uint32_t allowance_bytes(size_t payload_size) {
     return payload_size <= max_inject_size ? 0 : payload_size;
 }

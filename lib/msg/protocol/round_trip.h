@@ -7,7 +7,7 @@
 
 namespace mlxq::msg {
 
-// An acknowledgement waits this long for a frame to ride on.
+// An acknowledgement waits this long for an outgoing frame to carry it.
 constexpr Duration acknowledgement_delay = std::chrono::microseconds(50);
 
 class RoundTrip {
@@ -20,7 +20,8 @@ public:
         is_measured_ = true;
     }
 
-    // It doubles with every other wait that was in vain: faster, and incast leaves the link idle.
+    // The time-out doubles at every second failure. Backing off faster leaves the link idle under
+    // incast.
     Duration timeout(unsigned failures) const {
         const Duration wait =
             std::max(shortest_wait, smoothed_ + 4 * variation_ + acknowledgement_delay);

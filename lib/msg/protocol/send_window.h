@@ -57,7 +57,7 @@ public:
         return true;
     }
 
-    // No honest peer acknowledges what was never sent.
+    // Whether an acknowledgement is plausible: it cannot cover a frame that was never sent.
     bool could_await(uint32_t awaited) const { return !before(next_, awaited); }
 
     // `retire` is called for each item that leaves the window. Credits of 0 mean no change.
@@ -113,7 +113,7 @@ private:
         Item item;
         Time first_sent;
         Time sent;
-        uint64_t order;  // Among all transmissions.
+        uint64_t order;  // Its place among all transmissions, repeats included.
         State state;
         uint8_t attempts;
         bool was_lost;
@@ -131,7 +131,8 @@ private:
         slot.state = state;
     }
 
-    // The timeout stays long until there is a new measurement, or there might never be one.
+    // The time-out stays backed off until there is a new measurement. If it were too short, there
+    // might never be one.
     void sample(Duration trip) {
         round_trip_.sample(trip);
         failures_ = 0;
@@ -143,7 +144,7 @@ private:
     }
 
     void arrive(Slot& slot) {
-        // Of a frame that was sent twice, nobody knows which came, unless a report says.
+        // For a frame that was sent twice, only a report can say which transmission arrived.
         if (slot.is_flying_once()) {
             newest_arrived_ = std::max(newest_arrived_, slot.order);
         }
@@ -161,7 +162,8 @@ private:
                 sample(now - slot.sent);
             } else if (report.latest_attempt == 0 && slot.attempts > 1) {
                 sample(now - slot.first_sent);
-                // It was only late: this network reorders more than was thought.
+                // The first transmission was only late, so the network reorders more than was
+                // assumed.
                 overtakers_ = std::min(slot.was_lost ? 2 * overtakers_ : overtakers_, span / 4);
             }
         }
@@ -205,7 +207,7 @@ private:
     uint32_t credits_ = 0;
     uint32_t due_ = 0;
     uint32_t flying_ = 0;
-    uint32_t overtakers_ = 3;  // So many prove a loss.
+    uint32_t overtakers_ = 3;  // A frame is lost once this many later ones have arrived.
     uint64_t orders_ = 0;
     uint64_t newest_arrived_ = 0;
     Time last_sent_;

@@ -48,13 +48,13 @@ public:
     virtual void on_foreign_frame() = 0;
 };
 
-// It may lose, repeat, reorder and corrupt frames.
+// Carries frames between endpoints. It may lose, repeat, reorder and corrupt them.
 class Wire {
 public:
     virtual ~Wire() = default;
     // Room for a frame, which must be filled before the next call. Null when the wire is busy.
     virtual std::byte* add(const Address& destination, Lane lane, size_t size) = 0;
-    // Starts what was added on its way.
+    // Sends the frames that have been added.
     virtual void flush() = 0;
     // Hands over a batch of frames, and returns how many.
     virtual unsigned poll(Lane lane, FrameSink& sink, Time now) = 0;

@@ -39,7 +39,8 @@ uint32_t ip_of_interface(unsigned index, const FileDescriptor& socket) {
     return address.sin_addr.s_addr;
 }
 
-// On every address, so that it holds whichever of them the interface has or is given.
+// The socket is bound to every address, so that the port stays reserved whichever address the
+// interface has or is given.
 uint16_t reserve(const FileDescriptor& socket, unsigned port) {
     sockaddr_in address{};
     address.sin_family = AF_INET;

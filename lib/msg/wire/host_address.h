@@ -1,5 +1,5 @@
-// An endpoint's address on its host. The kernel keeps the IPv4 address, and ARP with it, and lends
-// two UDP ports for as long as their sockets are open.
+// An endpoint's address on its host. The IPv4 address stays with the kernel, which answers ARP for
+// it. Two UDP ports are reserved by keeping a socket bound to each.
 #pragma once
 
 #include <mlxq/msg.h>

@@ -1,4 +1,5 @@
-// An endpoint's way to all its peers: through the port, or past it for those that share it.
+// An endpoint's wire to all its peers: UDP through the port, or shared memory for peers on the same
+// port.
 #pragma once
 
 #include "host_address.h"

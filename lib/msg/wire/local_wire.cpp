@@ -12,7 +12,8 @@
 namespace mlxq::msg {
 namespace {
 
-// A first frame waits so long at most, and a round seldom makes a system call.
+// The sockets are checked this often. It bounds the delay of a new peer's first frame, and keeps
+// system calls out of most rounds.
 constexpr Duration tending_interval = std::chrono::milliseconds(1);
 
 int open_socket() {
@@ -75,12 +76,13 @@ int LocalWire::watch(const FileDescriptor& socket) const {
     return epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket.get(), &event);
 }
 
-// Closing alone would leave it watched, if a forked child has a copy.
+// Closing a socket does not remove it from epoll if a forked child has a copy.
 void LocalWire::unwatch(int socket) const {
     epoll_ctl(events_.get(), EPOLL_CTL_DEL, socket, nullptr);
 }
 
-// The protocol tries again, and would in the end blame the network for what is this host's trouble.
+// Logs a local failure. The protocol would only retry, and in the end report the peer as
+// unreachable.
 void LocalWire::complain() {
     const bool is_peers_doing =
         errno == ECONNREFUSED || errno == EAGAIN || errno == EPIPE || errno == ECONNRESET;
@@ -163,13 +165,13 @@ void LocalWire::tend_sockets() {
             std::erase_if(outgoing_, [&](const auto& entry) { return has_socket(entry.second); });
         }
     }
-    // What a sender wrote before it went is still read.
+    // A channel whose sender has gone is kept until its rings have been read.
     std::erase_if(incoming_, [](const Channel& channel) {
         return !channel.socket && (!channel.rings || channel.rings->is_drained());
     });
 }
 
-// First comes the introduction, and then only the end.
+// A socket is readable only twice: for the introduction, and when the sender closes it.
 void LocalWire::on_readable(Channel& incoming) const {
     if (!incoming.rings) {
         errno = 0;

@@ -1,8 +1,7 @@
-// Frames between endpoints on one port, which a card may not loop back: through shared memory.
-//
-// Each endpoint listens on an abstract Unix socket that is named for its address. A sender connects
-// and passes its rings. The socket then stays open only so that each side sees the other go, and
-// nothing is left behind by a crash.
+// Carries frames through shared memory between endpoints on one port, as a card may not loop them
+// back. Each endpoint listens on an abstract Unix socket that is named for its address. A sender
+// connects and passes its rings. The socket then stays open only so that each side sees the other
+// go, and nothing is left behind by a crash.
 #pragma once
 
 #include <unordered_map>
@@ -45,7 +44,8 @@ private:
     std::unordered_map<uint16_t, Channel> outgoing_;  // By the peer's control port.
     std::vector<Channel> incoming_;
     std::vector<SharedRings*> unpublished_;
-    std::array<std::byte, max_frame_size> nowhere_;  // For frames to an endpoint that is not there.
+    // Takes, and so drops, frames for an endpoint that is not there.
+    std::array<std::byte, max_frame_size> nowhere_;
 };
 
 }  // namespace mlxq::msg

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "protocol/card.h"
+#include "protocol/business_card.h"
 #include "protocol/frame.h"
 
 namespace mlxq::msg {
@@ -17,7 +17,8 @@ constexpr uint16_t usual_tx_ring_size = 256;
 constexpr unsigned pool_cache_size = 128;
 static_assert(min_mtu == ip_and_udp_size + frame_overhead + min_fragment_size);
 
-// A stopped port may still refer to its pool, so that stays, for the next endpoint on the port.
+// A stopped port may still refer to its pool, so the pool is never freed. The next endpoint on the
+// port reuses it.
 rte_mempool* find_or_make_pool(uint16_t port, unsigned count, size_t frame_size) {
     const size_t room = RTE_PKTMBUF_HEADROOM + RTE_ALIGN_CEIL(frame_size, 1024);
     const std::string name = fmt::format("mlxq_msg_{}_{}", port, room);
@@ -65,8 +66,8 @@ void Port::start(const Address& address, uint16_t mtu) {
     }
     fragment_size_ = std::min(max_fragment_size, mtu - ip_and_udp_size - frame_overhead);
 
-    // First of all, or starting would take the host's traffic. A port that has no such mode has no
-    // host to share with.
+    // Isolation comes first, or starting the port would take the host's traffic. A port that has no
+    // isolated mode has no kernel interface to share with.
     rte_flow_error error{};
     const int isolation = rte_flow_isolate(id_, 1, &error);
     is_isolated_ = isolation == 0;

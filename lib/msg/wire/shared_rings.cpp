@@ -14,10 +14,10 @@ namespace {
 constexpr size_t cache_line = 64;
 constexpr size_t ring_size = 256 << 10;
 constexpr unsigned ring_batch = 16;
-// Nobody can then shrink the file under the other's mapping.
+// With these seals, neither side can shrink the file under the other's mapping.
 constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
-// Each frame starts a cache line, after its size.
+// Each entry of a ring starts on a cache line: | size (4 bytes) | frame | padding |
 using Size = uint32_t;
 constexpr size_t footprint(size_t size) {
     return (sizeof(Size) + size + cache_line - 1) / cache_line * cache_line;

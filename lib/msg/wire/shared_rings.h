@@ -13,13 +13,13 @@ class SharedRings {
 public:
     // The writer makes the file, and gives it to the reader. Both then map it.
     static FileDescriptor make_file();
-    // Null if the file is not such a one.
+    // Returns null unless the file has the size and the seals that make_file() gives it.
     static std::unique_ptr<SharedRings> map(const FileDescriptor& file);
     SharedRings(const SharedRings&) = delete;
     SharedRings& operator=(const SharedRings&) = delete;
     ~SharedRings();
 
-    // As Wire's. The reader sees nothing before `publish`.
+    // Works as Wire::add does. The reader sees nothing before `publish`.
     std::byte* add(Lane lane, size_t size);
     void publish();
     unsigned poll(Lane lane, const Address& source, FrameSink& sink);
@@ -32,7 +32,8 @@ private:
     Ring* rings_;
     // Positions count bytes, and never wrap.
     std::array<uint64_t, 2> written_{};
-    std::array<uint64_t, 2> read_{};  // For the writer, as last seen.
+    // In the writer, this is a cached copy of the reader's position.
+    std::array<uint64_t, 2> read_{};
 };
 
 }  // namespace mlxq::msg

@@ -15,7 +15,8 @@ constexpr uint8_t time_to_live = 64;
 
 }  // namespace
 
-// UDP's checksum is left out: Ethernet has its own, and `crc` guards the whole way.
+// The UDP checksum is left at zero. Ethernet has its own CRC, and the `crc` setting protects a
+// frame from end to end.
 UdpWire::UdpWire(const Port& port, const Address& address) : port_(port), address_(address) {
     static_assert(sizeof(Headers) == RTE_ETHER_HDR_LEN + ip_and_udp_size);
     std::memcpy(&blank_.ether.src_addr, address.mac.data(), RTE_ETHER_ADDR_LEN);
@@ -89,7 +90,8 @@ unsigned UdpWire::poll(Lane lane, FrameSink& sink, Time) {
         rte_eth_rx_burst(port_.id(), port_.queue_of(lane), packets.data(), poll_batch);
     for (rte_mbuf* packet : std::span(packets.data(), count)) {
         deliver(*packet, sink);
-        // A port may hand over what is not wholly ours, as a ring of another's packets does.
+        // Only a plain mbuf of our own pool can be reused. A port such as net_ring hands over the
+        // sender's mbufs.
         if (spare_ == nullptr && packet->pool == port_.pool() && packet->nb_segs == 1 &&
             RTE_MBUF_DIRECT(packet) && rte_mbuf_refcnt_read(packet) == 1) {
             spare_ = packet;

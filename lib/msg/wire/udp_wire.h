@@ -17,7 +17,7 @@ public:
     std::byte* add(const Address& destination, Lane lane, size_t size) override;
     void flush() override;
     unsigned poll(Lane lane, FrameSink& sink, Time now) override;
-    // The rest is for frames that a driver has not replaced yet.
+    // The last quarter of the ring allows for buffers that the driver has not yet refilled.
     unsigned bulk_capacity() const override { return port_.ring_size() * 3 / 4; }
 
 private:
@@ -41,10 +41,10 @@ private:
 
     const Port& port_;
     const Address address_;
-    Headers blank_{};     // With no destination, length or checksum,
-    uint32_t blank_sum_;  // and the sum of its IP header.
+    Headers blank_{};     // A template, with no destination, length or checksum.
+    uint32_t blank_sum_;  // The sum of the template's IP header.
     std::array<Batch, 2> batches_;
-    rte_mbuf* spare_ = nullptr;  // A packet that came, kept for the answer.
+    rte_mbuf* spare_ = nullptr;  // A received mbuf, kept for the next send.
 };
 
 }  // namespace mlxq::msg

@@ -100,7 +100,7 @@ TEST_F(Closing, PeerThatDiedWithNothingOwedSpoilsNoClose) {
 TEST_F(Closing, LostGoodbyeIsNoFailureToOneThatLeaves) {
     pass(a, b, 8);
     network.filter = [&](const Datagram& datagram) {
-        return !(datagram.source.is(b.card.address) && carries(datagram, Op::close));
+        return !(datagram.source.is(b.business_card.address) && carries(datagram, Op::close));
     };
     b.engine.disconnect(b.id_of(a));
     a.engine.leave();

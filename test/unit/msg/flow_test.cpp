@@ -128,7 +128,7 @@ TEST_F(Flow, FullFastSetRefusesUntilAMemberIsIdle) {
 
     network.run_for(2s);
     network.filter = [&](const Datagram& datagram) {
-        return !datagram.destination.is(a.card.address);
+        return !datagram.destination.is(a.business_card.address);
     };
     pass(b, server, 8, 100);
     EXPECT_GT(b.counter("short_frames_sent"), 0);

@@ -6,24 +6,24 @@ namespace {
 
 using Frames = TwoHosts;
 
-TEST(Card, LongestFitsAndComesBack) {
-    const Card card{
+TEST(BusinessCard, LongestFitsAndComesBack) {
+    const BusinessCard business_card{
         {{0xff, 0xee, 0xdd, 0xcc, 0xbb, 0xaa}, UINT32_MAX, {65534, 65535}}, 4096, 0xfedcba98, true};
     const std::string text = "mlxq1:ffeeddccbbaa:255.255.255.255:65534:65535:4096:fedcba98:c";
-    EXPECT_EQ(card.text(), text);
+    EXPECT_EQ(business_card.text(), text);
     EXPECT_LE(text.size(), max_card_length);
-    EXPECT_EQ(Card::parse(text).value().text(), text);
+    EXPECT_EQ(BusinessCard::parse(text).value().text(), text);
 }
 
-TEST(Card, SurvivesCopyingButNotDamage) {
+TEST(BusinessCard, SurvivesCopyingButNotDamage) {
     const std::string text = "mlxq1:02000000000a:10.0.0.1:4000:4001:1400:00c0ffee:n";
     for (const std::string& same :
          {" " + text + "\r\n", text + std::string(9, '\0'),
           std::string("MLXQ1:02000000000A:10.0.0.1:4000:4001:1400:00C0FFEE:N")}) {
-        EXPECT_EQ(Card::parse(same).value().text(), text);
+        EXPECT_EQ(BusinessCard::parse(same).value().text(), text);
     }
     for (size_t size = 0; size < text.size(); ++size) {
-        EXPECT_FALSE(Card::parse(text.substr(0, size))) << size;
+        EXPECT_FALSE(BusinessCard::parse(text.substr(0, size))) << size;
     }
     const std::pair<std::string, std::string> damage[]{
         {"mlxq1", "mlxq2"},  {"10.0.0.1", "10.0.0.256"},
@@ -31,7 +31,8 @@ TEST(Card, SurvivesCopyingButNotDamage) {
         {"1400", "4097"},    {"1400", "255"},
         {":n", ":x"},        {":n", ":n:n"}};
     for (const auto& [part, other] : damage) {
-        EXPECT_FALSE(Card::parse(std::string(text).replace(text.find(part), part.size(), other)))
+        EXPECT_FALSE(
+            BusinessCard::parse(std::string(text).replace(text.find(part), part.size(), other)))
             << other;
     }
 }

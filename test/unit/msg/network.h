@@ -55,7 +55,7 @@ class Network;
 
 class Host final : public Wire {
 public:
-    Host(Network& network, const Card& card, const Settings& settings);
+    Host(Network& network, const BusinessCard& business_card, const Settings& settings);
 
     Operation& send(Host& to, uint64_t tag, size_t size, Until until = Until::copied) {
         Operation& send = operations_.emplace_back(Operation{pattern_of(size, tag), {}, {}});
@@ -127,7 +127,7 @@ public:
     }
     unsigned bulk_capacity() const override { return 768; }
 
-    const Card card;
+    const BusinessCard business_card;
     const std::string name;
     std::array<std::multimap<Time, Datagram>, 2> arriving;
     std::array<unsigned, 2> polls{};
@@ -164,7 +164,7 @@ public:
     // Another process takes the host's address.
     Host& restart(Host& host) {
         host.is_running = false;
-        return start(host.card, {});
+        return start(host.business_card, {});
     }
 
     void carry(Datagram datagram) {
@@ -232,25 +232,31 @@ public:
     unsigned overflows = 0;
 
 private:
-    Host& start(Card card, const Settings& settings) {
-        card.incarnation = dice();
-        return *(by_address_[card.address.ip] = &hosts.emplace_back(*this, card, settings));
+    Host& start(BusinessCard business_card, const Settings& settings) {
+        business_card.incarnation = dice();
+        return *(by_address_[business_card.address.ip] =
+                     &hosts.emplace_back(*this, business_card, settings));
     }
 
     Time now_{1h};
     std::map<uint32_t, Host*> by_address_;
 };
 
-inline Host::Host(Network& network, const Card& card, const Settings& settings)
-    : card(card), name(card.text()), network_(network), engine(settings, card, *this, network) {}
+inline Host::Host(Network& network, const BusinessCard& business_card, const Settings& settings)
+    : business_card(business_card),
+      name(business_card.text()),
+      network_(network),
+      engine(settings, business_card, *this, network) {}
 
 inline std::byte* Host::add(const Address& destination, Lane lane, size_t size) {
-    if (size > frame_overhead + card.fragment_size && !destination.shares_port_with(card.address)) {
+    if (size > frame_overhead + business_card.fragment_size &&
+        !destination.shares_port_with(business_card.address)) {
         throw std::logic_error("a frame is longer than the MTU");
     }
     return network_.chance(network_.weather.busy)
                ? nullptr
-               : leaving_.emplace_back(Datagram{card.address, destination, lane, Data(size)})
+               : leaving_
+                     .emplace_back(Datagram{business_card.address, destination, lane, Data(size)})
                      .bytes.data();
 }
 

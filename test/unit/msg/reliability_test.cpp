@@ -101,7 +101,7 @@ TEST_F(Reliability, OnlyWhatWasLostIsSentAgain) {
     unsigned frames = 0, lost = 0;
     network.filter = [&](const Datagram& datagram) {
         const Kind kind = parsed(datagram).header.kind;
-        const bool is_lost = datagram.source.is(a.card.address) &&
+        const bool is_lost = datagram.source.is(a.business_card.address) &&
                              (kind == Kind::bulk || kind == Kind::control) && ++frames % 50 == 0;
         lost += is_lost ? 1 : 0;
         return !is_lost;
@@ -241,8 +241,8 @@ TEST_F(Reliability, OneSideAskingForTheCrcGuardsBothWays) {
 
 // A piece that was only late may still be due when its send is done and its buffers are gone.
 TEST_F(Reliability, FinishedSendIsNeverReadAgain) {
-    Core core({}, a.card, a);
-    Connection connection(core, 0, b.card, {});
+    Core core({}, a.business_card, a);
+    Connection connection(core, 0, b.business_card, {});
     connection.open(1);
     Data data(100);
     const iovec buffer{data.data(), data.size()};

@@ -133,13 +133,14 @@ public:
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint();
 
-    // This endpoint's name: printable, with no spaces. Give it to peers by any means.
+    // This endpoint's business card: its address as printable text, with no spaces. Give it to
+    // peers by any means.
     std::string card() const;
-    // Sends nothing. The same card gives the same number, and an endpoint may add its own.
-    PeerId add_peer(std::string_view card);
+    // Sends nothing. The same business card gives the same number, and an endpoint may add its own.
+    PeerId add_peer(std::string_view business_card);
     std::string card_of(PeerId peer) const;
 
-    // The lists of buffers are copied, and may go at once.
+    // The list of buffers is copied, so the caller may free the list at once.
     Ticket send(PeerId peer, const Label& label, std::span<const iovec> buffers, Callback callback,
                 Until until = Until::copied);
     // Copies up to `max_inject_size` bytes, and has no completion. False if the peer has failed
@@ -170,7 +171,7 @@ public:
     // sends, and receives that find no message, complete as `cancelled`.
     bool close();
 
-    // By the names that the manual lists.
+    // The counters, by the names that the manual lists.
     std::vector<std::pair<std::string_view, uint64_t>> counters() const;
 
 private:
