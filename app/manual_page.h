@@ -1,4 +1,5 @@
-// mlxq(1), made from the descriptions that --help prints. A header, as CLI11 is slow to compile.
+// Makes the manual page mlxq(1) from the descriptions that --help prints. It is a header because
+// each file that includes CLI11 is slow to compile.
 #pragma once
 
 #include <fmt/core.h>

@@ -52,7 +52,8 @@ void refresh_copy(const fs::path& source, const fs::path& copy) {
     fs::rename(draft, copy);
 }
 
-// The plugin loads the driver from its own folder, so that goes along, and first.
+// The plugin loads the driver from its own folder, so the driver's files are copied too, and before
+// it.
 void copy_plugin(const fs::path& plugin, const fs::path& directory) {
     for (const char* suffix : {"-shared.so", "-static.so", ".so"}) {
         const std::string name = plugin.stem().string() + suffix;
@@ -60,8 +61,8 @@ void copy_plugin(const fs::path& plugin, const fs::path& directory) {
     }
 }
 
-// Relative to the command, so that an installation can be staged or moved. Where a link in the
-// command's path leads that astray, as it was configured.
+// The directory is found relative to the command, so that an installation can be staged or moved.
+// If it is not there, as when the command's path has a symbolic link, the configured one is used.
 fs::path private_directory() {
     const fs::path configured = MLXQ_PRIVATE_DIRECTORY;
     const fs::path moved =
@@ -124,7 +125,7 @@ fs::path plugin_path() {
                 return copy;
             }
         } catch (const fs::filesystem_error&) {
-            continue;  // A read-only home, for one.
+            continue;  // The directory may be read-only, for example.
         }
     }
     throw std::runtime_error(

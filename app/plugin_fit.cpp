@@ -14,7 +14,7 @@ namespace {
 
 using Verdict = PluginFit::Verdict;
 
-// Of a line that drivers/net/mlxq/loader printed.
+// Parses a line that drivers/net/mlxq/loader printed.
 std::optional<PluginFit> read_verdict(std::string_view line, const std::string& program) {
     constexpr std::string_view speaker = "net_mlxq: ";
     constexpr std::string_view success = "fits ";
@@ -32,7 +32,8 @@ std::optional<PluginFit> read_verdict(std::string_view line, const std::string& 
 }  // namespace
 
 PluginFit try_plugin(const std::string& program) {
-    // By an inherited descriptor, as LD_PRELOAD cannot quote a space or a colon.
+    // The plugin is named by an inherited file descriptor, as LD_PRELOAD cannot quote a space or a
+    // colon.
     const std::string path = built_plugin();
     const FileDescriptor plugin = own_or_throw(open(path.c_str(), O_RDONLY), "cannot read " + path);
     const char* others = std::getenv("LD_PRELOAD");
@@ -41,7 +42,7 @@ PluginFit try_plugin(const std::string& program) {
 
     std::optional<PluginFit> fit;
     std::string last_line;
-    // --help keeps a program harmless that the plugin does not stop.
+    // If the plugin does not stop the program, --help keeps it from doing any harm.
     const std::string failure =
         run_process({"/usr/bin/env", "MLXQ_PLUGIN_TRIAL=1", preload, program, "--help"},
                     [&](const std::string& line) {

@@ -12,8 +12,9 @@ struct PluginFit {
     std::string message;
 };
 
-// Has the plugin load the driver into `program`, which is looked for on PATH and ends before its
-// main(). `unknown` means that the program is missing or uses no DPDK. Throws if the plugin is.
+// Preloads the plugin into `program`, which is looked for on PATH. The plugin tries to load the
+// driver, and exits before the program's main(). `unknown` means that the program is missing or
+// uses no DPDK. Throws if the plugin is missing.
 PluginFit try_plugin(const std::string& program = "dpdk-testpmd");
 
 }  // namespace mlxq

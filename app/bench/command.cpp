@@ -26,7 +26,7 @@ struct Options {
     bool json = false;
     bool no_cycles = false;
     unsigned mpi_rounds = 5;
-    bool names_mpi = false;  // Its word is taken out of the filters.
+    bool names_mpi = false;  // Whether "mpi" was given. It is removed from `filters`.
 };
 
 bool is_selected(const Cell& cell, const Options& options) {
@@ -40,7 +40,8 @@ bool is_selected(const Cell& cell, const Options& options) {
     return options.check ? is_in_gate(cell) : options.list || cell.is_base();
 }
 
-// Unless it is named, it goes with a run that is timed and has no filter, if Open MPI is there.
+// MPI is measured if it is named. Otherwise it is measured in a run that counts cycles and has no
+// filter, if Open MPI is installed.
 bool measures_mpi(const Options& options) {
     if (options.names_mpi || !options.filters.empty() || options.check || options.no_cycles) {
         return options.names_mpi;

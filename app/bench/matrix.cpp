@@ -17,7 +17,8 @@ Driver stock_driver(const Card& card) {
     if (card.is_mlx4()) {
         return {.name = "net_mlx4", .device = "0000:3b:00.0,port=0", .burst_mode = ""};
     }
-    // Its default flow engine needs DevX, which the model lacks. The bursts are the same.
+    // net/mlx5's default flow engine needs DevX, which the model lacks. Its bursts are the same
+    // with either engine.
     return {.name = "mlx5_pci", .device = "0000:3b:00.0,dv_flow_en=0", .burst_mode = ""};
 }
 
@@ -148,7 +149,7 @@ void vary_features(Family& family) {
     rss.workload.rx_checksum = !family.is_mlx4();  // With it, net/mlx4 loses the hash's flag.
 }
 
-// Each packet has another lkey than the last, or lies far from it.
+// In these cells, each packet has a different lkey from the one before, or lies far from it.
 void vary_memory(Family& family) {
     Cell& pools = family.vary("pools-1000");
     Cell& heap = family.vary("heap-256m");

@@ -26,7 +26,8 @@ struct Limits {
     std::optional<double> warm_cycles;
     std::optional<double> cold_cycles;
     std::optional<double> outside_rdma_core;  // Instructions per packet.
-    std::string level_with;                   // The cell with one small queue, if this has more.
+    // The one-queue cell whose cost this one must stay level with.
+    std::string level_with;
     bool no_shared_lines = false;
 };
 

@@ -84,7 +84,7 @@ public:
 private:
     Side cheapest(Result& result, const TrialSet& trials, const std::vector<size_t>& indices) const;
 
-    // Asks one more thing about each counted cell that is `wanted`, a process at a time.
+    // Runs one more task for each counted cell that is `wanted`, one process at a time.
     void follow_up(Task task, const std::string& activity, auto wanted, auto record);
 
     MeasureOptions options_;

@@ -20,8 +20,8 @@ struct Workload {
     bool rss = false;
     bool rss_hash = false;
     unsigned tso_size = 0;
-    // With either, each frame is moved before it is sent: to the next of so many pools, or to the
-    // next hugepage's worth of so large a block of EAL's heap.
+    // These make each frame be copied before it is sent: to the next of `tx_pools` pools, or one
+    // hugepage further on in a block of `tx_heap_megabytes` of EAL's heap.
     unsigned tx_pools = 0;
     unsigned tx_heap_megabytes = 0;
 
@@ -75,7 +75,7 @@ struct Answer {
     // Task::count
     std::string rx_mode;
     std::string tx_mode;
-    unsigned packets = 0;       // Polls, where they are empty.
+    unsigned packets = 0;       // For a workload of empty polls, it counts polls.
     unsigned dump = 0;          // The suffix of callgrind's file.
     BusLoad bus;                // Per packet.
     uint64_t memory_bytes = 0;  // What the started queues take of EAL's heap.

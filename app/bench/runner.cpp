@@ -17,7 +17,8 @@
 namespace mlxq::bench {
 namespace {
 
-// Trials that share a process, and so its start-up. Small enough to keep every core busy.
+// A batch of trials shares one process, to save start-up time. Batches are short, so that there are
+// enough to keep every core busy.
 using Batch = std::vector<Trial*>;
 constexpr size_t longest_batch = 8;
 
@@ -42,7 +43,7 @@ private:
     std::mutex mutex_;
 };
 
-// The worker's latest lines. A driver's own message comes before EAL's summaries of it.
+// Keeps the worker's last few lines, since a driver's own error comes before EAL's summaries of it.
 class Log {
 public:
     void add(const std::string& line) {

@@ -1,4 +1,4 @@
-// Has requests answered by workers on the software card.
+// Runs workers on the software card, and collects their answers to requests.
 #pragma once
 
 #include <filesystem>
@@ -24,7 +24,7 @@ public:
     // Returns the trial's index.
     size_t add(const std::string& label, const Card& card, const Request& request);
 
-    // Answers every trial, with an error if it must. Callgrind's files go to `scratch`.
+    // Gives every trial an answer, which may be an error. Callgrind's files go to `scratch`.
     void run(const std::string& activity, unsigned processes, const std::filesystem::path& scratch);
 
     const Trial& operator[](size_t index) const { return trials_.at(index); }

@@ -28,7 +28,8 @@ public:
              limits_.outside_rdma_core);
     }
 
-    // On `verbs` the descriptors are rdma-core's, which has no multi-packet send.
+    // On `verbs`, rdma-core writes the WQEs and has no multi-packet send, so their bytes are not
+    // judged.
     void bus() {
         const BusLoad& mlxq = result_.mlxq.counted.bus;
         const BusLoad& stock = result_.stock.counted.bus;

@@ -10,7 +10,8 @@
 namespace mlxq::doctor {
 namespace {
 
-// A VF has no link of its own, and reads "Unknown" or a width of 0 or 255.
+// A VF has no PCIe link of its own, and reports "Unknown" or a width of 0 or 255, so its PF's link
+// is read.
 std::optional<PcieLink> read_pcie(const PciFunction& function, const std::string& which) {
     const sysfs::Path parent = function.path() / "physfn";
     const sysfs::Path directory = sysfs::has(parent) ? parent : function.path();
@@ -20,7 +21,7 @@ std::optional<PcieLink> read_pcie(const PciFunction& function, const std::string
                                               : std::nullopt;
 }
 
-// After the line code, and before the cost of packet headers.
+// The link's rate after line coding, and before the cost of PCIe packet headers.
 double gigabits_of(const PcieLink& link) {
     return link.gigatransfers * link.width * (link.gigatransfers < 8 ? 8.0 / 10 : 128.0 / 130);
 }
@@ -92,7 +93,7 @@ private:
         } else if (has_providers) {
             try_device(device_, checks_);
         }
-        // A VF's host decides, and only the card can tell.
+        // A VF's steering mode is set on its host, so this module parameter says nothing about it.
         const sysfs::Path steering = "/sys/module/mlx4_core/parameters/log_num_mgm_entry_size";
         if (!device_.was_tried && function_.is_mlx4() && !function_.model()->is_vf &&
             sysfs::read<int>(steering) > 0) {
@@ -162,13 +163,14 @@ private:
                                     "ip -details address show dev " + shell_word(port.interface)});
         }
         check_netvsc(port);
-        // The other function of a later card says so itself.
+        // From ConnectX-4 on, each port is its own PCI function, which reports the bond itself.
         if (const auto bond = port_lost_to_bond(function_); bond && function_.is_mlx4()) {
             add(Severity::warning, *bond);
         }
     }
 
-    // A virtual machine that loses its way out may have no console to undo that from.
+    // Taking the interface with the default route could cut off a virtual machine that has no
+    // console to undo it from.
     void check_netvsc(const Port& port) {
         const sysfs::Path master = function_.path() / "net" / port.interface / "master";
         if (sysfs::link_name(master / "device/driver") != "hv_netvsc") {

@@ -18,7 +18,8 @@ bool is_lifted_by_sudo(std::string_view check) {
     return geteuid() != 0 && !in_user_namespace() && std::ranges::count(privileges, check) != 0;
 }
 
-// A function's other port may be set to InfiniBand.
+// A link-type error is not in the way, as it may be about the function's other port, set to
+// InfiniBand.
 bool is_in_the_way(const Finding& finding, const std::vector<Choice>& ports) {
     const std::string_view check = finding.problem.check;
     const auto concerns = [&](const Choice& choice) {
@@ -30,7 +31,7 @@ bool is_in_the_way(const Finding& finding, const std::vector<Choice>& ports) {
 
 void judge(Examination& result, const std::vector<Choice>& ports) {
     result.works_now = std::ranges::all_of(ports, can_start);
-    result.needs_sudo = is_under_sudo();  // What was checked is what root may do.
+    result.needs_sudo = is_under_sudo();  // The checks ran as root, so the command needs sudo too.
     for (const Finding& finding : result.checks.findings()) {
         if (!is_in_the_way(finding, ports)) {
             continue;

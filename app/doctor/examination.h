@@ -13,7 +13,7 @@ enum class Severity : uint8_t { note, warning, error };
 struct Finding {
     Severity severity;
     Problem problem;
-    std::vector<std::string> devices;  // None for the host.
+    std::vector<std::string> devices;  // It is empty for a finding about the host.
 };
 
 struct Passed {
@@ -23,7 +23,7 @@ struct Passed {
 
 class Checks {
 public:
-    // One that several devices have is kept once.
+    // A problem that several devices have is listed once, with all of them.
     void add(Severity severity, const Problem& problem, const std::string& device = "");
     void pass(const char* check, std::string message);
 
@@ -62,8 +62,8 @@ struct Device {
     std::optional<PcieLink> best_pcie;
     std::vector<Port> ports;
     bool is_left_to_stock = false;
-    bool can_start = false;  // Given the privileges.
-    bool was_tried = false;  // Through verbs.
+    bool can_start = false;  // Whether it could start, given the privileges.
+    bool was_tried = false;  // Whether it was opened through verbs.
 
     bool has_path(const Port& port) const { return !is_left_to_stock && port.link != "infiniband"; }
 };
@@ -77,13 +77,13 @@ struct Choice {
 struct Examination {
     std::vector<Device> devices;
     Checks checks;
-    bool has_card = false;    // Otherwise the command runs on the software card.
-    bool needs_sudo = false;  // Which the command then has.
-    bool works_now = false;   // Otherwise, once the errors are fixed.
+    bool has_card = false;    // Without a card, the command runs on the software card.
+    bool needs_sudo = false;  // Whether the command starts with sudo.
+    bool works_now = false;   // If not, it works once the errors are fixed.
     std::string command;
 };
 
-// Of the devices with these names, or of all.
+// Examines the devices with these names, or all devices if there are no names.
 Examination examine(const std::vector<std::string>& names);
 
 const char* name_of(Severity severity);

@@ -88,7 +88,7 @@ void check_plugin(bool has_providers, Checks& checks) {
                            "install it", as_root("apt-get install dpdk-dev")});
     }
     if (!has_providers) {
-        return;  // It could only say the same.
+        return;  // Trying the plugin would only report the missing providers again.
     }
     try {
         const PluginFit fit = try_plugin();

@@ -43,13 +43,13 @@ bool can_take_page(uint64_t size) {
     if (page == MAP_FAILED) {
         return false;
     }
-    // Before Linux 5.14 only a SIGBUS would tell.
+    // Before Linux 5.14 this advice fails with EINVAL, and only a SIGBUS would show a refusal.
     const bool taken = madvise(page, size, MADV_POPULATE_WRITE) == 0 || errno == EINVAL;
     munmap(page, size);
     return taken;
 }
 
-// Those that EAL would take: the first for each size of page.
+// The mounts that EAL would use: the first for each page size.
 std::vector<std::string> hugetlbfs_mounts() {
     std::vector<std::string> places;
     std::set<std::string> sizes;

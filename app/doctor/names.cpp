@@ -12,14 +12,15 @@ struct Named {
     unsigned port = 0;  // 0 for all.
 };
 
-// What a paste from another tool's output brings along.
+// Removes the spaces, punctuation and prefixes that come with a name pasted from another tool's
+// output.
 std::string tidied(std::string name) {
     name.erase(name.find_last_not_of(" \t\r\n:,") + 1);
     name.erase(0, name.find_first_not_of(" \t"));
     return name.starts_with("pci/") || name.starts_with("pci@") ? name.substr(4) : name;
 }
 
-// As the kernel writes it.
+// Returns the PCI address in the kernel's form, if the name is one.
 std::optional<std::string> pci_address_in(const std::string& name) {
     unsigned domain = 0;
     unsigned bus = 0;

@@ -4,7 +4,7 @@
 
 namespace mlxq::doctor {
 
-// What `auto` picks for every card that the driver knows.
+// The path that `path=auto` picks for every card that the driver knows.
 constexpr const char* default_path = "direct";
 
 // Its last line is the testpmd command.

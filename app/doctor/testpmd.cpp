@@ -28,7 +28,7 @@ unsigned mtu_of(const Choice& choice) {
     return choice.port->mtu.value_or(default_mtu);
 }
 
-// Drops those that fail the condition, unless all do.
+// Drops the ports that fail the condition, unless all do.
 template <typename Condition>
 void prefer(std::vector<Choice>& ports, Condition condition) {
     if (std::ranges::any_of(ports, condition)) {
@@ -63,26 +63,28 @@ Problem far_from_card(int node) {
                    fmt::format("cat /sys/devices/system/node/node{}/cpulist", node)};
 }
 
-// `mlxq plugin` makes a copy where EAL needs one. That is left to the user's shell.
+// If EAL would refuse the plugin's path, the command calls `mlxq plugin`, which makes a copy. The
+// doctor itself makes none.
 std::string plugin_word() {
     try {
         if (const sysfs::Path plugin = built_plugin(); eal_trusts(plugin)) {
             return shell_word(plugin);
         }
     } catch (const std::runtime_error&) {
-        // That is a finding already.
+        // A missing plugin has already been reported.
     }
     return "\"$(" + own_command() + " plugin)\"";
 }
 
-// sudo has a PATH of its own.
+// sudo has a PATH of its own, so testpmd may need its full path.
 std::string program_word(bool with_sudo) {
     const sysfs::Path found = find_program("dpdk-testpmd");
     return !with_sudo || found.empty() || found.parent_path() == "/usr/bin" ? "dpdk-testpmd"
                                                                             : shell_word(found);
 }
 
-// A bond's first port stands for its second, and a function's Ethernet port for the function.
+// Whether another port is used in this one's place: a bond's first port for its second, or a
+// function's Ethernet port for its InfiniBand port.
 bool has_stand_in(const Device& device, const Port& port) {
     const auto is_named_ethernet = [&](const Port& other) {
         return other.link != "infiniband" && device.named_ports.contains(other.number);
@@ -142,7 +144,8 @@ Testpmd::Testpmd(std::vector<Choice> ports, Checks& checks)
     has_hugepages_ = check_hugepages(nodes_, pool_bytes() + besides_pools, lack, checks);
 }
 
-// The second one forwards, which keeps that off processor 0 where there is a choice.
+// testpmd forwards on the second processor, which keeps forwarding off processor 0 where there is a
+// choice.
 void Testpmd::choose_processors(Checks& checks) {
     std::map<int, std::vector<unsigned>> by_node;
     for (const unsigned processor : allowed_processors()) {
@@ -167,7 +170,7 @@ void Testpmd::choose_processors(Checks& checks) {
     }
 }
 
-// Each port's two rings, and the cache of the core.
+// Enough mbufs for each port's two rings, and for the core's mempool cache.
 unsigned Testpmd::mbuf_count() const {
     return 2048 * std::max<size_t>(ports_.size(), 1) + 1024;
 }
@@ -190,7 +193,7 @@ uint64_t Testpmd::locked_bytes() const {
     return rounded_up(ports_.size() * (pools * pool_bytes() + mebibyte), mebibyte);
 }
 
-// Neither leaves a file, or clashes with a DPDK program that is running.
+// Neither choice leaves a file behind, or clashes with a DPDK program that is running.
 std::string Testpmd::memory_options() const {
     if (has_hugepages_) {
         return "--in-memory";
@@ -214,7 +217,7 @@ std::string Testpmd::device_options() const {
     return options;
 }
 
-// testpmd would otherwise set the interface's MTU to 1500.
+// The MTU is passed on, because testpmd would otherwise set the interface's to 1500.
 std::string Testpmd::own_options() const {
     std::string options = fmt::format("-i --total-num-mbufs {}", mbuf_count());
     if (has_one_pool_) {

@@ -14,7 +14,7 @@ std::vector<Choice> choose_ports(const std::vector<Device>& devices, bool named)
 // With no ports, it runs on the software card.
 class Testpmd {
 public:
-    // Checks what it depends on: processors and hugepages.
+    // Adds findings about the processors and hugepages that the command depends on.
     Testpmd(std::vector<Choice> ports, Checks& checks);
 
     uint64_t locked_bytes() const;
@@ -31,7 +31,7 @@ private:
 
     std::vector<Choice> ports_;
     unsigned mtu_;
-    std::vector<unsigned> processors_;  // For the prompt, and for forwarding.
+    std::vector<unsigned> processors_;  // One is for testpmd's prompt, and one for forwarding.
     std::set<int> nodes_;               // testpmd makes a pool on each.
     bool has_one_pool_ = false;
     bool has_hugepages_ = false;

@@ -62,7 +62,7 @@ void check_card(ibv_context* context, Device& device, Checks& checks) {
     make_queue(context);
 }
 
-// Privileges are the host's matter: with them, the device may well start.
+// A lack of privileges is a finding about the host, as the device may well start once it has them.
 void explain(const Refusal& refusal, Device& device, Checks& checks) {
     const std::optional<Problem> known = problem::behind(refusal.code);
     constexpr uint64_t enough_for_the_trial = 1 << 20;

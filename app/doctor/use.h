@@ -5,7 +5,8 @@
 
 namespace mlxq::doctor {
 
-// Why the kernel seems to need it, in words that follow the interface's name, or nothing.
+// Why the kernel seems to need the port, as words to follow the interface's name. It is empty if
+// there is no sign of use.
 std::string sign_of_use(const PciFunction& function, const std::string& interface);
 
 // The bond that has merged a card's two ports, if this function has lost one to it.

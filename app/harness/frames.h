@@ -19,7 +19,8 @@ constexpr unsigned shortest_frame = 60;
 constexpr unsigned longest_frame = 1514;
 constexpr uint16_t first_udp_port = 20000;
 
-// A probe is raw too, but belongs to no case: it only asks whether the cable works.
+// A probe is a non-IP frame like `raw`, but belongs to no case: it only checks that the cable
+// works.
 enum class Kind : uint8_t { udp4, tcp4, udp6, tcp6, other4, raw, probe };
 enum class Spoil : uint8_t { nothing, ip_checksum, transport_checksum };
 
@@ -75,13 +76,13 @@ struct Frame {
 
     // Such as "a 64-byte UDP/IPv4 frame".
     std::string describe() const;
-    // Of the outermost addresses and ports.
+    // The RSS hash of the outermost addresses and ports.
     uint32_t hash(const RssKey& key) const;
 
     // A copy with rubbish in its checksums, which asks the card to fill them in.
     Frame for_checksum_offload() const;
     Frame without_tag() const;
-    // What a card must make of it, with TSO.
+    // The frames that a card must cut this one into, with TSO.
     std::vector<Frame> segmented(unsigned segment_size) const;
 };
 

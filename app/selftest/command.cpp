@@ -60,7 +60,8 @@ PortPair chosen_ports(const Options& options) {
     return ports;
 }
 
-// Made before the run, so that a bad path wastes none. An older file lasts until there is a report.
+// The file is opened before the run, so that a bad path does not waste a run. An existing file is
+// kept until there is a report to replace it.
 class ReportFile {
 public:
     explicit ReportFile(std::string path)

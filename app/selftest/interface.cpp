@@ -16,7 +16,7 @@
 namespace mlxq::selftest {
 namespace {
 
-// Takes every step, whichever fail.
+// Runs every step even if some fail, and returns the failures' messages.
 std::vector<std::string> failures_of(const std::vector<std::function<void()>>& steps) {
     std::vector<std::string> failures;
     for (const auto& step : steps) {
@@ -69,7 +69,8 @@ bool Interface::has_link() const {
     return (ask(SIOCGIFFLAGS, "read the flags").ifr_flags & IFF_RUNNING) != 0;
 }
 
-// As `bridge fdb del ADDRESS dev INTERFACE self` does. Usually there is none, so no answer is read.
+// This does what `bridge fdb del ADDRESS dev INTERFACE self` does. Usually there is no such
+// address, so the answer is not read.
 void Interface::remove_added_addresses() const {
     const FileDescriptor netlink =
         own_or_throw(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "netlink");

@@ -9,8 +9,8 @@
 
 namespace mlxq::selftest {
 
-// A port's interface in the kernel, and how it was when this was made. Drivers change it, and one
-// that crashes changes nothing back.
+// A port's kernel interface, with its settings saved at construction. Drivers change those
+// settings, and one that crashes does not restore them.
 class Interface {
 public:
     Interface(std::string name, bool is_vf);

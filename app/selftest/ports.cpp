@@ -9,7 +9,8 @@
 namespace mlxq::selftest {
 namespace {
 
-// The doctor lets the first port of a bond stand for the second, but a cable does not.
+// The doctor lets a bond's first port stand for its second, but the self-test needs the very port
+// that has the cable.
 void refuse_bonded(const PciFunction& function, const std::string& name) {
     if (function.model() == nullptr ||
         (!function.rdma_device().empty() && name == function.interface_of(1))) {
@@ -82,7 +83,7 @@ std::string NamedPort::sign_of_use() const {
 PortPair find_ports(const std::string& first, const std::string& second) {
     const std::vector<NamedPort> a = ports_named(first);
     const std::vector<NamedPort> b = ports_named(second);
-    // A ConnectX-3's address, given twice.
+    // A ConnectX-3's PCI address, given twice, means its two ports.
     if (a.size() == 2 && b.size() == 2 && a[0].interface == b[0].interface &&
         a[0].function.address() == a[1].function.address()) {
         return {a[0], a[1]};

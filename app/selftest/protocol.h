@@ -19,20 +19,20 @@ namespace word {
 constexpr std::string_view listed = "listed";    // A case's name and summary.
 constexpr std::string_view fact = "fact";        // Something for the report.
 constexpr std::string_view figure = "figure";    // A measurement's name and value.
-constexpr std::string_view waiting = "waiting";  // It is alive.
+constexpr std::string_view waiting = "waiting";  // The worker is still alive.
 // These end a case. The worker exits after a failure, so that it cannot spoil later cases.
 constexpr std::string_view passed = "passed";
 constexpr std::string_view failed = "failed";
 constexpr std::string_view skipped = "skipped";
 }  // namespace word
 
-// Runs first. Without it no other case of that driver can say anything.
+// This case runs first. If it fails, the driver's other cases would mean nothing.
 constexpr std::string_view cable_case = "cable";
-// How its failure starts when the ports work and nothing arrives.
+// The start of the cable case's failure message when the ports work but nothing arrives.
 constexpr std::string_view silent_cable = "no frame crossed";
-// Takes an interface down, which costs it its routes.
+// This case takes an interface down, which removes its routes.
 constexpr std::string_view link_case = "link";
-// Takes too long on the model to run unasked.
+// This case takes too long on the model to run unless it is named.
 constexpr std::string_view counter_wrap_case = "counter-wrap";
 
 // The addresses that cases add to a port. A VF's driver adds them to the kernel's interface too.

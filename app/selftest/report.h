@@ -39,10 +39,10 @@ struct Report {
     std::array<Facts, 2> ports;
     std::vector<CaseName> cases;
     std::vector<DriverRun> runs;
-    std::vector<std::string> problems;  // Of the whole run.
+    std::vector<std::string> problems;  // These concern the whole run, and no one case.
     bool restored = true;
 
-    // The stock driver is only there to compare with, unless it alone was asked for.
+    // The stock driver's failures do not count, unless it was the only driver that was asked for.
     bool passed() const;
 };
 

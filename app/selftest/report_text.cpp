@@ -80,7 +80,8 @@ void for_each_outcome(const Report& report, Visit visit) {
     }
 }
 
-// A driver's own message comes before DPDK's summaries of it, and after its notices.
+// A driver's own error comes after its notices and before EAL's summaries, so the summary shows the
+// last lines that are not EAL's.
 std::string failures(const Report& report, bool in_colour) {
     std::string text;
     for_each_outcome(report, [&](const std::string& title, const Outcome& outcome) {

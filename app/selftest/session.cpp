@@ -79,7 +79,7 @@ void await_link(const Interfaces& ends, double timeout) {
     }
 }
 
-// A fault that all the drivers share is not theirs.
+// If every driver fails the cable case, the fault lies with the set-up and not with the drivers.
 void explain_dead_cable(const PortPair& ports, Report& report) {
     const auto all = [&](auto holds) {
         return std::ranges::all_of(report.runs, [&](const DriverRun& run) {

@@ -88,7 +88,8 @@ void record(const Message& message, DriverRun& run, Outcome& outcome) {
     }
 }
 
-// Only a message shows life: a driver that spins may well go on logging.
+// Only a protocol message extends the deadline, since a driver that is stuck in a loop may well go
+// on logging.
 void follow_case(ChildProcess& worker, const Timing& timing, DriverRun& run, Outcome& outcome) {
     const double longest_silence = timing.timeout + timing.seconds + 1;
     const auto start = Clock::now();

@@ -114,7 +114,7 @@ void set_environment(const std::string& directory) {
     }
     // Open MPI 5 would overwrite the model's mmap with one that goes straight to the kernel.
     setenv("OMPI_MCA_memory", "^patcher", 0);
-    // These would lead around the model's sysfs.
+    // These would make libibverbs and DPDK bypass the model's sysfs.
     unsetenv("SYSFS_PATH");
     unsetenv("SYSFS_PCI_DEVICES");
 }

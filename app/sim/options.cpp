@@ -36,7 +36,8 @@ const CardType& choose_card(const Options& options) {
                                  fmt::join(allowed, ", ")));
 }
 
-// Either name may hold commas, so the one that splits them is the one that an existing IN ends at.
+// Either name may hold commas, so the text is split where the part before it names an existing
+// file.
 void split_captures(const std::string& names, Plan& plan) {
     std::vector<size_t> ends;
     for (size_t at = 1; at <= names.size(); ++at) {
@@ -59,7 +60,7 @@ void split_captures(const std::string& names, Plan& plan) {
     }
 }
 
-// One name for several ports is numbered.
+// If one name is given for several ports, each port's number is appended to it.
 std::vector<std::string> name_taps(const std::string& list, std::optional<unsigned> ports) {
     std::vector<std::string> names(1);
     for (const char letter : list) {

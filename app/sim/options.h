@@ -28,7 +28,7 @@ struct Options {
     std::vector<std::string> command;
 };
 
-// What it comes to. Empty paths are not used.
+// The options once they are checked and resolved. An empty path means that there is no such file.
 struct Plan {
     Config config;
     std::string capture_in;

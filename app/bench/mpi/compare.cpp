@@ -45,7 +45,8 @@ void append(Words& words, const Words& more) {
     words.insert(words.end(), more.begin(), more.end());
 }
 
-// A buffer for each frame, and a ring as long as a window: longer, it would only miss the cache.
+// Each buffer holds a whole frame, and each ring one bulk window of 256 frames. A longer ring would
+// only add cache misses.
 std::string memif_device(unsigned rank) {
     return fmt::format(
         "net_memif0,role={},socket=/mlxq-bench-{},mac=02:00:00:00:00:0{},bsize=4224,rsize=8",
@@ -68,7 +69,8 @@ Words memif_ranks(const Transport& transport) {
 }
 
 Words command_for(const Transport& transport) {
-    // As a variable, since Open MPI 5 refuses the option and on one host needs no network.
+    // This is set in the environment, since Open MPI 5 refuses it as an option, and needs no
+    // network on one host.
     Words words{"/usr/bin/env", "OMPI_MCA_oob_tcp_if_include=lo", "mpirun"};
     append(words, {"--allow-run-as-root", "--timeout", "60"});
     append(words, {"--oversubscribe", "--bind-to", "core:overload-allowed"});

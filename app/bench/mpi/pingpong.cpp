@@ -123,7 +123,7 @@ double latency() {
     return times[times.size() / 2];
 }
 
-// From the mean, so that every wait for a retransmission counts.
+// Bandwidth is taken from the mean time, so that every wait for a retransmission counts.
 double bandwidth() {
     constexpr size_t size = 1 << 20;
     const std::vector<double> times = PingPong(size, 10).measure();

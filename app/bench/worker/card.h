@@ -15,7 +15,7 @@ void step();
 // The next frame that the port has sent, or an empty one. Valid until the next call.
 std::span<const uint8_t> capture(unsigned port);
 
-// Flushes the last step's completions and packets from the CPU's caches.
+// Flushes the last step's CQEs and packets from the CPU's caches.
 void evict();
 
 void fault(const char* description);

@@ -70,7 +70,7 @@ private:
     // The first two readings give the cost of reading, which is taken off.
     unsigned measure(double& cycles, auto work) {
         toggle_collection();
-        rte_mb();  // The card's stores are not the driver's to wait for.
+        rte_mb();  // Drains the model's stores, so that the driver is not charged for them.
         const uint64_t before = fenced_cycles();
         const uint64_t start = fenced_cycles();
         const unsigned result = work();
@@ -113,7 +113,7 @@ Cost Forwarder::run(unsigned packets, Conditions conditions) {
     return {meter.cycles().rx / done, meter.cycles().tx / done};
 }
 
-// One poll is too short to time.
+// One poll is too short to time, so a whole burst's worth is timed together.
 void Forwarder::poll_empty(Meter& meter) {
     const unsigned received = meter.rx([&] {
         unsigned count = 0;

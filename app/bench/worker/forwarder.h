@@ -11,7 +11,7 @@ namespace mlxq::bench {
 
 struct Conditions {
     bool counted = false;  // Has callgrind collect during the driver's bursts.
-    bool cold = false;     // Evicts completions and packets before each poll.
+    bool cold = false;     // Evicts CQEs and packets from the caches before each poll.
 };
 
 // Forwards a workload through one driver. The card works between the bursts, and every frame is

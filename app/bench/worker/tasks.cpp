@@ -21,8 +21,8 @@ namespace {
 constexpr unsigned timed_set_ups = 5;
 constexpr unsigned rounds_per_set_up = 9;
 
-// Drivers refill, ask for completions and free in batches. Whole laps of the rings, after a first
-// one that is not measured, hold each of these in its true proportion.
+// Drivers refill, ask for CQEs and free mbufs in batches. Measuring whole laps of the rings, after
+// one lap to warm up, counts each of these in its true proportion.
 unsigned lap(const Workload& workload) {
     return workload.queues * workload.descriptors;
 }

@@ -54,8 +54,9 @@ Frame Traffic::make_frame(unsigned flow, unsigned size) const {
     return frame;
 }
 
-// By trial, because net/mlx4 ignores the application's key and has no table to query. Each trial is
-// a whole burst, so that bursts stay aligned with the rings, as they are with one queue.
+// The flows are found by trial, because net/mlx4 ignores the application's RSS key and has no table
+// to query. Each trial is a whole burst, so that bursts stay aligned with the rings, as they are
+// with one queue.
 std::vector<unsigned> Traffic::find_flow_for_each_queue() const {
     if (workload_.queues == 1) {
         return {0};

@@ -17,7 +17,7 @@ public:
     // Valid until the next call.
     std::span<const uint8_t> frame(uint32_t number);
 
-    // Ethernet, IP and TCP or UDP.
+    // The size of the Ethernet, IP and TCP or UDP headers together.
     size_t header_size() const { return frames_[0][0].payload; }
 
 private:

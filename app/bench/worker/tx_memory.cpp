@@ -14,7 +14,8 @@ constexpr unsigned mbufs_per_pool = 8;
 // Twice what a pool's mbufs need, so that no two pools lie side by side.
 constexpr size_t pool_stride = 48 << 10;
 
-// A hugepage and a buffer, so that each lap of the block takes other buffers.
+// The stride is one buffer more than a hugepage, so that each lap of the block uses different
+// buffers.
 constexpr size_t heap_stride = (2 << 20) + RTE_MBUF_DEFAULT_DATAROOM;
 
 template <typename Object>
@@ -39,13 +40,15 @@ std::shared_ptr<TxMemory> TxMemory::of(const Workload& workload) {
 TxMemory::TxMemory(const Workload& workload)
     : size_(workload.tx_pools * pool_stride + (size_t{workload.tx_heap_megabytes} << 20)),
       block_(required(rte_malloc(nullptr, size_, RTE_PGSIZE_4K), "the Tx buffers"), rte_free) {
-    rte_mbuf_ext_refcnt_set(&attached_, 1);  // So that no free is the last.
+    // This reference keeps the count from ever reaching zero.
+    rte_mbuf_ext_refcnt_set(&attached_, 1);
     for (unsigned index = 0; index < workload.tx_pools; ++index) {
         pools_.push_back(make_pool(index));
     }
 }
 
-// rte_pktmbuf_pool_create takes three memzones, and EAL has only 2,560.
+// The pool is built by hand, as rte_pktmbuf_pool_create takes three memzones and EAL has only
+// 2,560.
 harness::Pool TxMemory::make_pool(unsigned index) {
     rte_pktmbuf_pool_private layout{RTE_MBUF_DEFAULT_BUF_SIZE, 0, 0};
     harness::Pool pool(

@@ -14,12 +14,14 @@ namespace mlxq::bench {
 // The pools, or the block of EAL's heap, that a workload sends from.
 class TxMemory {
 public:
-    // Both drivers of a timing get the same, as EAL has no room for two. Null if there is none.
+    // The two drivers of a timing share one, as EAL has no room for two. Returns null if the
+    // workload needs none.
     static std::shared_ptr<TxMemory> of(const Workload& workload);
 
     explicit TxMemory(const Workload& workload);
 
-    // Returns the packet with its frame in the next place.
+    // Copies the packet's frame to the next pool or the next part of the block, and returns the
+    // packet to send.
     rte_mbuf* move(rte_mbuf* packet);
 
 private:

@@ -26,7 +26,8 @@ inline void* verbs_function(const char* name) {
     return dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
-// With bytes that all differ, so that a key in the wrong order gives other hashes.
+// Makes an RSS key whose bytes all differ, so that a key in the wrong byte order gives other
+// hashes.
 constexpr RssKey make_key(uint8_t seed) {
     RssKey key{};
     for (uint8_t& byte : key) {

@@ -24,7 +24,7 @@ void restart(Rig& rig) {
     rig.carry(rig.frames(600));
 }
 
-// Unlike the port's, this takes the card's queues through their reset state and uses them again.
+// Unlike a port's restart, this takes the card's queues through their reset state and reuses them.
 void queue_restart(Rig& rig) {
     rig.skip_unless_mlxq("net/mlx4 cannot stop a queue, and net/mlx5 needs DevX for it");
     rig.start({.rx_size = 256, .tx_size = 256});
@@ -74,7 +74,7 @@ void interrupts(Rig& rig) {
     CHECKED(rte_eth_dev_rx_intr_ctl_q, port, 0, RTE_EPOLL_PER_THREAD, RTE_INTR_EVENT_DEL, nullptr);
 }
 
-// On ConnectX-4 and later, this posts a no-op.
+// On ConnectX-4 and later, tx_done_cleanup posts a NOP WQE to get a CQE.
 void tx_cleanup(Rig& rig) {
     rig.skip_unless_mlxq("the stock drivers have no tx_done_cleanup");
     rte_mempool* pool = rig.add_pool(255, RTE_MBUF_DEFAULT_DATAROOM);

@@ -33,7 +33,7 @@ public:
 
     void restart();
 
-    // One burst on each queue. Returns how many frames came, strangers included.
+    // Polls each queue once. Returns how many frames came, the kernel's included.
     unsigned poll(unsigned burst = 32);
 
     rte_mbuf* to_mbuf(const Frame& frame) const;
@@ -46,7 +46,8 @@ public:
     bool is_mlxq() const { return is("net_mlxq"); }
 
     const std::string interface;
-    std::vector<Arrival> inbox;  // The frames of cases.
+    // The frames that a case sent, without probes or the kernel's traffic.
+    std::vector<Arrival> inbox;
     Bytes last_probe;
     Volume received;
     Volume sent;

@@ -9,7 +9,7 @@
 
 namespace {
 
-// While this is set, a region that would hold the address ends there.
+// While this is set, an MR that would contain this address is cut short there.
 uintptr_t fence = 0;
 
 }  // namespace
@@ -45,7 +45,7 @@ void full_ring(Rig& rig) {
     constexpr uint16_t size = 256;
     rig.start({.rx_size = size});
     End& end = rig.b();
-    end.restart();  // Now every descriptor has a buffer.
+    end.restart();  // Now every receive WQE has a buffer.
     end.received = {};
     const uint64_t missed_before = end.stats().imissed;
     const Frames frames = rig.frames(2 * size);
@@ -132,7 +132,8 @@ void await_reset(Rig& rig, const End& end, const char* counter) {
         show_life();
         return end.xstat(counter) > 0;
     };
-    // Reading counters is slow, so the clock starts only once the pool has gone round.
+    // Reading counters is slow, so the time limit starts only once every mbuf of the pool has been
+    // used.
     bool failed = false;
     for (unsigned round = 0; round < 40 && !failed; ++round) {
         failed = send_and_look();
@@ -155,7 +156,7 @@ void tx_error(Rig& rig) {
     rte_pktmbuf_free(forbidden);
 }
 
-// The pool hands its mbufs out in turn, so the bad one does not come again so soon.
+// The pool is first in, first out, so the forbidden mbuf is not used again before the case ends.
 void rx_error(Rig& rig) {
     rte_pktmbuf_free(start_with_forbidden_mbuf(rig));
     await_reset(rig, rig.b(), "rx_queue_resets");

@@ -62,7 +62,7 @@ void bursts(Rig& rig) {
     }
 }
 
-// Descriptors of many lengths meet the end of a short ring, and the remains of longer ones.
+// WQEs of many lengths wrap round a short ring, and overwrite the remains of longer ones.
 void chains(Rig& rig) {
     rig.start({.tx_offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS, .tx_size = 64});
     // net/mlx4 does not say what its limit is.

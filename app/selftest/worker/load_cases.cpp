@@ -21,8 +21,8 @@ void pin_to(int cpu) {
     sched_setaffinity(0, sizeof set, &set);
 }
 
-// Pins this thread while it lasts, and names another processor. It takes the last ones, as the
-// first have most interrupts, and prefers those near the card.
+// Pins this thread for the object's lifetime, and picks a second processor for another thread. It
+// takes the last processors, as the first have most interrupts, and prefers the card's NUMA node.
 class Processors {
 public:
     explicit Processors(const End& end) {
@@ -207,7 +207,8 @@ void cross(Rig& rig, End& from, End& to, const Frame& frame) {
     rte_mbuf* mbuf = from.to_mbuf(frame);
     expect(rte_eth_tx_burst(from.id, 0, &mbuf, 1) == 1, "an idle Tx queue is full");
     const auto arrived = [&] { return take_copies(to, frame, [](auto) {}) != 0; };
-    // No card takes this long, and past it spinning may be what keeps the frame away.
+    // No card takes longer than this. After it, the loop sleeps, as spinning may be starving the
+    // model's thread.
     for (const auto start = Clock::now(); Clock::now() - start < Seconds(0.002);) {
         if (arrived()) {
             return;

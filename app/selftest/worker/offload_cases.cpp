@@ -50,7 +50,8 @@ void segment(Rig& rig, bool in_vxlan) {
     }
 }
 
-// Of the inner packet, if the driver has looked into a tunnel.
+// Whether the packet type fits the recipe. For a tunnel that the driver has parsed, the inner type
+// is checked.
 bool has_type_of(const Recipe& recipe, uint32_t type) {
     if ((type & RTE_PTYPE_INNER_L3_MASK) != 0) {
         const uint32_t network = type & RTE_PTYPE_INNER_L3_MASK;
@@ -198,8 +199,8 @@ void timestamps(Rig& rig) {
     expect(arrivals.front().timestamp < arrivals.back().timestamp, "the timestamps stand still");
 }
 
-// A card compresses the completions of like frames that come back to back. These come in runs of
-// 1 to 70, and each run differs from the last in something that a group must share.
+// A card compresses the CQEs of similar frames that come back to back. These come in runs of 1 to
+// 70, and each run differs from the last in a field that a compressed session must share.
 void runs_of_like_frames(Rig& rig, const char* devargs) {
     skip_if(rig.job.ports[1].is_connectx3, "a ConnectX-3 does not compress");
     rig.start({.devargs = devargs,

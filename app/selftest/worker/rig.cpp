@@ -208,7 +208,8 @@ Arrivals Rig::receive(const Frames& expected) {
 }
 
 Arrivals Rig::convert(const Frames& sent, const Frames& expected, Pace pace) {
-    // The rest of the ring is for strangers, and for buffers that a driver replaces in batches.
+    // The rest of the ring is for the kernel's frames, and for buffers that a driver refills in
+    // batches.
     const size_t window = b().settings.rx_size / (b().settings.mtu > RTE_ETHER_MTU ? 32 : 4);
     Checklist list(expected);
     size_t given = 0;

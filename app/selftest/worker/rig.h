@@ -45,7 +45,7 @@ public:
     // A pool that lasts as long as the ports.
     rte_mempool* add_pool(unsigned count, unsigned data_room);
 
-    // From A, and to B unless the recipe names an address. No two are alike.
+    // Makes frames from A, and to B unless the recipe names an address. No two are alike.
     Frame frame(Recipe recipe = {});
     Frames frames(unsigned count, const Recipe& recipe = {});
 
@@ -60,7 +60,8 @@ public:
     void send(std::span<const Frame> frames);
     // Exactly these must arrive, each flow in order. The result is in the order of `expected`.
     Arrivals receive(const Frames& expected);
-    // Both, with never more frames on their way than B has buffers for.
+    // Sends `sent` and receives `expected`, with never more frames in flight than B has buffers
+    // for.
     Arrivals convert(const Frames& sent, const Frames& expected, Pace pace = {});
     Arrivals carry(const Frames& frames, Pace pace = {}) { return convert(frames, frames, pace); }
     Arrivals admit_only(const Frames& wanted, const Frames& unwanted);
@@ -68,7 +69,7 @@ public:
     // Gives a stray frame time to come, and fails if one does.
     void expect_silence();
 
-    // For a frame, or a counter that the kernel reads now and then.
+    // How long to wait for a frame, or for a counter that the kernel updates only now and then.
     Seconds patience() const { return std::min(job.link_patience, Seconds(5)); }
 
     const Job& job;

@@ -19,7 +19,7 @@ rte_ether_addr address_of(const Mac& mac) {
     return address;
 }
 
-// What a port refuses goes to the kernel, which must find nothing in it to route.
+// These frames are not IP, because what a port refuses goes to the kernel, which must not route it.
 Frames raw_to(Rig& rig, std::initializer_list<Mac> addresses) {
     Frames frames;
     for (const Mac& address : addresses) {
@@ -231,7 +231,7 @@ void flow_rss(Rig& rig) {
     expect_spread(rig, many_flows(rig, std::array{Kind::udp4}), key, queues);
 }
 
-// The runs are long enough to be compressed.
+// The runs of frames are long enough for the card to compress their CQEs.
 void flow_mark(Rig& rig) {
     skip_if(rig.job.ports[1].is_connectx3, "a ConnectX-3 cannot mark");
     rig.start();

@@ -5,7 +5,7 @@
 
 namespace mlxq::selftest {
 
-// A driver may have left its last line open.
+// The message starts with a newline, as a driver may have left its last log line unfinished.
 void say(std::string_view word, std::string_view key, std::string_view text) {
     fmt::print("\n{}{}\t{}\t{}\n", message_mark, word, key, text);
     std::fflush(stdout);

@@ -13,7 +13,7 @@ using namespace harness;
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-// Any other exception fails the case.
+// Thrown to skip a case. Any other exception fails it.
 struct Skip : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
