@@ -30,6 +30,6 @@ executable('mlxq-selftest-worker',
     dependencies: [harness, dl, threads, dependency('numa'), dependency('zlib')],
     include_directories: '../../lib',  # For host/file_descriptor.h.
     kwargs: install_privately,
-    link_args: '-Wl,--export-dynamic-symbol=ibv_reg_mr',
+    link_args: '-Wl,--export-dynamic-symbol=ibv_reg_mr,--export-dynamic-symbol=ibv_reg_mr_iova2',
     override_options: ['optimization=1', 'unity=on', 'unity_size=16'],
 )

@@ -12,18 +12,27 @@ namespace {
 // While this is set, an MR that would contain this address is cut short there.
 uintptr_t fence = 0;
 
+size_t length_up_to_fence(const void* address, size_t length) {
+    const uintptr_t offset = fence - reinterpret_cast<uintptr_t>(address);
+    return fence != 0 && offset < length ? offset : length;
+}
+
 }  // namespace
 
 // A driver gives the card no buffer that it has not registered. To get a real protection error,
-// this stands between it and libibverbs, and registers less than it was asked to.
+// these stand between it and libibverbs, and register less than they were asked to. The macro
+// ibv_reg_mr in verbs.h calls the second unless its flags are constant and none is optional.
 extern "C" void* ibv_reg_mr(void* domain, void* address, size_t length, int access) {
     static const auto next =
         reinterpret_cast<decltype(&ibv_reg_mr)>(mlxq::selftest::verbs_function(__func__));
-    const uintptr_t offset = fence - reinterpret_cast<uintptr_t>(address);
-    if (fence != 0 && offset < length) {
-        length = offset;
-    }
-    return next(domain, address, length, access);
+    return next(domain, address, length_up_to_fence(address, length), access);
+}
+
+extern "C" void* ibv_reg_mr_iova2(void* domain, void* address, size_t length, uint64_t iova,
+                                  unsigned access) {
+    static const auto next =
+        reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(mlxq::selftest::verbs_function(__func__));
+    return next(domain, address, length_up_to_fence(address, length), iova, access);
 }
 
 namespace mlxq::selftest {
