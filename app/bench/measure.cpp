@@ -5,7 +5,7 @@
 #include <system_error>
 #include <thread>
 
-#include "process.h"
+#include "child_process.h"
 #include "runner.h"
 
 namespace mlxq::bench {
@@ -84,7 +84,7 @@ public:
 private:
     Side cheapest(Result& result, const TrialSet& trials, const std::vector<size_t>& indices) const;
 
-    // Asks one more thing about each counted cell that is `wanted`, a process at a time.
+    // Runs one more task for each counted cell that is `wanted`, one process at a time.
     void follow_up(Task task, const std::string& activity, auto wanted, auto record);
 
     MeasureOptions options_;
@@ -174,7 +174,7 @@ std::vector<Result> measure(const std::vector<Cell>& cells, const MeasureOptions
     if (!options.keep.empty()) {
         fs::create_directories(options.keep);
     }
-    unwind_on_interrupt();
+    catch_interruption(SIGINT);
     Session session(cells, options);
     session.count_instructions();
     session.find_shared_lines();

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "file.h"
+#include "host/file_descriptor.h"
 
 namespace mlxq::selftest {
 
-// A port's interface in the kernel, and how it was when this was made. Drivers change it, and one
-// that crashes changes nothing back.
+// A port's kernel interface, with its settings saved at construction. Drivers change those
+// settings, and one that crashes does not restore them.
 class Interface {
 public:
     Interface(std::string name, bool is_vf);
@@ -38,7 +38,7 @@ private:
 
     std::string name_;
     bool is_vf_ = false;
-    sim::File socket_;
+    FileDescriptor socket_;
     ifreq flags_;
     ifreq mtu_;
     ifreq mac_;

@@ -79,7 +79,7 @@ void await_link(const Interfaces& ends, double timeout) {
     }
 }
 
-// A fault that all the drivers share is not theirs.
+// If every driver fails the cable case, the fault lies with the set-up and not with the drivers.
 void explain_dead_cable(const PortPair& ports, Report& report) {
     const auto all = [&](auto holds) {
         return std::ranges::all_of(report.runs, [&](const DriverRun& run) {
@@ -121,7 +121,12 @@ Report run_session(const PortPair& ports, const Plan& plan) {
     }
     const Interfaces ends{Interface(ports[0].interface, ports[0].function.model()->is_vf),
                           Interface(ports[1].interface, ports[1].function.model()->is_vf)};
-    note_interruptions();
+    // The interfaces must be restored however the run ends. Under nohup, SIGHUP stays ignored.
+    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE}) {
+        if (catch_interruption(number) == SIG_IGN) {
+            std::signal(number, SIG_IGN);
+        }
+    }
     ends[0].bring_up();
     try {
         run_drivers(ports, plan, ends, report);

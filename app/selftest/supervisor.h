@@ -1,10 +1,12 @@
 // Runs the cases on one driver, in workers that may crash or hang.
 #pragma once
 
+#include "child_process.h"
 #include "selftest/report.h"
-#include "selftest/worker_process.h"
 
 namespace mlxq::selftest {
+
+using Seconds = std::chrono::duration<double>;
 
 struct Timing {
     double timeout = 30;

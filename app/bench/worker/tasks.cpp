@@ -21,8 +21,8 @@ namespace {
 constexpr unsigned timed_set_ups = 5;
 constexpr unsigned rounds_per_set_up = 9;
 
-// Drivers refill, ask for completions and free in batches. Whole laps of the rings, after a first
-// one that is not measured, hold each of these in its true proportion.
+// Drivers refill, ask for CQEs and free mbufs in batches. Measuring whole laps of the rings, after
+// one lap to warm up, counts each of these in its true proportion.
 unsigned lap(const Workload& workload) {
     return workload.queues * workload.descriptors;
 }
@@ -46,8 +46,8 @@ Answer count_instructions(const Request& request) {
     answer.bus = {(after.doorbells - before.doorbells) / answer.packets,
                   (after.descriptor_bytes - before.descriptor_bytes) / answer.packets,
                   (after.completion_bytes - before.completion_bytes) / answer.packets};
-    answer.rx_mode = forwarder.port().rx_mode();
-    answer.tx_mode = forwarder.port().tx_mode();
+    answer.rx_mode = forwarder.port().ethdev().rx_burst_mode();
+    answer.tx_mode = forwarder.port().ethdev().tx_burst_mode();
     answer.memory_bytes = forwarder.port().memory_bytes();
     forwarder.port().close();
     return answer;

@@ -1,11 +1,11 @@
 // Queues that overflow, run dry or fail, and then go on.
 #include <net/if.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "cases.h"
+#include "host/file_descriptor.h"
 
 namespace {
 
@@ -60,7 +60,7 @@ void full_ring(Rig& rig) {
     constexpr uint16_t size = 256;
     rig.start({.rx_size = size});
     End& end = rig.b();
-    end.restart();  // Now every descriptor has a buffer.
+    end.restart();  // Now every receive WQE has a buffer.
     end.received = {};
     const uint64_t missed_before = end.stats().imissed;
     const Frames frames = rig.frames(2 * size);
@@ -105,10 +105,8 @@ void set_kernel_mtu(const End& end, int mtu) {
     ifreq request{};
     end.interface.copy(request.ifr_name, IFNAMSIZ - 1);
     request.ifr_mtu = mtu;
-    const int descriptor = socket(AF_INET, SOCK_DGRAM, 0);
-    const int result = ioctl(descriptor, SIOCSIFMTU, &request) == 0 ? 0 : -errno;
-    close(descriptor);
-    check(result, "SIOCSIFMTU");
+    const FileDescriptor control(socket(AF_INET, SOCK_DGRAM, 0));
+    check(ioctl(control.get(), SIOCSIFMTU, &request) == 0 ? 0 : -errno, "SIOCSIFMTU");
 }
 
 void long_frame(Rig& rig) {
@@ -151,7 +149,8 @@ void await_reset(Rig& rig, const End& end, const char* counter) {
         show_life();
         return end.xstat(counter) > 0;
     };
-    // Reading counters is slow, so the clock starts only once the pool has gone round.
+    // Reading counters is slow, so the time limit starts only once every mbuf of the pool has been
+    // used.
     bool failed = false;
     for (unsigned round = 0; round < 40 && !failed; ++round) {
         failed = send_and_look();
@@ -174,7 +173,7 @@ void tx_error(Rig& rig) {
     rte_pktmbuf_free(forbidden);
 }
 
-// The pool hands its mbufs out in turn, so the bad one does not come again so soon.
+// The pool is first in, first out, so the forbidden mbuf is not used again before the case ends.
 void rx_error(Rig& rig) {
     rte_pktmbuf_free(start_with_forbidden_mbuf(rig));
     await_reset(rig, rig.b(), "rx_queue_resets");

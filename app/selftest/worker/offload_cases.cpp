@@ -50,7 +50,8 @@ void segment(Rig& rig, bool in_vxlan) {
     }
 }
 
-// Of the inner packet, if the driver has looked into a tunnel.
+// Whether the packet type fits the recipe. For a tunnel that the driver has parsed, the inner type
+// is checked.
 bool has_type_of(const Recipe& recipe, uint32_t type) {
     if ((type & RTE_PTYPE_INNER_L3_MASK) != 0) {
         const uint32_t network = type & RTE_PTYPE_INNER_L3_MASK;
@@ -119,8 +120,9 @@ void carry_and_judge(Rig& rig, const Frames& frames, Pace pace = {}) {
             expect_stripped_tag(frame, arrival);
         }
         if (has(RTE_ETH_RX_OFFLOAD_RSS_HASH) && frame.recipe.kind != Kind::raw) {
-            expect(arrival.hash == frame.hash(*settings.rss), "{} has the hash {:#x}, not {:#x}",
-                   frame.describe(), arrival.hash, frame.hash(*settings.rss));
+            expect(arrival.hash == frame.hash(*settings.rss_key),
+                   "{} has the hash {:#x}, not {:#x}", frame.describe(), arrival.hash,
+                   frame.hash(*settings.rss_key));
         }
     }
 }
@@ -197,14 +199,14 @@ void timestamps(Rig& rig) {
     expect(arrivals.front().timestamp < arrivals.back().timestamp, "the timestamps stand still");
 }
 
-// A card compresses the completions of like frames that come back to back. These come in runs of
-// 1 to 70, and each run differs from the last in something that a group must share.
+// A card compresses the CQEs of similar frames that come back to back. These come in runs of 1 to
+// 70, and each run differs from the last in a field that a compressed session must share.
 void runs_of_like_frames(Rig& rig, const char* devargs) {
     skip_if(rig.job.ports[1].is_connectx3, "a ConnectX-3 does not compress");
     rig.start({.devargs = devargs,
                .rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_VLAN_STRIP |
                               RTE_ETH_RX_OFFLOAD_RSS_HASH,
-               .rss = make_key(1)});
+               .rss_key = make_key(1)});
     Frames frames;
     Recipe recipe;
     for (unsigned run = 0; run < 210; ++run) {

@@ -1,17 +1,11 @@
 #include "verdict.h"
 
-#include <rte_errno.h>
-
 #include <cstdio>
 #include <thread>
 
 namespace mlxq::selftest {
 
-void check(int result, const char* call) {
-    expect(result >= 0, "{} failed: {}", call, result < 0 ? rte_strerror(-result) : "");
-}
-
-// A driver may have left its last line open.
+// The message starts with a newline, as a driver may have left its last log line unfinished.
 void say(std::string_view word, std::string_view key, std::string_view text) {
     fmt::print("\n{}{}\t{}\t{}\n", message_mark, word, key, text);
     std::fflush(stdout);

@@ -1,11 +1,11 @@
-// An endpoint's address on its host. The kernel keeps the IPv4 address, and ARP with it, and lends
-// two UDP ports for as long as their sockets are open.
+// An endpoint's address on its host. The IPv4 address stays with the kernel, which answers ARP for
+// it. Two UDP ports are reserved by keeping a socket bound to each.
 #pragma once
 
 #include <mlxq/msg.h>
 
-#include "descriptor.h"
 #include "protocol/wire.h"
+#include "system_call.h"
 
 namespace mlxq::msg {
 
@@ -17,7 +17,7 @@ public:
 
 private:
     Address address_;
-    std::array<Descriptor, 2> sockets_;
+    std::array<FileDescriptor, 2> sockets_;
 };
 
 }  // namespace mlxq::msg

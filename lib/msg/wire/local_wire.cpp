@@ -12,7 +12,8 @@
 namespace mlxq::msg {
 namespace {
 
-// A first frame waits so long at most, and a round seldom makes a system call.
+// The sockets are checked this often. It bounds the delay of a new peer's first frame, and keeps
+// system calls out of most rounds.
 constexpr Duration tending_interval = std::chrono::milliseconds(1);
 
 int open_socket() {
@@ -20,7 +21,7 @@ int open_socket() {
 }
 
 // `attach` is bind or connect.
-int attach_to(const Address& address, const Descriptor& socket, decltype(&connect) attach) {
+int attach_to(const Address& address, const FileDescriptor& socket, decltype(&connect) attach) {
     sockaddr_un name{.sun_family = AF_UNIX, .sun_path = ""};
     const char* end = fmt::format_to(name.sun_path + 1, "mlxq-msg/{:02x}/{}",
                                      fmt::join(address.mac, ""), address.ports[control_lane]);
@@ -36,7 +37,7 @@ struct Introduction {
     msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
 };
 
-bool introduce(const Descriptor& socket, const Address& sender, const Descriptor& file) {
+bool introduce(const FileDescriptor& socket, const Address& sender, const FileDescriptor& file) {
     Introduction introduction{.sender = sender};
     cmsghdr* rights = CMSG_FIRSTHDR(&introduction.message);
     rights->cmsg_len = CMSG_LEN(sizeof(int));
@@ -46,7 +47,7 @@ bool introduce(const Descriptor& socket, const Address& sender, const Descriptor
     return sendmsg(socket.get(), &introduction.message, MSG_NOSIGNAL) > 0;
 }
 
-Descriptor take_introduction(const Descriptor& socket, Address& sender) {
+FileDescriptor take_introduction(const FileDescriptor& socket, Address& sender) {
     Introduction introduction;
     int file = -1;
     if (recvmsg(socket.get(), &introduction.message, MSG_CMSG_CLOEXEC) > 0) {
@@ -56,7 +57,7 @@ Descriptor take_introduction(const Descriptor& socket, Address& sender) {
         }
     }
     sender = introduction.sender;
-    return Descriptor(file);
+    return FileDescriptor(file);
 }
 
 }  // namespace
@@ -70,17 +71,18 @@ LocalWire::LocalWire(const Address& address)
     checked(watch(listener_), "watch a socket");
 }
 
-int LocalWire::watch(const Descriptor& socket) const {
+int LocalWire::watch(const FileDescriptor& socket) const {
     epoll_event event{.events = EPOLLIN, .data = {.fd = socket.get()}};
     return epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket.get(), &event);
 }
 
-// Closing alone would leave it watched, if a forked child has a copy.
+// Closing a socket does not remove it from epoll if a forked child has a copy.
 void LocalWire::unwatch(int socket) const {
     epoll_ctl(events_.get(), EPOLL_CTL_DEL, socket, nullptr);
 }
 
-// The protocol tries again, and would in the end blame the network for what is this host's trouble.
+// Logs a local failure. The protocol would only retry, and in the end report the peer as
+// unreachable.
 void LocalWire::complain() {
     const bool is_peers_doing =
         errno == ECONNREFUSED || errno == EAGAIN || errno == EPIPE || errno == ECONNRESET;
@@ -97,8 +99,8 @@ SharedRings* LocalWire::rings_to(const Address& destination) {
     if (const auto known = outgoing_.find(port); known != outgoing_.end()) {
         return known->second.rings.get();
     }
-    Channel channel{Descriptor(open_socket())};
-    Descriptor file;
+    Channel channel{FileDescriptor(open_socket())};
+    FileDescriptor file;
     if (!channel.socket || attach_to(destination, channel.socket, connect) != 0 ||
         !(file = SharedRings::make_file()) || !(channel.rings = SharedRings::map(file)) ||
         !introduce(channel.socket, address_, file) || watch(channel.socket) != 0) {
@@ -147,7 +149,7 @@ void LocalWire::tend_sockets() {
             return channel.socket.get() == event.data.fd;
         };
         if (event.data.fd == listener_.get()) {
-            while (Descriptor socket{
+            while (FileDescriptor socket{
                 accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
                 if (watch(socket) != 0) {
                     break;
@@ -163,24 +165,24 @@ void LocalWire::tend_sockets() {
             std::erase_if(outgoing_, [&](const auto& entry) { return has_socket(entry.second); });
         }
     }
-    // What a sender wrote before it went is still read.
+    // A channel whose sender has gone is kept until its rings have been read.
     std::erase_if(incoming_, [](const Channel& channel) {
         return !channel.socket && (!channel.rings || channel.rings->is_drained());
     });
 }
 
-// First comes the introduction, and then only the end.
+// A socket is readable only twice: for the introduction, and when the sender closes it.
 void LocalWire::on_readable(Channel& incoming) const {
     if (!incoming.rings) {
         errno = 0;
 
-        const Descriptor file = take_introduction(incoming.socket, incoming.peer);
+        const FileDescriptor file = take_introduction(incoming.socket, incoming.peer);
         if (errno == EAGAIN || (file && (incoming.rings = SharedRings::map(file)))) {
             return;
         }
     }
     unwatch(incoming.socket.get());
-    incoming.socket = Descriptor();
+    incoming.socket = FileDescriptor();
 }
 
 }  // namespace mlxq::msg

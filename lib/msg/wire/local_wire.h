@@ -1,8 +1,7 @@
-// Frames between endpoints on one port, which a card may not loop back: through shared memory.
-//
-// Each endpoint listens on an abstract Unix socket that is named for its address. A sender connects
-// and passes its rings. The socket then stays open only so that each side sees the other go, and
-// nothing is left behind by a crash.
+// Carries frames through shared memory between endpoints on one port, as a card may not loop them
+// back. Each endpoint listens on an abstract Unix socket that is named for its address. A sender
+// connects and passes its rings. The socket then stays open only so that each side sees the other
+// go, and nothing is left behind by a crash.
 #pragma once
 
 #include <unordered_map>
@@ -25,27 +24,28 @@ public:
 
 private:
     struct Channel {
-        Descriptor socket;
+        FileDescriptor socket;
         std::unique_ptr<SharedRings> rings = {};
         Address peer = {};
     };
 
     SharedRings* rings_to(const Address& destination);
-    int watch(const Descriptor& socket) const;
+    int watch(const FileDescriptor& socket) const;
     void unwatch(int socket) const;
     void complain();
     void tend_sockets();
     void on_readable(Channel& incoming) const;
 
     const Address address_;
-    Descriptor listener_;
-    Descriptor events_;
+    FileDescriptor listener_;
+    FileDescriptor events_;
     Time tend_at_;
     int last_complaint_ = 0;
     std::unordered_map<uint16_t, Channel> outgoing_;  // By the peer's control port.
     std::vector<Channel> incoming_;
     std::vector<SharedRings*> unpublished_;
-    std::array<std::byte, max_frame_size> nowhere_;  // For frames to an endpoint that is not there.
+    // Takes, and so drops, frames for an endpoint that is not there.
+    std::array<std::byte, max_frame_size> nowhere_;
 };
 
 }  // namespace mlxq::msg

@@ -14,10 +14,10 @@ namespace {
 constexpr size_t cache_line = 64;
 constexpr size_t ring_size = 256 << 10;
 constexpr unsigned ring_batch = 16;
-// Nobody can then shrink the file under the other's mapping.
+// With these seals, neither side can shrink the file under the other's mapping.
 constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
-// Each frame starts a cache line, after its size.
+// Each entry of a ring starts on a cache line: | size (4 bytes) | frame | padding |
 using Size = uint32_t;
 constexpr size_t footprint(size_t size) {
     return (sizeof(Size) + size + cache_line - 1) / cache_line * cache_line;
@@ -32,14 +32,14 @@ struct SharedRings::Ring {
     alignas(cache_line) std::byte bytes[ring_size + footprint(max_frame_size)];
 };
 
-Descriptor SharedRings::make_file() {
-    Descriptor file(memfd_create("mlxq-msg", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+FileDescriptor SharedRings::make_file() {
+    FileDescriptor file(memfd_create("mlxq-msg", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     const bool is_made = file && ftruncate(file.get(), lanes.size() * sizeof(Ring)) == 0 &&
                          fcntl(file.get(), F_ADD_SEALS, seals) == 0;
-    return is_made ? std::move(file) : Descriptor();
+    return is_made ? std::move(file) : FileDescriptor();
 }
 
-std::unique_ptr<SharedRings> SharedRings::map(const Descriptor& file) {
+std::unique_ptr<SharedRings> SharedRings::map(const FileDescriptor& file) {
     struct stat status {};
     const int sealed = fcntl(file.get(), F_GET_SEALS);
     if (sealed < 0 || (sealed & seals) != seals || fstat(file.get(), &status) != 0 ||
