@@ -51,7 +51,7 @@ std::vector<Named> look_up(const std::string& name) {
         for (const std::string& port :
              function_of_interface(name) ? std::vector{name} : ports_beneath(name)) {
             const PciFunction function = PciFunction::beneath(interfaces / port);
-            if (function.is_mlx4() || !is_representor(interfaces / port)) {
+            if (!function.is_representor(port)) {
                 found.push_back({function, function.port_of(port)});
             }
         }

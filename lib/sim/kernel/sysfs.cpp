@@ -32,6 +32,13 @@ void put(const fs::path& path, const T& value) {
     fs::rename(draft, path);
 }
 
+// Replacing a file waits for the disk on some file systems, so an unchanged one is left alone.
+bool holds(const fs::path& path, const std::string& line) {
+    std::string text(line.size() + 2, '\0');
+    const ssize_t size = read(File::open(path, O_RDONLY).get(), text.data(), text.size());
+    return size >= 0 && text.substr(0, size) == line + '\n';
+}
+
 void link(const fs::path& name, const fs::path& target) {
     fs::create_directories(name.parent_path());
     fs::create_symlink(target.lexically_relative(name.parent_path()), name);
@@ -350,7 +357,7 @@ File refresh_live_files(const std::string& directory, const RunState& state) {
     File lock = lock_tree(directory);
     for (unsigned port = 0; port < state.config.ports; ++port) {
         for (const auto& [path, text] : live_files({directory, state, port}, state, port)) {
-            if (fs::exists(path)) {
+            if (fs::exists(path) && !holds(path, text)) {
                 put(path, text);
             }
         }
