@@ -57,7 +57,6 @@ control_parts = [
         'device/devargs.cpp',
         'device/device.cpp',
         'device/discovery.cpp',
-        'device/events.cpp',
         'device/netdev.cpp',
         'device/vport.cpp',
         'ethdev/card_counters.cpp',

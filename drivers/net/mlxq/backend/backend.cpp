@@ -68,10 +68,6 @@ ibv_device_attr_ex Backend::query_capabilities(const PciFunction& function, bool
     return card;
 }
 
-std::unique_ptr<QueueBatch> Backend::begin_queues(unsigned) {
-    return std::make_unique<QueueBatch>();
-}
-
 // The provider sizes the SQ in requests, each of which is one WQEBB here. Half of the SQ must hold
 // the longest WQE.
 Owned<ibv_qp> Backend::create_direct_qp(ibv_cq* cq, DirectTxRing& ring, bool inlines_frames) {

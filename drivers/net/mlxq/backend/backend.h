@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "base/eal_memory.h"
 #include "burst/bursts.h"
 #include "burst/tx/direct_ring.h"
 #include "burst/tx/verbs_tso.h"
@@ -26,10 +27,10 @@ struct MappedCq {
     uint32_t arm_sequence;  // It counts the interrupts taken.
 };
 
-// Lives while a port's queues are made one after another.
+// A back end that needs to know lets one live while a port's queues are made.
 struct QueueBatch {
     virtual ~QueueBatch() = default;
-    virtual void between_queues(bool /*both_are_rx*/) {}
+    virtual void between_queues(bool both_are_rx) = 0;
 };
 
 // Cards try some rules after all others, whatever their priority.
@@ -46,7 +47,7 @@ public:
 
     // Queues. The methods from `ring_format` on are only for the direct paths.
 
-    virtual std::unique_ptr<QueueBatch> begin_queues(unsigned rx_count);
+    virtual std::unique_ptr<QueueBatch> begin_queues(unsigned /*rx_count*/) { return {}; }
     virtual Owned<ibv_cq> create_rx_cq(CqRequest request) { return create_cq(request); }
     virtual TsoAtRingEnd find_ring_end(ibv_qp*) const { return {}; }  // For TSO through verbs.
 
@@ -61,7 +62,9 @@ public:
     // RSS. Hash QPs can be made only while the port's RQs are attached.
 
     virtual void check_rss(const RssConfig& rss) const;
-    virtual void attach_rqs(std::vector<ibv_wq*> rqs, bool with_checksums);
+    virtual void attach_rqs(const std::vector<ibv_wq*>& rqs, bool /*with_checksums*/) {
+        rqs_ = rqs;
+    }
     virtual void detach_rqs() { rqs_.clear(); }
     size_t rq_count() const { return rqs_.size(); }
 
@@ -108,10 +111,7 @@ using MakeBackend = std::unique_ptr<Backend>(const Location&, const Devargs&, Ca
 MakeBackend make_backend, make_mlx4_backend, make_mlx5_backend;
 
 // Installs a hardware rule by ibv_create_flow. Returns null, and sets errno, if the kernel refuses.
-struct VerbsFlowOptions {
-    ibv_flow_attr_type type = IBV_FLOW_ATTR_NORMAL;
-    bool has_extended_ipv4 = true;
-};
-ibv_flow* create_verbs_flow(const Rule& rule, uint8_t port, VerbsFlowOptions options);
+ibv_flow* create_verbs_flow(const Rule& rule, uint8_t port, ibv_flow_attr_type type,
+                            bool has_extended_ipv4);
 
 }  // namespace mlxq

@@ -53,10 +53,6 @@ void Backend::check_rss(const RssConfig& rss) const {
     }
 }
 
-void Backend::attach_rqs(std::vector<ibv_wq*> rqs, bool) {
-    rqs_ = std::move(rqs);
-}
-
 // With no field to hash, only the first queue matters. Such QPs are then equal whatever the key.
 HashQp Backend::hash_qp(const RssConfig& rss, uint64_t fields) {
     const Queues queues =

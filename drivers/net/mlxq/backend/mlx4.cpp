@@ -1,7 +1,6 @@
 // The back end for ConnectX-3, through libmlx4.
 #include <cinttypes>
 
-#include "base/eal_memory.h"
 #include "burst/rx/mlx4_metadata.h"
 #include "mlx4_spacers.h"
 
@@ -124,8 +123,8 @@ public:
     }
 
     // The kernel resets an RQ when its last hash QP goes, so each RQ keeps one.
-    void attach_rqs(std::vector<ibv_wq*> rqs, bool with_checksums) override {
-        Backend::attach_rqs(std::move(rqs), with_checksums);
+    void attach_rqs(const std::vector<ibv_wq*>& rqs, bool with_checksums) override {
+        Backend::attach_rqs(rqs, with_checksums);
         for (size_t queue = 0; queue < rq_count(); ++queue) {
             anchors_.push_back(hash_qp({.queues = {static_cast<uint16_t>(queue)}}, 0));
         }
@@ -210,16 +209,15 @@ public:
     // A rule without a whole destination is one of two special ones, which have no priority: that
     // for all traffic, or that for all multicast.
     Owned<ibv_flow> install(const Rule& rule) const override {
-        VerbsFlowOptions options{.has_extended_ipv4 = false};
-        if (!rule.match.outer.destination.is_whole()) {
-            options.type = rule.match.is_multicast_only() ? IBV_FLOW_ATTR_MC_DEFAULT
-                                                          : IBV_FLOW_ATTR_ALL_DEFAULT;
-        }
+        const ibv_flow_attr_type type =
+            rule.match.outer.destination.is_whole() ? IBV_FLOW_ATTR_NORMAL
+            : rule.match.is_multicast_only()        ? IBV_FLOW_ATTR_MC_DEFAULT
+                                                    : IBV_FLOW_ATTR_ALL_DEFAULT;
         // The kernel registers a VF's new address some time after it is asked to, and until then
         // the PF refuses rules for it.
         ibv_flow* flow = nullptr;
         for (unsigned tries = caps_.is_vf ? 50 : 1;
-             (flow = create_verbs_flow(rule, port_, options)) == nullptr && errno == EINVAL &&
+             (flow = create_verbs_flow(rule, port_, type, false)) == nullptr && errno == EINVAL &&
              --tries != 0;) {
             usleep(10'000);
         }

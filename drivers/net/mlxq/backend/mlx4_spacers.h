@@ -1,6 +1,5 @@
 #pragma once
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "backend.h"
@@ -17,14 +16,7 @@ namespace mlxq {
 class DoorbellRecordSpacers : public QueueBatch {
 public:
     explicit DoorbellRecordSpacers(Device& device) : device_(device) {}
-    DoorbellRecordSpacers(const DoorbellRecordSpacers&) = delete;
-
-    ~DoorbellRecordSpacers() override {
-        destroy();
-        if (!ring_.empty()) {
-            munmap(ring_.data(), ring_.size());
-        }
-    }
+    ~DoorbellRecordSpacers() override { destroy(); }
 
     // They only help speed, so a VF's quota or the locked-memory limit just ends them.
     void between_queues(bool both_are_rx) override try {
@@ -47,12 +39,10 @@ private:
         const unsigned entries = page / 16;
         if (ring_.empty()) {
             void* const low = reinterpret_cast<void*>(1 << 20);
-            void* ring =
-                mmap(low, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-            if (ring == MAP_FAILED) {
-                throw std::bad_alloc();
-            }
-            ring_ = {static_cast<uint8_t*>(ring), 4 * page};
+            pages_ = own_pages(
+                mmap(low, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+                4 * page, "a ring");
+            ring_ = {pages_.get(), 4 * page};
         }
         device_.share_ring(ring_);
         for (unsigned count = 1; count < cq_records_per_line; ++count) {
@@ -74,6 +64,7 @@ private:
 
     Device& device_;
     bool refused_ = false;
+    std::shared_ptr<uint8_t> pages_;
     std::span<uint8_t> ring_;
     std::vector<Owned<ibv_cq>> cqs_;
     std::vector<Owned<ibv_qp>> qps_;

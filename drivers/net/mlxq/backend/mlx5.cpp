@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "backend.h"
-#include "base/eal_memory.h"
 #include "burst/rx/mlx5_metadata.h"
 #include "burst/tx/mlx5_wqe.h"
 
@@ -147,8 +146,8 @@ public:
     // RSS and rules
 
     // With Rx checksums, CQEs are to describe the packet inside a tunnel.
-    void attach_rqs(std::vector<ibv_wq*> rqs, bool with_checksums) override {
-        Backend::attach_rqs(std::move(rqs), with_checksums);
+    void attach_rqs(const std::vector<ibv_wq*>& rqs, bool with_checksums) override {
+        Backend::attach_rqs(rqs, with_checksums);
         offloads_tunnels_ = with_checksums && caps_.parses_tunnels;
     }
 
@@ -203,7 +202,8 @@ public:
     }
 
     Owned<ibv_flow> install(const Rule& rule) const override {
-        return own(create_verbs_flow(rule, port_, {}), "add a steering rule");
+        return own(create_verbs_flow(rule, port_, IBV_FLOW_ATTR_NORMAL, true),
+                   "add a steering rule");
     }
 
 private:

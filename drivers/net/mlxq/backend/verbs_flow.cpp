@@ -95,16 +95,17 @@ private:
 
 }  // namespace
 
-ibv_flow* create_verbs_flow(const Rule& rule, uint8_t port, VerbsFlowOptions options) {
-    Specs specs(options.has_extended_ipv4);
-    if (options.type == IBV_FLOW_ATTR_NORMAL) {
+ibv_flow* create_verbs_flow(const Rule& rule, uint8_t port, ibv_flow_attr_type type,
+                            bool has_extended_ipv4) {
+    Specs specs(has_extended_ipv4);
+    if (type == IBV_FLOW_ATTR_NORMAL) {
         specs.add_match(rule.match);
     }
     for (const Action& action : rule.actions) {
         std::visit(specs, action);
     }
     return specs.create(
-        {.type = options.type, .priority = static_cast<uint16_t>(rule.priority), .port = port});
+        {.type = type, .priority = static_cast<uint16_t>(rule.priority), .port = port});
 }
 
 }  // namespace mlxq

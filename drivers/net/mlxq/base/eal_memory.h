@@ -1,7 +1,9 @@
-// Owners of memory that every process of the application sees, and of EAL's locks on it.
+// Owners of EAL's memory, which every process of the application sees, of EAL's locks on it, and of
+// mapped pages.
 #pragma once
 
 #include <rte_malloc.h>
+#include <sys/mman.h>
 
 #include <memory>
 
@@ -44,6 +46,14 @@ EalPointer<Object> make_in_eal(int socket, size_t count = 1) {
     }
     std::uninitialized_value_construct_n(objects, count);
     return EalPointer<Object>(objects);
+}
+
+// Takes what mmap has just returned, or throws its errno.
+inline std::shared_ptr<uint8_t> own_pages(void* pages, size_t size, const char* what) {
+    if (pages == MAP_FAILED) {
+        throw Error(errno, "cannot map %s: %s", what, strerror(errno));
+    }
+    return {static_cast<uint8_t*>(pages), [size](uint8_t* start) { munmap(start, size); }};
 }
 
 }  // namespace mlxq

@@ -4,7 +4,6 @@
 #include <rte_errno.h>
 
 #include <exception>
-#include <string>
 
 #include "base/dpdk.h"
 

@@ -31,7 +31,7 @@ Device::Device(const Location& location, Devargs devargs, Capabilities& capabili
     : caps_(capabilities),
       devargs_(std::move(devargs)),
       port_(location.port),
-      socket_(location.socket),
+      socket_(location.function.numa_node()),
       context_(open(location)) {
     ibv_port_attr attributes{};
     check(ibv_query_port(context(), port_, &attributes), "query the port");

@@ -2,14 +2,12 @@
 
 #include <net/if.h>
 
-#include <span>
-
 namespace mlxq {
 namespace {
 
 // Diagnosis only explains why verbs has no such device. It never vetoes one.
 Location locate(const PciFunction& function) {
-    Location found{.function = function, .socket = function.numa_node()};
+    Location found{.function = function};
     int count = 0;
     if (ibv_device** list = ibv_get_device_list(&count)) {
         found.list.reset(list, Destroy());

@@ -15,7 +15,6 @@ struct Location {
     ibv_device* device = nullptr;
     uint8_t port = 1;
     std::string interface;  // Empty if sysfs shows none.
-    int socket = SOCKET_ID_ANY;
 };
 
 [[noreturn]] void refuse(const Problem& found);

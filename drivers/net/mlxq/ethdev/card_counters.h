@@ -4,7 +4,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <string>
 #include <vector>
 
 #include "device/netdev.h"

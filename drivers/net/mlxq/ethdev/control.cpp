@@ -21,25 +21,9 @@ void release_queue(rte_eth_dev* dev, uint16_t index) {
     Port::of(*dev).release(direction, index);
 }
 
-void set_up_rx(rte_eth_dev& dev, uint16_t index, uint16_t descriptors, unsigned socket,
-               const rte_eth_rxconf* options, rte_mempool* pool) {
-    if (pool == nullptr) {
-        throw Error(ENOTSUP, "an Rx queue takes one mempool, with no buffer split");
-    }
-    Port::of(dev).set_up_rx(index, descriptors, socket, *options, *pool);
-}
-
-void set_up_tx(rte_eth_dev& dev, uint16_t index, uint16_t descriptors, unsigned socket,
-               const rte_eth_txconf* options) {
-    Port::of(dev).set_up_tx(index, descriptors, socket, *options);
-}
-
-void enable_interrupt(rte_eth_dev& dev, uint16_t index) {
-    Port::of(dev).rx_queue(index).enable_interrupt();
-}
-
-void disable_interrupt(rte_eth_dev& dev, uint16_t index) {
-    Port::of(dev).rx_queue(index).disable_interrupt();
+template <auto method>
+int for_rx_queue(rte_eth_dev* dev, uint16_t index) {
+    return guarded(dev->data->name, [&] { (Port::of(*dev).rx_queue(index).*method)(); });
 }
 
 // The link is the kernel's, so there is nothing to wait for.
@@ -75,16 +59,16 @@ void add_control(eth_dev_ops& operations) {
     operations.dev_close = entry<close_port>;
     operations.mtu_set = forward<&Port::set_mtu>;
 
-    operations.rx_queue_setup = entry<set_up_rx>;
-    operations.tx_queue_setup = entry<set_up_tx>;
+    operations.rx_queue_setup = forward<&Port::set_up_rx>;
+    operations.tx_queue_setup = forward<&Port::set_up_tx>;
     operations.rx_queue_release = release_queue<Direction::rx>;
     operations.tx_queue_release = release_queue<Direction::tx>;
     operations.rx_queue_start = for_queue<&Port::start_queue, Direction::rx>;
     operations.tx_queue_start = for_queue<&Port::start_queue, Direction::tx>;
     operations.rx_queue_stop = for_queue<&Port::stop_queue, Direction::rx>;
     operations.tx_queue_stop = for_queue<&Port::stop_queue, Direction::tx>;
-    operations.rx_queue_intr_enable = entry<enable_interrupt>;
-    operations.rx_queue_intr_disable = entry<disable_interrupt>;
+    operations.rx_queue_intr_enable = for_rx_queue<&RxQueue::enable_interrupt>;
+    operations.rx_queue_intr_disable = for_rx_queue<&RxQueue::disable_interrupt>;
 
     operations.link_update = entry<read_link>;
     operations.dev_set_link_up = entry<set_link<true>>;

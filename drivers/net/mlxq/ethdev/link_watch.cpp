@@ -1,5 +1,6 @@
 #include "link_watch.h"
 
+#include <poll.h>
 #include <rte_alarm.h>
 
 #include <utility>
@@ -21,7 +22,18 @@ bool is_up(rte_eth_dev& dev) {
 
 }  // namespace
 
-bool update_link(rte_eth_dev& dev, const Device* device) {
+InterruptHandle make_interrupt_handle(int descriptor) {
+    InterruptHandle handle(rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE),
+                           rte_intr_instance_free);
+    if (!handle) {
+        throw std::bad_alloc();
+    }
+    rte_intr_type_set(handle.get(), RTE_INTR_HANDLE_EXT);
+    rte_intr_fd_set(handle.get(), descriptor);
+    return handle;
+}
+
+void update_link(rte_eth_dev& dev, const Device* device) {
     const SharedPort& shared = shared_of(dev);
     constexpr unsigned carrier = IFF_UP | IFF_RUNNING;
     bool up = is_up(dev);
@@ -39,31 +51,57 @@ bool update_link(rte_eth_dev& dev, const Device* device) {
     link.link_duplex = settings.full_duplex;
     link.link_autoneg = settings.autonegotiates;
     link.link_status = up;
-    return rte_eth_linkstatus_set(&dev, &link) == 0;
+    rte_eth_linkstatus_set(&dev, &link);
 }
 
-LinkWatch::LinkWatch(rte_eth_dev& dev, const Device& device) : dev_(dev), device_(device) {
+LinkWatch::LinkWatch(rte_eth_dev& dev, const Device& device)
+    : dev_(dev), device_(device), interrupt_(make_interrupt_handle(device.context()->async_fd)) {
     update_link(dev, &device);
     announced_up_ = is_up(dev);
-    events_.emplace(device, [this](Events::Kind kind) { on_event(kind); });
+    const char* action = "listen for the device's events";
+    check(make_nonblocking(device.context()->async_fd), action);
+    check(-rte_intr_callback_register(interrupt_.get(), on_readable, this), action);
 }
 
 LinkWatch::~LinkWatch() {
-    events_.reset();
+    rte_intr_callback_unregister_sync(interrupt_.get(), on_readable, this);
     rte_eal_alarm_cancel(check_link, this);
     rte_eal_alarm_cancel(announce_removal, this);
 }
 
-void LinkWatch::on_event(Events::Kind kind) {
-    if (kind != Events::Kind::removed) {
-        expect_up_ = kind == Events::Kind::link_up;
-        checks_left_ = rechecks;
-        rte_eal_alarm_cancel(check_link, this);
-        rte_eal_alarm_set(1, check_link, this);
-    } else if (!shared_of(dev_).removed.exchange(true)) {
+// Returns false once the device has failed or gone.
+bool LinkWatch::read_events() {
+    ibv_async_event event{};
+    while (ibv_get_async_event(device_.context(), &event) == 0) {
+        ibv_ack_async_event(&event);
+        if (event.event_type == IBV_EVENT_DEVICE_FATAL) {
+            return false;  // It names no port, and is for all.
+        }
+        const bool up = event.event_type == IBV_EVENT_PORT_ACTIVE;
+        if ((up || event.event_type == IBV_EVENT_PORT_ERR) &&
+            event.element.port_num == device_.port()) {
+            expect_up_ = up;
+            checks_left_ = rechecks;
+            rte_eal_alarm_cancel(check_link, this);
+            rte_eal_alarm_set(1, check_link, this);
+        }
+    }
+    const bool broken = errno == EIO;
+    pollfd descriptor{.fd = device_.context()->async_fd};
+    return !broken && poll(&descriptor, 1, 0) <= 0;
+}
+
+// A file descriptor that has hung up is always ready, and would keep EAL's thread busy.
+void LinkWatch::on_readable(void* self) {
+    auto& watch = *static_cast<LinkWatch*>(self);
+    if (watch.read_events()) {
+        return;
+    }
+    rte_intr_callback_unregister_pending(watch.interrupt_.get(), on_readable, self, nullptr);
+    if (!shared_of(watch.dev_).removed.exchange(true)) {
         log(RTE_LOG_ERR, "%s: the device has failed or was removed; close the port",
-            dev_.data->name);
-        rte_eal_alarm_set(1, announce_removal, this);
+            watch.dev_.data->name);
+        rte_eal_alarm_set(1, announce_removal, self);
     }
 }
 

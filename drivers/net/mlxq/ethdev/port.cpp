@@ -101,7 +101,8 @@ void Port::set_mtu(unsigned mtu) {
     shared_.netdev.set_mtu(mtu);
 }
 
-// Each queue completes its direction's choice when it is opened.
+// The program may change EAL's limit on SIMD until the start. Each queue completes its direction's
+// choice when it is opened.
 void Port::choose_bursts() {
     for (BurstChoice* choice :
          std::array<BurstChoice*, 2>{&shared_.rx_choice, &shared_.tx_choice}) {
@@ -126,22 +127,19 @@ void Port::open_queues() {
     const unsigned rx_count = dev_.data->nb_rx_queues;
     const unsigned tx_count = dev_.data->nb_tx_queues;
     const std::unique_ptr<QueueBatch> batch = backend_->begin_queues(rx_count);
+    for (unsigned at = 0; at < rx_count + tx_count; ++at) {
+        if (batch && at != 0) {
+            batch->between_queues(at < rx_count);
+        }
+        (at < rx_count ? queue(Direction::rx, at) : queue(Direction::tx, at - rx_count))->open();
+    }
     std::vector<ibv_wq*> rqs;
     uint64_t rx_offloads = 0;
     for (unsigned index = 0; index < rx_count; ++index) {
-        RxQueue& queue = rx_queue(index);
-        queue.open();
-        batch->between_queues(index + 1 < rx_count);
-        rqs.push_back(queue.wq());
-        rx_offloads |= queue.ring().offloads;
+        rqs.push_back(rx_queue(index).wq());
+        rx_offloads |= rx_queue(index).ring().offloads;
     }
-    for (unsigned index = 0; index < tx_count; ++index) {
-        queue(Direction::tx, index)->open();
-        if (index + 1 < tx_count) {
-            batch->between_queues(false);
-        }
-    }
-    backend_->attach_rqs(std::move(rqs), (rx_offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
+    backend_->attach_rqs(rqs, (rx_offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
 }
 
 void Port::offer_interrupts() {

@@ -28,9 +28,9 @@ public:
     void stop();
     void set_mtu(unsigned mtu);
 
-    void set_up_rx(uint16_t index, unsigned descriptors, int socket, const rte_eth_rxconf& options,
-                   rte_mempool& pool);
-    void set_up_tx(uint16_t index, unsigned descriptors, int socket, const rte_eth_txconf& options);
+    void set_up_rx(uint16_t index, unsigned descriptors, int socket, const rte_eth_rxconf* options,
+                   rte_mempool* pool);
+    void set_up_tx(uint16_t index, unsigned descriptors, int socket, const rte_eth_txconf* options);
     void release(Direction direction, uint16_t index);
     void start_queue(Direction direction, uint16_t index);
     void stop_queue(Direction direction, uint16_t index);

@@ -40,19 +40,22 @@ void Port::add_queue(std::unique_ptr<Queue> added, Direction direction, uint16_t
 }
 
 void Port::set_up_rx(uint16_t index, unsigned descriptors, int socket,
-                     const rte_eth_rxconf& options, rte_mempool& pool) {
+                     const rte_eth_rxconf* options, rte_mempool* pool) {
+    if (pool == nullptr) {
+        throw Error(ENOTSUP, "an Rx queue takes one mempool, with no buffer split");
+    }
     backend_->begin_queues(1);
-    add_queue(std::make_unique<RxQueue>(*backend_, dev_, socket, shared_.rx_choice, mrs_, pool),
+    add_queue(std::make_unique<RxQueue>(*backend_, dev_, socket, shared_.rx_choice, mrs_, *pool),
               Direction::rx, index, descriptors,
-              options.offloads | dev_.data->dev_conf.rxmode.offloads,
-              options.rx_deferred_start != 0);
+              options->offloads | dev_.data->dev_conf.rxmode.offloads,
+              options->rx_deferred_start != 0);
 }
 
 void Port::set_up_tx(uint16_t index, unsigned descriptors, int socket,
-                     const rte_eth_txconf& options) {
+                     const rte_eth_txconf* options) {
     add_queue(std::make_unique<TxQueue>(*backend_, dev_, socket, shared_.tx_choice), Direction::tx,
-              index, descriptors, options.offloads | dev_.data->dev_conf.txmode.offloads,
-              options.tx_deferred_start != 0);
+              index, descriptors, options->offloads | dev_.data->dev_conf.txmode.offloads,
+              options->tx_deferred_start != 0);
 }
 
 void Port::release(Direction direction, uint16_t index) {

@@ -113,13 +113,12 @@ rte_eth_dev& create_port(rte_device& device, const std::string& name, const Loca
     try {
         dev->device = &device;
         dev->dev_ops = &primary_operations();
-        dev->data->numa_node = location.socket;
+        const int socket = dev->data->numa_node = location.function.numa_node();
         dev->data->dev_flags =
             RTE_ETH_DEV_INTR_LSC | RTE_ETH_DEV_INTR_RMV | RTE_ETH_DEV_AUTOFILL_QUEUE_XSTATS;
-        dev->data->dev_private = make_in_eal<SharedPort>(location.socket).release();
+        dev->data->dev_private = make_in_eal<SharedPort>(socket).release();
         shared_of(*dev).netdev = Netdev(location.interface);
-        dev->data->mac_addrs =
-            make_in_eal<rte_ether_addr>(location.socket, max_addresses).release();
+        dev->data->mac_addrs = make_in_eal<rte_ether_addr>(socket, max_addresses).release();
         set_bursts(*dev, false);
         auto* port = new Port(*dev, location, devargs);
         dev->process_private = port;

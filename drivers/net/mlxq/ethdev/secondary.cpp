@@ -1,9 +1,8 @@
 // Ports in a secondary process: information, statistics and, on the direct paths, bursts.
-#include <sys/mman.h>
-
 #include <map>
 #include <mutex>
 
+#include "base/eal_memory.h"
 #include "host/file_descriptor.h"
 #include "link_watch.h"
 #include "operations.h"
@@ -14,33 +13,17 @@ namespace {
 
 // The doorbell pages that this process has mapped for a port. They stay until it closes, as a
 // burst may still be under way when the primary stops the port.
-class DoorbellPages {
-public:
-    DoorbellPages() = default;
-    DoorbellPages(const DoorbellPages&) = delete;
-    DoorbellPages& operator=(const DoorbellPages&) = delete;
+using DoorbellPages = std::map<off_t, std::shared_ptr<uint8_t>>;
 
-    ~DoorbellPages() {
-        for (const auto& [offset, page] : pages_) {
-            munmap(page, sysconf(_SC_PAGESIZE));
-        }
+void map_doorbell(const DirectTxRing& ring, int device, DoorbellPages& pages) {
+    const size_t size = sysconf(_SC_PAGESIZE);
+    std::shared_ptr<uint8_t>& page = pages[ring.doorbell_page];
+    if (!page) {
+        page = own_pages(mmap(nullptr, size, PROT_WRITE, MAP_SHARED, device, ring.doorbell_page),
+                         size, "a doorbell page");
     }
-
-    void map(const DirectTxRing& ring, int device) {
-        if (!pages_.contains(ring.doorbell_page)) {
-            void* page = mmap(nullptr, sysconf(_SC_PAGESIZE), PROT_WRITE, MAP_SHARED, device,
-                              ring.doorbell_page);
-            if (page == MAP_FAILED) {
-                throw Error(errno, "cannot map a doorbell page: %s", strerror(errno));
-            }
-            pages_[ring.doorbell_page] = static_cast<uint8_t*>(page);
-        }
-        send_doorbells[ring.port][ring.queue] = pages_[ring.doorbell_page] + ring.doorbell_offset;
-    }
-
-private:
-    std::map<off_t, uint8_t*> pages_;
-};
+    send_doorbells[ring.port][ring.queue] = page.get() + ring.doorbell_offset;
+}
 
 // The primary's messages come on EAL's own thread.
 std::recursive_mutex attached_mutex;
@@ -69,7 +52,7 @@ void begin_bursts(rte_eth_dev& dev, int device) {
         return;
     }
     for (void* queue : queues_of(dev, Direction::tx)) {
-        attached.at(dev.data->port_id).map(*static_cast<DirectTxRing*>(queue), device);
+        map_doorbell(*static_cast<DirectTxRing*>(queue), device, attached.at(dev.data->port_id));
     }
     publish_bursts(dev, true);
 }

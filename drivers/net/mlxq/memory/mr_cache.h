@@ -22,8 +22,6 @@ class MrCache {
 public:
     MrCache(const Device& device, MrTable& table);
     ~MrCache();
-    MrCache(const MrCache&) = delete;
-    MrCache& operator=(const MrCache&) = delete;
 
     // Returns the pool's lkey, if one serves all the mbufs that it will ever have.
     std::optional<uint32_t> add_pool(rte_mempool& pool);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "base/eal_memory.h"
 
 namespace mlxq {
 

@@ -120,7 +120,7 @@ void Steering::set_filters(Filters filters) {
 
 void Steering::install() {
     table_.emplace(backend_);
-    for (Flow& flow : flows_) {
+    for (auto& [handle, flow] : flows_) {
         add(flow.rule, flow.hardware_rules);
     }
     apply_filters();
@@ -128,7 +128,7 @@ void Steering::install() {
 
 void Steering::remove_rules() {
     filter_rules_.clear();
-    for (Flow& flow : flows_) {
+    for (auto& [handle, flow] : flows_) {
         flow.hardware_rules.clear();
     }
     table_.reset();
@@ -162,20 +162,20 @@ void Steering::check(const Rule& rule) const {
     }
 }
 
+// Handles are never used again, on any port, so a stale one cannot destroy another rule.
 rte_flow* Steering::create(Rule rule) {
-    const auto flow = flows_.insert(flows_.end(), {std::move(rule)});
-    auto* handle = reinterpret_cast<rte_flow*>(&*flow);
+    static std::atomic<uintptr_t> last_handle = 0;
+    auto* handle = reinterpret_cast<rte_flow*>(last_handle += alignof(max_align_t));
+    Flow& flow = flows_[handle] = {std::move(rule)};
     try {
-        handles_.emplace(handle, flow);
-        count_rule(flow->rule, 1);
+        count_rule(flow.rule, 1);
     } catch (...) {
-        handles_.erase(handle);
-        flows_.erase(flow);
+        flows_.erase(handle);
         throw;
     }
     try {
         if (table_) {
-            add(flow->rule, flow->hardware_rules);
+            add(flow.rule, flow.hardware_rules);
         }
     } catch (...) {
         destroy(handle);
@@ -185,23 +185,21 @@ rte_flow* Steering::create(Rule rule) {
 }
 
 bool Steering::destroy(rte_flow* handle) {
-    const auto found = handles_.extract(handle);
+    const auto found = flows_.extract(handle);
     if (!found) {
         return false;
     }
-    Flow flow = std::move(*found.mapped());
-    flows_.erase(found.mapped());
-    count_rule(flow.rule, -1);
+    count_rule(found.mapped().rule, -1);
     if (table_) {
         guarded("putting the next equal rule in force",
-                [&] { table_->remove(flow.hardware_rules); });
+                [&] { table_->remove(found.mapped().hardware_rules); });
     }
     return true;
 }
 
 void Steering::flush() {
     while (!flows_.empty()) {
-        destroy(reinterpret_cast<rte_flow*>(&flows_.back()));
+        destroy(flows_.rbegin()->first);
     }
 }
 

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <list>
-#include <unordered_map>
-
 #include "device/vport.h"
 #include "rule_table.h"
 
@@ -63,8 +60,7 @@ private:
     std::optional<RuleTable> table_;  // It exists while the port runs.
     References filter_rules_;
 
-    std::list<Flow> flows_;  // Oldest first.
-    std::unordered_map<rte_flow*, std::list<Flow>::iterator> handles_;
+    std::map<rte_flow*, Flow> flows_;  // A handle is a serial number, so the oldest comes first.
 
     // For each priority: how many rules the card tries last, and how many others could take packets
     // from those.

@@ -46,8 +46,7 @@ struct Ring {
 
     // A burst must not touch the ring if this is false. It tries to reset a queue that has failed.
     bool is_usable() {
-        return __builtin_expect(state.load(std::memory_order_acquire) == State::running, 1) ||
-               recover();
+        return likely(state.load(std::memory_order_acquire) == State::running) || recover();
     }
 
     // Logs an error, and marks the queue for the next burst to reset.

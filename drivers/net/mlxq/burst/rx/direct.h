@@ -120,14 +120,11 @@ template <typename Cqe, bool with_hash>
     return deliver(ring, packets, all.packets, all.bytes);
 }
 
-inline void hand_over_wqes(DirectRxRing& ring) {
+// Gives the card the WQEs up to `head`, which cannot fail here as it can through verbs.
+inline bool hand_over_wqes(RxRing& ring) {
     order_wqe_before_handover();
-    write_doorbell_record(ring.doorbell_record, ring.head & 0xffff);
+    write_doorbell_record(static_cast<DirectRxRing&>(ring).doorbell_record, ring.head & 0xffff);
     ring.counters(Count::doorbells).add(1);
-}
-
-inline bool post_first(RxRing& ring) {
-    hand_over_wqes(static_cast<DirectRxRing&>(ring));
     return true;
 }
 

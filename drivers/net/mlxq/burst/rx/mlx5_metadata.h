@@ -53,7 +53,8 @@ struct RxCqe : Cqe<stride> {
         const auto& cqe = *reinterpret_cast<const mlx5_cqe64*>(bytes);
         const uint8_t offloads = ring.slow_offloads.get();
         if ((offloads & SlowOffloads::stripped_vlan) != 0 && (cqe.l4_hdr_type_etc & 1) != 0) {
-            set_stripped_vlan(packet, rte_be_to_cpu_16(cqe.vlan_info));
+            packet.ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
+            packet.vlan_tci = rte_be_to_cpu_16(cqe.vlan_info);
         }
         if ((offloads & SlowOffloads::mark) != 0) {
             set_mark(packet, rte_be_to_cpu_32(cqe.sop_drop_qpn) & flag_tag);

@@ -1,6 +1,5 @@
 #include "refill.h"
 
-#include <algorithm>
 #include <span>
 
 namespace mlxq {

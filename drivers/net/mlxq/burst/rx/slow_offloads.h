@@ -22,11 +22,6 @@ inline void set_mark(rte_mbuf& packet, uint32_t tag) {
     }
 }
 
-inline void set_stripped_vlan(rte_mbuf& packet, uint16_t tag) {
-    packet.ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
-    packet.vlan_tci = tag;
-}
-
 // Takes the CRC off the lengths and chains the segments, for the frames from `ring.tail` on.
 void shape_packets(RxRing& ring, rte_mbuf** packets, unsigned count);
 

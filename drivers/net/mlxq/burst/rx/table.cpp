@@ -9,7 +9,7 @@ namespace {
 
 template <typename Cqe>
 constexpr RxBursts direct_bursts{direct::receive<Cqe>, Refill<SegmentFormat::wqe>::fill_first,
-                                 direct::post_first, direct::count_waiting<Cqe>,
+                                 direct::hand_over_wqes, direct::count_waiting<Cqe>,
                                  direct::discard_cqes<Cqe>};
 
 constexpr RxBursts verbs_bursts{verbs::receive, Refill<SegmentFormat::sge>::fill_first,
