@@ -64,7 +64,7 @@ void check_card(ibv_context* context, Device& device, Checks& checks) {
 
 // A lack of privileges is a finding about the host, as the device may well start once it has them.
 void explain(const Refusal& refusal, Device& device, Checks& checks) {
-    const std::optional<Problem> known = problem::behind(refusal.code);
+    const std::optional<Problem> known = problem::cause_of_errno(refusal.code);
     constexpr uint64_t enough_for_the_trial = 1 << 20;
     if (known && (refusal.code == EPERM ||
                   (refusal.code == ENOMEM && locked_memory_limit() < enough_for_the_trial))) {

@@ -10,6 +10,7 @@ constexpr uint16_t mellanox = 0x15b3;
 
 // Each family has a kernel driver, an rdma-core provider, and a back end in the driver.
 enum class Family : uint8_t { mlx4, mlx5 };
+constexpr std::array family_names{"mlx4", "mlx5"};
 
 struct Model {
     uint16_t id;

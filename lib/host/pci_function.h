@@ -31,7 +31,7 @@ public:
 
     // The rest is only for a ConnectX. A path or name is empty if there is no such thing.
     bool is_mlx4() const { return model_->family == Family::mlx4; }
-    std::string family() const { return is_mlx4() ? "mlx4" : "mlx5"; }
+    std::string family() const { return family_names[static_cast<size_t>(model_->family)]; }
     sysfs::Path rdma_device() const { return first_in("infiniband"); }
     sysfs::Path verbs_device() const;
     sysfs::Path device_node() const;

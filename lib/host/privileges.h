@@ -10,7 +10,7 @@ namespace mlxq {
 
 bool has_capability(unsigned capability);
 
-// There, capabilities do not count for a card, which belongs to the whole machine.
+// In a user namespace, capabilities do not count for a card, which belongs to the whole machine.
 bool in_user_namespace();
 
 // How many bytes the process may register with a card, if there is a limit.

@@ -298,7 +298,7 @@ Problem little_locked_memory(uint64_t limit) {
             "sudo prlimit --pid $$ --memlock=unlimited"};
 }
 
-std::optional<Problem> behind(int code) {
+std::optional<Problem> cause_of_errno(int code) {
     const std::optional<uint64_t> limit = locked_memory_limit();
     if (limit && (code == ENOMEM || (code == EPERM && *limit == 0))) {
         return little_locked_memory(*limit);

@@ -61,7 +61,7 @@ Problem no_net_admin();
 Problem little_locked_memory(uint64_t limit);
 
 // Why the kernel may have refused a verbs call with this errno, if the set-up explains it.
-std::optional<Problem> behind(int code);
+std::optional<Problem> cause_of_errno(int code);
 
 }  // namespace problem
 }  // namespace mlxq

@@ -63,7 +63,7 @@ def test_the_model_shares_no_code_with_the_driver():
 
 
 def test_one_file_of_the_driver_asks_for_the_family():
-    asking = [path for path in sources(DRIVER) if re.search(r"Family::|is_mlx[45]", path.read_text())]
+    asking = [path for path in sources(DRIVER) if re.search(r"Family::|is_mlx[45]|->family\b", path.read_text())]
     assert asking == [DRIVER / "backend/backend.cpp"]
 
 

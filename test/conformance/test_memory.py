@@ -392,3 +392,24 @@ def test_mrs_ask_for_relaxed_ordering_where_the_stock_drivers_do(rig):
     ours = access_flags()
     rig.switch(path="stock")
     assert ours == access_flags()
+
+
+@on(driver="mlxq", card=("cx3", "cx5"), path="direct")
+@pytest.mark.xdist_group("hugepages")
+def test_memory_can_be_mapped_from_the_callback_that_announces_it(rig, session):
+    port = rig.open(session=session).start()
+    area = pages(rig, MEGABYTE)
+    rig.shell.rte_malloc_heap_create("outside")
+    assert rig.shell.within_memory_events(["add_to_heap", "outside", area, MEGABYTE],
+                                          ["dma_map", pci_address(), area, MEGABYTE, True]) == [[0]]
+    assert port.send([packet({"data": FRAMES[1], "external": area + PAGE})]) == [FRAMES[1]]
+
+
+@on(driver="mlxq", card="cx5", path="direct")
+def test_a_port_closes_while_another_thread_makes_pools(rig):
+    rig.reusable = False
+    rig.shell.repeat([["create_pool", "brief", {"size": 63}], ["free_pool", "brief"]])
+    for _ in range(30):
+        assert rig.open().start().send(FRAMES[:1]) == FRAMES[:1]
+        rig.close_all()
+    assert all(isinstance(reply, list) for reply in rig.shell.stop_repeating())

@@ -200,3 +200,15 @@ def test_a_secondary_loses_the_port_that_the_primary_closes(rig, session):
         primary.dev_close()
         assert port.shell.ports() == []
         assert port.rx_burst() == []
+
+
+@on(path="direct", card="cx5")
+def test_two_threads_of_a_secondary_may_need_the_primary_at_once(rig, session):
+    with secondary(session, rig.open(session=session).start()) as port:
+        port.shell.repeat([["create_pool", "brief", {"size": 63}], ["free_pool", "brief"]])
+        for data in numbered(20):
+            area = port.shell.allocate(8 << 20, -1)
+            assert port.send([packet({"data": data, "external": area + (4 << 20)})]) == [data]
+            port.take_back_sent_mbufs()
+            port.shell.rte_free(area)
+        port.shell.stop_repeating()

@@ -55,6 +55,18 @@ def test_descriptors_are_queried_during_traffic(port):
     assert_nothing_was_lost(port)
 
 
+@pytest.mark.on(path="verbs")
+def test_queues_stop_and_start_while_their_descriptors_are_queried(port):
+    port.start().shell.repeat([["query_descriptors", port.id, 1]])
+    for _ in range(30):
+        port.offer(numbered(5))
+        assert port.send(numbered(5)) == numbered(5)
+        for name in ("rx_queue_stop", "tx_queue_stop", "rx_queue_start", "tx_queue_start"):
+            getattr(port, f"dev_{name}")(0)
+    port.shell.stop_repeating()
+    assert_carries_traffic(port)
+
+
 def test_a_new_rss_key_loses_and_repeats_no_frame(port, rig):
     port.start(rss=Rss.ALL).shell.repeat(
         [["rte_eth_dev_rss_hash_update", port.id, {"rss_hf": Rss.ALL, "rss_key": noise(40, seed)}]

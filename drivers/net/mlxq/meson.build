@@ -39,8 +39,8 @@ library_options = {
     'pic': true,
 }
 
-# GCC otherwise packs neighbouring stores into vectors, at a loss.
-burst_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize')
+# GCC otherwise packs neighbouring stores into vectors, and keeps the ring's address on the stack.
+burst_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-fira-region=one')
 
 driver_errors = files('base/error.cpp')
 mr_table_writer = files('memory/mr_table_writer.cpp')

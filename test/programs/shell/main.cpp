@@ -3,6 +3,7 @@
 #include <mlxq_sim.h>
 #include <net/if.h>
 #include <rte_eal.h>
+#include <rte_memory.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -47,6 +48,19 @@ std::set<Json> stop_repeating() {
     return repetitions.get();
 }
 
+// Runs `inner` from the memory callbacks that `outer` causes, and returns its replies.
+std::vector<Json> within_memory_events(const Json& outer, const Json& inner) {
+    std::vector<Json> replies{inner};
+    const auto on_event = [](rte_mem_event, const void*, size_t, void* argument) {
+        auto& list = *static_cast<std::vector<Json>*>(argument);
+        list.push_back(answer(list.front().dump()));
+    };
+    require(rte_mem_event_callback_register("shell", on_event, &replies) == 0, "no memory events");
+    answer(outer.dump());
+    rte_mem_event_callback_unregister("shell", &replies);
+    return {replies.begin() + 1, replies.end()};
+}
+
 Json report() {
     std::string text(1 << 16, '\0');
     text.resize(MODEL(mlxq_sim_report)(text.data(), text.size()));
@@ -74,6 +88,7 @@ Commands all_commands() {
         COMMAND(repeat),
         COMMAND(report),
         COMMAND(stop_repeating),
+        COMMAND(within_memory_events),
         {"clear", command(MODEL(mlxq_sim_clear))},
         {"fault", command(MODEL(mlxq_sim_fault))},
         {"step", command(MODEL(mlxq_sim_step))},

@@ -22,8 +22,10 @@ bool has_clock(ibv_context* context, const ibv_device_attr_ex& card) {
 
 std::unique_ptr<Backend> make_backend(const Location& location, const Devargs& devargs,
                                       Capabilities& caps) {
-    const bool is_mlx4 = location.function.model()->family == Family::mlx4;
-    return (is_mlx4 ? make_mlx4_backend : make_mlx5_backend)(location, devargs, caps);
+    constexpr std::array<MakeBackend*, family_names.size()> by_family{make_mlx4_backend,
+                                                                      make_mlx5_backend};
+    return by_family[static_cast<size_t>(location.function.model()->family)](location, devargs,
+                                                                             caps);
 }
 
 ibv_device_attr_ex Backend::query_capabilities(const PciFunction& function, bool has_verbs_tso) {
@@ -64,7 +66,7 @@ ibv_device_attr_ex Backend::query_capabilities(const PciFunction& function, bool
     caps_.max_rx_segments = std::min(std::bit_floor<unsigned>(card.orig_attr.max_sge), 32U);
     caps_.max_rx_descriptors = std::min(std::bit_floor<unsigned>(card.orig_attr.max_qp_wr), 32768U);
     caps_.max_tx_descriptors = std::min(caps_.max_rx_descriptors, direct ? 32768U : 4096U);
-    caps_.max_chained_packets = caps_.max_tx_descriptors;
+    caps_.max_multi_seg_packets = caps_.max_tx_descriptors;
     return card;
 }
 

@@ -27,7 +27,8 @@ struct MappedCq {
     uint32_t arm_sequence;  // It counts the interrupts taken.
 };
 
-// A back end that needs to know lets one live while a port's queues are made.
+// Exists while a port's queues are made, if the back end needs one. mlx4 uses it to put their
+// doorbell records on separate cache lines.
 struct QueueBatch {
     virtual ~QueueBatch() = default;
     virtual void between_queues(bool both_are_rx) = 0;
@@ -80,7 +81,7 @@ public:
     virtual const char* which_rules_go_last() const = 0;
 
     // Returns the hardware rules that together do what `rule` says. Each has a HashQp.
-    virtual std::vector<Rule> expand(const Rule& rule) = 0;
+    virtual std::vector<Rule> expand(Rule rule) = 0;
     virtual Owned<ibv_flow> install(const Rule& hardware_rule) const = 0;
 
 protected:

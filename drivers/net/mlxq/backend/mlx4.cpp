@@ -198,12 +198,14 @@ public:
     }
 
     // One hash QP has one set of fields for all packet types, so a rule stays one rule.
-    std::vector<Rule> expand(const Rule& rule) override {
-        const unsigned priority = rule.match.outer.destination.is_whole() ? rule.priority : 0;
+    std::vector<Rule> expand(Rule rule) override {
         const auto* rss = rule.find<RssConfig>();
-        return {{rule.match,
-                 priority,
-                 {rss != nullptr ? hash_qp(*rss, all_fields_of(rss->types)) : idle_qp()}}};
+        rule.actions.emplace_back(rss != nullptr ? hash_qp(*rss, all_fields_of(rss->types))
+                                                 : idle_qp());
+        rule.remove<RssConfig>();
+        rule.remove<Drop>();
+        rule.priority = rule.match.outer.destination.is_whole() ? rule.priority : 0;
+        return {rule};
     }
 
     // A rule without a whole destination is one of two special ones, which have no priority: that

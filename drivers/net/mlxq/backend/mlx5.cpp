@@ -59,7 +59,7 @@ public:
             // SQ.
             caps.max_tx_descriptors =
                 std::min(caps.max_rx_descriptors / 8, caps.max_tx_descriptors);
-            caps.max_chained_packets = caps.max_tx_descriptors / 2;
+            caps.max_multi_seg_packets = caps.max_tx_descriptors / 2;
         }
     }
 
@@ -167,20 +167,19 @@ public:
     // A hash QP can hash only one packet type. So one rule becomes up to seven hardware rules: IPv4
     // and IPv6, each with TCP, UDP or neither, and the rest. The more specific come first, for
     // which each of rte_flow's priorities takes three of the card's. A drop rule needs a QP too.
-    std::vector<Rule> expand(const Rule& rule) override {
+    std::vector<Rule> expand(Rule rule) override {
         const RssConfig* given = rule.find<RssConfig>();
         const RssConfig rss = given != nullptr ? *given : RssConfig();
+        rule.remove<RssConfig>();
         const Headers& outer = rule.match.outer;
         std::vector<Rule> rules;
         const auto add = [&](Network network, Transport transport) {
             const unsigned rank = transport != Transport::any ? 0 : network != Network::any ? 1 : 2;
-            Rule& added = rules.emplace_back(Rule{rule.match, rule.priority * 3 + rank});
+            Rule& added =
+                rules.emplace_back(Rule{rule.match, rule.priority * 3 + rank, rule.actions});
             added.match.outer.network = network;
             added.match.outer.transport = transport;
-            added.actions = {hash_qp(rss, hash_fields_of(network, transport, rss.types))};
-            std::ranges::copy_if(
-                rule.actions, std::back_inserter(added.actions),
-                [](const Action& each) { return !std::holds_alternative<RssConfig>(each); });
+            added.actions.emplace_back(hash_qp(rss, hash_fields_of(network, transport, rss.types)));
         };
         for (const Network network : networks) {
             if (outer.transport != Transport::any || !outer.admits(network)) {

@@ -101,6 +101,12 @@ struct Rule {
         return found != actions.end() ? &std::get<Kind>(*found) : nullptr;
     }
 
+    template <typename Kind>
+    void remove() {
+        std::erase_if(actions,
+                      [](const Action& each) { return std::holds_alternative<Kind>(each); });
+    }
+
     size_t rx_queues_needed() const {
         const auto* rss = find<RssConfig>();
         return rss != nullptr ? std::ranges::max(rss->queues) + 1 : 1;

@@ -13,7 +13,7 @@ RTE_LOG_REGISTER(log_type, pmd.net.mlxq, NOTICE);
 // A provider that frees a failed queue's ring calls madvise, which some kernels refuse for
 // hugepages. Its EINVAL then hides the real error.
 std::optional<Problem> behind_lost_errno() {
-    return has_capability(CAP_NET_RAW) ? problem::behind(ENOMEM) : problem::no_net_raw();
+    return has_capability(CAP_NET_RAW) ? problem::cause_of_errno(ENOMEM) : problem::no_net_raw();
 }
 
 std::string explanation(int code, std::string_view action) {
@@ -22,7 +22,7 @@ std::string explanation(int code, std::string_view action) {
             return "that may be because " + suspect->line();
         }
     }
-    const std::optional<Problem> known = problem::behind(code);
+    const std::optional<Problem> known = problem::cause_of_errno(code);
     if (code == ENOMEM) {
         return "EAL may need more memory" + (known ? "; also, " + known->line() : "");
     }

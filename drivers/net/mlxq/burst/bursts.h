@@ -27,7 +27,7 @@ struct RxBursts {
     unsigned (*count_waiting)(RxRing&);  // Any thread may call this one.
     void (*discard_cqes)(RxRing&);       // This follows a reset of the queue.
 
-    // What follows an error CQE is no frame.
+    // A failed queue reports 0, because the CQEs after an error only flush its WQEs.
     unsigned frames_waiting(RxRing& ring) const {
         return ring.state == State::running ? count_waiting(ring) : 0;
     }

@@ -19,7 +19,7 @@ struct Capabilities {
     unsigned max_rx_queues;
     unsigned max_rx_descriptors;
     unsigned max_tx_descriptors;
-    unsigned max_chained_packets;  // On verbs: in one SQ, if each may have `max_tx_segments`.
+    unsigned max_multi_seg_packets;  // On verbs: in one SQ, if each may have `max_tx_segments`.
     unsigned max_rx_segments;
     unsigned max_tx_segments;  // This leaves room in the longest WQE for the longest TSO header.
     unsigned max_tso_payload;

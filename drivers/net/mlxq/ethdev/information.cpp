@@ -94,7 +94,7 @@ DescriptorCount count_rx_descriptors(void* queue) {
     return frames_waiting(ring) << ring.log_segments;
 }
 
-int rx_descriptor_status(void* queue, uint16_t offset) {
+MLXQ_RACY_QUERY int rx_descriptor_status(void* queue, uint16_t offset) {
     auto& ring = *static_cast<RxRing*>(queue);
     if (offset >= ring.descriptors) {
         return -EINVAL;
@@ -106,7 +106,7 @@ int rx_descriptor_status(void* queue, uint16_t offset) {
 }
 
 // The offset is from the next descriptor to be used, so those in flight come last.
-int tx_descriptor_status(void* queue, uint16_t offset) {
+MLXQ_RACY_QUERY int tx_descriptor_status(void* queue, uint16_t offset) {
     auto& ring = *static_cast<TxRing*>(queue);
     if (offset >= ring.descriptors) {
         return -EINVAL;

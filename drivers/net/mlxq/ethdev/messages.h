@@ -3,6 +3,7 @@
 
 #include <rte_eal.h>
 
+#include <mutex>
 #include <optional>
 
 #include "base/bytes.h"
@@ -46,8 +47,11 @@ struct Message {
     }
 };
 
-// Sends a request to the other side, and returns the first answer if any comes.
+// Sends a request to the other side, and returns the first answer if any comes. EAL refuses a
+// second request while one is pending, so threads take turns.
 inline std::optional<rte_mp_msg> exchange(rte_mp_msg request) {
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
     constexpr timespec patience{.tv_sec = 5};
     struct rte_mp_reply reply {};
     std::optional<rte_mp_msg> answer;

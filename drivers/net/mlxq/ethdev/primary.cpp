@@ -2,7 +2,6 @@
 #include <rte_alarm.h>
 
 #include <climits>
-#include <mutex>
 #include <utility>
 
 #include "operations.h"
@@ -81,7 +80,8 @@ MrRange slow_path::register_buffer(uint16_t port, uintptr_t address, uint32_t le
     const Message request{
         .kind = Message::Kind::register_buffer, .port = port, .range = {address, address + length}};
     const std::optional<rte_mp_msg> answer = exchange(request.wrap());
-    return answer ? Message::in(*answer).range : MrRange();
+    // After a time-out, the answer may be that to an earlier request.
+    return answer && Message::in(*answer).port == port ? Message::in(*answer).range : MrRange();
 }
 
 void slow_path::reset_queue(uint16_t port, Direction direction, uint16_t queue) {

@@ -1,6 +1,5 @@
 // Ports in a secondary process: information, statistics and, on the direct paths, bursts.
 #include <map>
-#include <mutex>
 
 #include "base/eal_memory.h"
 #include "host/file_descriptor.h"

@@ -47,7 +47,7 @@ struct HeapPages {
     bool is_external;
 };
 
-// The contiguous pages of a heap around the buffer. The caller holds EAL's memory lock.
+// The contiguous pages of a heap around the buffer. Only EAL's memory lock keeps those beyond it.
 std::optional<HeapPages> heap_pages_around(Extent buffer);
 
 }  // namespace mlxq

@@ -2,12 +2,19 @@
 
 #include <rte_eal_memconfig.h>
 
+#include <set>
+
 #include "host/privileges.h"
 
 namespace mlxq {
 namespace {
 
 constexpr const char* callback_name = "net_mlxq";
+
+// DPDK does not wait for a mempool callback that is running when it is unregistered. So there is
+// one for the whole process, which stays, and a cache leaves this list before it goes.
+std::mutex caches_mutex;
+std::set<MrCache*> caches;
 
 // While it is held, no page comes to a heap or leaves one.
 using HeapLock = EalLock<rte_mcfg_mem_read_lock, rte_mcfg_mem_read_unlock>;
@@ -41,21 +48,23 @@ void cut_out(std::vector<Piece>& pieces, Extent pages) noexcept {
 }  // namespace
 
 MrCache::MrCache(const Device& device, MrTable& table) : device_(device), table_(table) {
-    if (rte_mempool_event_callback_register(on_pool_event, this) != 0) {
+    if (rte_mempool_event_callback_register(on_pool_event, nullptr) != 0 && rte_errno != EEXIST) {
         throw Error(rte_errno, "cannot follow mempools: %s", rte_strerror(rte_errno));
     }
+    const std::scoped_lock lock(caches_mutex);
+    caches.insert(this);
     // With --legacy-mem or --no-huge this is refused, and EAL's own memory is never unmapped.
     hears_of_frees_ = rte_mem_event_callback_register(callback_name, on_memory_event, this) == 0;
     if (!hears_of_frees_ && rte_errno != ENOTSUP) {
-        const int code = rte_errno;
-        rte_mempool_event_callback_unregister(on_pool_event, this);
-        throw Error(code, "cannot follow EAL's memory: %s", rte_strerror(code));
+        caches.erase(this);
+        throw Error(rte_errno, "cannot follow EAL's memory: %s", rte_strerror(rte_errno));
     }
 }
 
 MrCache::~MrCache() {
     rte_mem_event_callback_unregister(callback_name, this);
-    rte_mempool_event_callback_unregister(on_pool_event, this);
+    const std::scoped_lock lock(caches_mutex);
+    caches.erase(this);
 }
 
 MrCache::Piece MrCache::register_extent(Extent extent) const {
@@ -127,13 +136,15 @@ void MrCache::add_new_pools() noexcept {
 }
 
 // A pool of pinned buffers is announced before it has been given them.
-void MrCache::on_pool_event(rte_mempool_event event, rte_mempool* pool, void* self) {
-    auto& cache = *static_cast<MrCache*>(self);
-    if (event == RTE_MEMPOOL_EVENT_DESTROY) {
-        cache.remove_pool(pool);
-    } else if (cache.follows_new_pools_ && !has_pinned_buffers(*pool)) {
-        cache.register_if_possible(*pool);
-        cache.update_table();
+void MrCache::on_pool_event(rte_mempool_event event, rte_mempool* pool, void*) {
+    const std::scoped_lock lock(caches_mutex);
+    for (MrCache* cache : caches) {
+        if (event == RTE_MEMPOOL_EVENT_DESTROY) {
+            cache->remove_pool(pool);
+        } else if (cache->follows_new_pools_ && !has_pinned_buffers(*pool)) {
+            cache->register_if_possible(*pool);
+            cache->update_table();
+        }
     }
 }
 
@@ -160,8 +171,8 @@ std::optional<HeapPages> MrCache::followed_heap_around(Extent buffer) const {
     return heap && (hears_of_frees_ || !heap->is_external) ? heap : std::nullopt;
 }
 
-// The stretch ends at pools and older stretches. It reaches a little into the latter, so that a
-// buffer that crosses the border has an MR too.
+// Returns the pages around the buffer that have no MR yet. They overlap neighbouring heap MRs by 64
+// KiB, so that a buffer on the border lies in one MR.
 Extent MrCache::unregistered_around(Extent buffer, const HeapPages& heap) const {
     if (locked_memory_limit()) {
         return buffer.rounded_within(std::max<size_t>(heap.page_size, RTE_PGSIZE_2M), heap.extent);
@@ -222,29 +233,27 @@ void MrCache::on_memory_event(rte_mem_event event, const void* start, size_t len
 
 // rte_dev_dma_map
 
-// A buffer in a heap can be sent whether it is mapped or not, and so must not lose its lkey to an
-// unmap. The heap therefore shares the MR, and that of EAL's own pages is the heap's alone.
+// Heap memory can be sent whether it is mapped or not, so it gets an MR that the heap owns and that
+// an unmap leaves in place. This takes no HeapLock: the pages are the caller's, which may be one of
+// EAL's memory callbacks.
 void MrCache::dma_map(Extent extent) {
-    {
-        const HeapLock heap_lock;
-        const std::optional<HeapPages> heap = followed_heap_around(extent);
-        const std::scoped_lock lock(mutex_);
-        const bool is_eals = heap && !heap->is_external;
-        if (heap && !any_covers(heap_, extent)) {
-            heap_.push_back(register_extent(extent.rounded_within(heap->page_size, heap->extent)));
-        }
-        if (!is_eals) {
-            const auto shared = std::ranges::find_if(
-                heap_, [&](const Piece& each) { return each.extent.covers(extent); });
-            Mapping mapping{heap ? Piece{extent, shared->mr} : register_extent(extent)};
-            for (const Mapping& older : mappings_) {
-                if (older.piece.extent.overlaps(extent)) {
-                    mapping.borrowed.push_back(older.piece.mr);
-                }
-            }
-            mappings_.push_back(std::move(mapping));
-        }
+    const std::optional<HeapPages> heap = followed_heap_around(extent);
+    std::unique_lock lock(mutex_);
+    if (heap && !any_covers(heap_, extent)) {
+        heap_.push_back(register_extent(extent.rounded_within(heap->page_size, heap->extent)));
     }
+    if (!heap || heap->is_external) {
+        const auto shared = std::ranges::find_if(
+            heap_, [&](const Piece& each) { return each.extent.covers(extent); });
+        Mapping mapping{heap ? Piece{extent, shared->mr} : register_extent(extent)};
+        for (const Mapping& older : mappings_) {
+            if (older.piece.extent.overlaps(extent)) {
+                mapping.borrowed.push_back(older.piece.mr);
+            }
+        }
+        mappings_.push_back(std::move(mapping));
+    }
+    lock.unlock();
     update_table();
 }
 

@@ -16,8 +16,9 @@ namespace mlxq {
 //   a stretch of an EAL heap    by its first packet            when its last page is freed
 //   a rte_dev_dma_map call      by the call                    by rte_dev_dma_unmap
 //
-// Where MRs overlap, the one that is higher in this list serves, and then the older. A buffer so
-// gets an lkey that lasts at least as long as the buffer does. Any thread may call these methods.
+// Where MRs overlap, the one that is higher in this list serves; among stretches and among
+// mappings, the older does. A buffer thus gets an lkey that lasts at least as long as the buffer
+// does. Any thread may call these methods.
 class MrCache {
 public:
     MrCache(const Device& device, MrTable& table);
@@ -56,9 +57,10 @@ private:
     };
 
     static void on_memory_event(rte_mem_event event, const void* start, size_t length, void* self);
-    static void on_pool_event(rte_mempool_event event, rte_mempool* pool, void* self);
+    static void on_pool_event(rte_mempool_event event, rte_mempool* pool, void*);
 
-    // These take `mutex_` themselves.
+    // These must be called without `mutex_`.
+    std::optional<HeapPages> followed_heap_around(Extent buffer) const;
     bool has_pool(const rte_mempool& pool);
     void register_pool(const rte_mempool& pool, const std::vector<Extent>& extents);
     void register_if_possible(rte_mempool& pool) noexcept;
@@ -70,7 +72,6 @@ private:
 
     // These need it held.
     Piece register_extent(Extent extent) const;
-    std::optional<HeapPages> followed_heap_around(Extent buffer) const;
     Extent unregistered_around(Extent buffer, const HeapPages& heap) const;
     std::vector<MrRange> ranges_by_precedence() const;
     void publish() noexcept;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "burst/common/cq_lock.h"
 
 namespace mlxq {
 
@@ -24,6 +25,14 @@ protected:
         : backend_(backend), dev_(dev), socket_(socket), ring_(std::move(ring)) {}
 
     bool has(uint64_t offload) const { return (ring_->offloads & offload) != 0; }
+
+    // On the verbs path, a query from another thread polls the CQ and changes the ring.
+    template <typename VerbsRing>
+    std::unique_lock<CqLock> exclude_queries() const {
+        return backend_.capabilities().is_direct
+                   ? std::unique_lock<CqLock>()
+                   : std::unique_lock(static_cast<VerbsRing&>(*ring_).lock);
+    }
 
     Backend& backend_;
     const rte_eth_dev& dev_;

@@ -142,6 +142,7 @@ void RxQueue::open() {
 
 // The card must have let go of the buffers before the pool gets them.
 void RxQueue::close() {
+    const auto lock = exclude_queries<VerbsRxRing>();
     ring_->state = State::stopped;
     wq_.reset();
     cq_.reset();
@@ -191,6 +192,7 @@ void RxQueue::stop() {
     RxRing& ring = this->ring();
     if (wq_->state != IBV_WQS_RESET) {
         const unsigned waiting = choice_.bursts().frames_waiting(ring);
+        const auto lock = exclude_queries<VerbsRxRing>();
         change_state(IBV_WQS_RESET);
         ring.counters(Count::lost).add(waiting);
         choice_.bursts().discard_cqes(ring);

@@ -71,7 +71,7 @@ void TxQueue::open_verbs() {
     auto& ring = static_cast<VerbsTxRing&>(this->ring());
     const bool tso = (ring.flag_mask & RTE_MBUF_F_TX_TCP_SEG) != 0;
     if (tso || has(RTE_ETH_TX_OFFLOAD_MULTI_SEGS)) {
-        ring.capacity = std::min(ring.size(), backend_.capabilities().max_chained_packets);
+        ring.capacity = std::min(ring.size(), backend_.capabilities().max_multi_seg_packets);
     } else {
         ring.capacity = ring.size();
         ring.max_segments = 2;
@@ -101,6 +101,7 @@ void TxQueue::open() {
 
 // The card must have let go of the packets before the pool gets them.
 void TxQueue::close() {
+    const auto lock = exclude_queries<VerbsTxRing>();
     ring_->state = State::stopped;
     qp_.reset();
     cq_.reset();
@@ -119,6 +120,7 @@ void TxQueue::start(bool) {
 
 void TxQueue::stop() {
     if (qp_->state != IBV_QPS_RESET) {
+        const auto lock = exclude_queries<VerbsTxRing>();
         ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
         if (ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE) != 0) {
             // Firmware may insist on being told the queue's state, which a query teaches the

@@ -105,11 +105,11 @@ Rule parse_rule(const rte_flow_attr& attributes, const rte_flow_item* items,
             continue;
         }
         Action parsed = parse_action(*action, backend, port_key);
-        if (std::holds_alternative<Mark>(parsed)) {
-            if (rule.find<Mark>() != nullptr) {
-                refuse(*action, "a rule has one mark or flag at most");
-            }
-        } else if (std::exchange(fate, action) != nullptr) {
+        if (std::holds_alternative<Mark>(parsed) && rule.find<Mark>() != nullptr) {
+            refuse(*action, "a rule has one mark or flag at most");
+        }
+        const bool is_fate = std::holds_alternative<RssConfig>(parsed) || parsed == Action(Drop{});
+        if (is_fate && std::exchange(fate, action) != nullptr) {
             refuse(*action, "a rule has only one of queue, rss and drop");
         }
         rule.actions.push_back(std::move(parsed));
@@ -121,7 +121,7 @@ Rule parse_rule(const rte_flow_attr& attributes, const rte_flow_item* items,
         refuse(*fate, "the port is not configured with that many Rx queues", EINVAL);
     }
     if (rule.find<Drop>() != nullptr) {
-        rule.actions = {Drop{}};  // Nobody would see a mark.
+        rule.remove<Mark>();  // Nobody would see a mark.
     }
     return rule;
 }

@@ -89,7 +89,7 @@ void Steering::apply_filters(bool changes_rss) {
     References stand_ins;
     References rules;
     try {
-        if (changes_rss && !caps.has_rule_for_unhashed && !overtaking_.contains(priority - 1)) {
+        if (changes_rss && !caps.has_rule_for_unhashed && !tried_in_order_.contains(priority - 1)) {
             add_filters(priority - 1, true, stand_ins);
         }
         add_filters(priority, false, rules);
@@ -136,7 +136,7 @@ void Steering::remove_rules() {
 
 void Steering::count_rule(const Rule& rule, int change) {
     if (const RuleOrder order = backend_.order_of(rule.match); order != RuleOrder::apart) {
-        auto& counts = order == RuleOrder::last ? tried_last_ : overtaking_;
+        auto& counts = order == RuleOrder::last ? tried_last_ : tried_in_order_;
         if ((counts[rule.priority] += change) == 0) {
             counts.erase(rule.priority);
         }
@@ -152,7 +152,7 @@ void Steering::check(const Rule& rule) const {
     bool honoured = true;
     if (const RuleOrder order = backend_.order_of(rule.match); order == RuleOrder::last) {
         honoured = filters_.isolated && tried_last_.size() == tried_last_.count(rule.priority) &&
-                   overtaking_.upper_bound(rule.priority) == overtaking_.end();
+                   tried_in_order_.upper_bound(rule.priority) == tried_in_order_.end();
     } else if (order == RuleOrder::by_priority) {
         honoured = tried_last_.empty() || tried_last_.begin()->first >= rule.priority;
     }

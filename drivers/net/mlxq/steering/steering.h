@@ -65,7 +65,7 @@ private:
     // For each priority: how many rules the card tries last, and how many others could take packets
     // from those.
     std::map<unsigned, size_t> tried_last_;
-    std::map<unsigned, size_t> overtaking_;
+    std::map<unsigned, size_t> tried_in_order_;
     size_t marking_rules_ = 0;
 };
 

@@ -13,7 +13,7 @@ enum class CqeStatus {
     none,        // The card has not written it yet.
     done,        // One packet was received, or one signalled WQE was sent.
     compressed,  // The title of a compressed session.
-    bad_frame,   // One frame was too long or damaged. The queue carries on.
+    too_long,    // One frame did not fit its WQE. The queue carries on.
     failure,     // The queue is in the error state.
 };
 

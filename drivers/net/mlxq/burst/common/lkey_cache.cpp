@@ -12,7 +12,7 @@ bool LkeyCache::search(uintptr_t address, uint32_t length) {
     if (latest_.end == 0) [[unlikely]] {
         latest_ = slow_path::register_buffer(port_, address, length);
     }
-    return latest_.end != 0;
+    return latest_.covers(address, length);
 }
 
 }  // namespace mlxq

@@ -35,9 +35,10 @@ struct PlainTest {
     }
 
     MLXQ_INLINE bool passes(const rte_mbuf& packet, const Buffer& buffer) const {
-        return likely(packet.nb_segs == 1) && likely((packet.ol_flags & flag_mask) == flags) &&
-               likely(buffer.length >= min_send_length) &&
-               likely(range.covers(buffer.address, buffer.length));
+        return !(unlikely(packet.nb_segs != 1) ||
+                 unlikely((packet.ol_flags & flag_mask) != flags) ||
+                 unlikely(buffer.length < min_send_length) ||
+                 unlikely(!range.covers(buffer.address, buffer.length)));
     }
 };
 

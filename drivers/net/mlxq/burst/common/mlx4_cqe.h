@@ -3,7 +3,7 @@
 //    0  vlan_my_qpn        bit 27: in a tunnel; bit 25: the outer header is IPv4
 //    4  immed_rss_invalid  the RSS hash
 //   12  ts_47_16           the timestamp, whose low bytes are at 29 and 30
-//   16  status             the headers found, and whether their checksums are good
+//   16  status             the headers found, whether their checksums are good, and bit 4: bad FCS
 //   20  byte_cnt
 //   24  wqe_index          the WQEBB at which the send WQE starts
 //   26  vendor_err, and at 27 the syndrome, in an error CQE
@@ -32,12 +32,12 @@ struct Cqe {
     }
 
     static CqeStatus status(const uint8_t* cqe, uint8_t op_own) {
-        const bool is_receive = (op_own & MLX4_CQE_IS_SEND_MASK) == 0;
-        if ((op_own & MLX4_CQE_OPCODE_MASK) == MLX4_CQE_OPCODE_ERROR) [[unlikely]] {
-            const bool too_long = cqe[syndrome_at] == MLX4_CQE_SYNDROME_LOCAL_LENGTH_ERR;
-            return is_receive && too_long ? CqeStatus::bad_frame : CqeStatus::failure;
+        if ((op_own & MLX4_CQE_OPCODE_MASK) != MLX4_CQE_OPCODE_ERROR) [[likely]] {
+            return CqeStatus::done;
         }
-        return is_receive && has_bad_fcs(cqe, 1) ? CqeStatus::bad_frame : CqeStatus::done;
+        const bool too_long = (op_own & MLX4_CQE_IS_SEND_MASK) == 0 &&
+                              cqe[syndrome_at] == MLX4_CQE_SYNDROME_LOCAL_LENGTH_ERR;
+        return too_long ? CqeStatus::too_long : CqeStatus::failure;
     }
 
     // Whether any of `count` CQEs has MLX4_CQE_BAD_FCS (Linux's mlx4/cq.h). A port delivers such

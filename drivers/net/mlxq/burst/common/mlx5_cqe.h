@@ -41,7 +41,7 @@ struct Cqe {
         if (op_own >> 4 > MLX5_CQE_RESP_SEND_INV) [[unlikely]] {
             const bool too_long = op_own >> 4 == MLX5_CQE_RESP_ERR &&
                                   cqe[syndrome_at] == MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
-            return too_long ? CqeStatus::bad_frame : CqeStatus::failure;
+            return too_long ? CqeStatus::too_long : CqeStatus::failure;
         }
         return (op_own & compressed) == compressed ? CqeStatus::compressed : CqeStatus::done;
     }

@@ -68,7 +68,8 @@ inline MrRange MrTable::Copy::find(uintptr_t address, uint32_t length) {
     }
     for (size_t index = sorted.get(); index < count.get(); ++index) {
         if (const MrRange range = entries()[index].get(); range.covers(address, length)) {
-            return {address, address + length, range.lkey};  // Other MRs come first for the rest.
+            // The queue must not cache this lkey for addresses that another MR serves.
+            return {address, address + length, range.lkey};
         }
     }
     return {};

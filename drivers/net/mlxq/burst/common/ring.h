@@ -11,6 +11,10 @@
 
 namespace mlxq {
 
+// Marks a query that reads the indices of a burst on another thread without a lock, as the stock
+// drivers do. Its answer may be stale, but stays within the ring.
+#define MLXQ_RACY_QUERY [[gnu::no_sanitize_thread]]
+
 enum class State : uint8_t { stopped, running, failed };
 
 struct Ring {

@@ -16,6 +16,7 @@ inline namespace MLXQ_ISA {
 
 // Takes a run of packets, four at a time. A CQE is ready, and is a packet's, if its last byte (the
 // owner bit and the opcode) equals that of the first CQE, which the caller has checked.
+// A bad FCS ends the run.
 template <typename Cqe, bool with_hash>
 [[gnu::noinline]] Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
                                      unsigned wanted) {
@@ -69,14 +70,14 @@ template <typename Cqe>
     for (unsigned index = 0; index < count; ++index, cqe += step) {
         Cqe::add_slow_offloads(ring, cqe, *packets[index]);
     }
-    shape_packets(ring, packets, count);
+    trim_crc_and_chain(ring, packets, count);
 }
 
-// Returns whether the queue carries on.
+// Takes an error CQE, or one with a bad FCS. Returns whether the queue carries on.
 template <typename Cqe>
 [[gnu::cold, gnu::noinline]] bool take_error(DirectRxRing& ring, CqeStatus status) {
     const uint8_t* cqe = ring.cq.cqe<Cqe>(ring.cq.index++);
-    if (status == CqeStatus::bad_frame) {
+    if (status != CqeStatus::failure) {
         ring.drop_frame();
         return true;
     }
@@ -97,6 +98,9 @@ template <typename Cqe, bool with_hash>
         Taken run{};
         if (status == CqeStatus::done) {
             run = take_packets<Cqe, with_hash>(ring, cqe, next, limit);
+            if (unlikely(run.packets == 0) && Cqe::has_bad_fcs(cqe, 1)) {
+                take_error<Cqe>(ring, status);
+            }
         } else if (status == CqeStatus::compressed) {
             if constexpr (Cqe::compresses) {
                 run = mlx5::take_session<Cqe, with_hash>(ring, cqe, next, limit);
@@ -152,9 +156,8 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     return count;
 }
 
-// It changes nothing. Beside a burst on another thread its answer is rough, but within the ring.
 template <typename Cqe>
-unsigned count_waiting(RxRing& base) {
+MLXQ_RACY_QUERY unsigned count_waiting(RxRing& base) {
     const auto& ring = static_cast<DirectRxRing&>(base);
     const Cq cq = ring.cq;
     unsigned count = 0;

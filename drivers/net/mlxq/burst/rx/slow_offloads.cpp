@@ -82,7 +82,7 @@ void SlowOffloads::count_frames(unsigned frames) {
     });
 }
 
-void shape_packets(RxRing& ring, rte_mbuf** packets, unsigned count) {
+void trim_crc_and_chain(RxRing& ring, rte_mbuf** packets, unsigned count) {
     const uint8_t offloads = ring.slow_offloads.get();
     for (unsigned index = 0; index < count; ++index) {
         rte_mbuf& packet = *packets[index];

@@ -23,7 +23,7 @@ inline void set_mark(rte_mbuf& packet, uint32_t tag) {
 }
 
 // Takes the CRC off the lengths and chains the segments, for the frames from `ring.tail` on.
-void shape_packets(RxRing& ring, rte_mbuf** packets, unsigned count);
+void trim_crc_and_chain(RxRing& ring, rte_mbuf** packets, unsigned count);
 
 // Ends a burst: filters and strips VLAN tags, and counts. Returns how many packets remain.
 unsigned deliver_slowly(RxRing& ring, rte_mbuf** packets, unsigned count);

@@ -77,7 +77,7 @@ MLXQ_INLINE bool poll_batch(VerbsRxRing& ring, unsigned wanted) {
             }
         }
     }
-    shape_packets(ring, packets, count);
+    trim_crc_and_chain(ring, packets, count);
 }
 
 // Takes the packets of the polled completions, up to the first error.

@@ -169,9 +169,8 @@ bool signal_tail(TxRing& base) {
     return true;
 }
 
-// It changes nothing. Beside a burst on another thread its answer is rough, but within the ring.
 template <typename Cqe>
-unsigned count_in_flight(TxRing& base) {
+MLXQ_RACY_QUERY unsigned count_in_flight(TxRing& base) {
     const auto& ring = static_cast<DirectTxRing&>(base);
     const Cq cq = ring.cq;
     uint32_t completed = ring.completed;

@@ -1,8 +1,8 @@
 // Sends on ConnectX-3. The WQE is mlx4_wqe_ctrl_seg, mlx4_wqe_lso_seg and mlx4_wqe_data_seg in
 // rdma-core's mlx4dv.h. All is big-endian.
 //
-//    0  owner_opcode  bit 31: owner; bits 27-28: inner checksums; bits 0-4: SEND or LSO
-//    4  vlan_tag, ins_vlan, and at 7 fence_size: the WQE's size in DS
+//    0  owner_opcode  bit 31: owner; 27-28: inner checksums; 6: reread the header; 0-4: opcode
+//    4  reserved (3), and fence_size: the WQE's size in DS
 //    8  srcrb_flags   checksums and the CQE request; with SR-IOV, the destination MAC's bytes 0-1
 //   12  imm           with SR-IOV, its bytes 2-5
 //   16  with LSO only: the MSS (2), the header's length (2) and the header, padded to a DS
@@ -132,7 +132,7 @@ struct Sender {
     }
 
     MLXQ_INLINE static Outcome post_frame(Mlx4TxRing& ring, const rte_mbuf& packet, Frame& frame) {
-        constexpr uint32_t reread = 1 << 6;
+        constexpr uint32_t reread = 1 << 6;  // net/mlx4's MLX4_WQE_CTRL_RR, which it sets for LSO.
         uint8_t* wqe = ring.staging;
         Control control(frame.flags());
         const unsigned length = frame.header_length();

@@ -30,6 +30,7 @@ inline namespace MLXQ_ISA {
 }
 
 // A quick test, which is true of every frame whose link header is over 18 bytes, and of few others.
+// QinQ's and MPLS's EtherTypes both start with 0x88.
 MLXQ_INLINE bool may_have_long_link_header(const uint8_t* frame) {
     const uint8_t type = frame[frame[12] == RTE_ETHER_TYPE_VLAN >> 8 ? 16 : 12];
     return type == RTE_ETHER_TYPE_VLAN >> 8 || type == RTE_ETHER_TYPE_QINQ >> 8;

@@ -65,27 +65,28 @@ MLXQ_INLINE unsigned post_inlined(Mlx5TxRing& ring, rte_mbuf* const* packets, un
 
     PlainRun run(ring, *packets[0]);
     const unsigned limit = packets_per_wqe(ring, offered);
-    const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
-        uint8_t* segment = wqe + used * ds_size;
-        if (buffer.length <= longest) {
-            const unsigned ds_count = ds_for(sizeof(uint32_t) + buffer.length);
-            if (used + ds_count > room) {
+    const unsigned count = run.for_each(
+        packets, limit, [&](size_t index, Buffer buffer) __attribute__((always_inline)) {
+            uint8_t* segment = wqe + used * ds_size;
+            if (buffer.length <= longest) {
+                const unsigned ds_count = ds_for(sizeof(uint32_t) + buffer.length);
+                if (used + ds_count > room) {
+                    return false;
+                }
+                prefetch_later_frame(packets, index, offered);
+                store_be32(segment, MLX5_INLINE_SEG | buffer.length);
+                copy_short(segment + sizeof(uint32_t), buffer.bytes(), buffer.length);
+                used += ds_count;
+                return true;
+            }
+            if (used >= room) {
                 return false;
             }
-            prefetch_later_frame(packets, index, offered);
-            store_be32(segment, MLX5_INLINE_SEG | buffer.length);
-            copy_short(segment + sizeof(uint32_t), buffer.bytes(), buffer.length);
-            used += ds_count;
+            store_data_segment(segment, buffer);
+            ++used;
+            ++pointers;
             return true;
-        }
-        if (used >= room) {
-            return false;
-        }
-        store_data_segment(segment, buffer);
-        ++used;
-        ++pointers;
-        return true;
-    });
+        });
     if (count != 0) {
         write_ethernet_segment(wqe, checksum_bits(run.flags()), 0, 0);
         finish_wqe(ring, wqe, opcode_multi_packet, used);

@@ -3,9 +3,9 @@
 //
 //   control    0  opmod (1), the index of the WQE's first WQEBB (2), the opcode (1)
 //   segment    4  the QP's number (3), the WQE's size in 16-byte DS (1)
-//              8  signature (1), reserved (2), fm_ce_se (1): whether the card is to write a CQE
+//              8  signature (1), unused (2), fm_ce_se (1): whether the card is to write a CQE
 //             12  imm, unused
-//   Ethernet  16  offsets for the software parser, unused
+//   Ethernet  16  reserved
 //   segment   20  cs_flags (1): the checksums to fill in; reserved (1); mss (2), for TSO
 //             24  reserved
 //             28  inline_hdr_sz (2), and from 30 on that many bytes of the frame, padded to a DS

@@ -14,8 +14,8 @@ constexpr unsigned max_packets_per_wqe = 32;
 constexpr uint64_t l4_checksum_flag = RTE_MBUF_F_TX_TCP_CKSUM & RTE_MBUF_F_TX_UDP_CKSUM;
 
 // `mbufs` holds each packet until a CQE says that it has left. Only some WQEs are signalled (ask
-// for a CQE), and that CQE covers every WQE before them too. A packet that was inlined whole is
-// freed at once, and leaves a null in `mbufs`.
+// for a CQE), and that CQE covers every WQE before them too. A packet that a direct path inlined
+// whole is freed at once, and leaves a null in `mbufs`.
 //
 //   tail ....... completed ....... signalled ....... head
 //    can be freed    a CQE will come     no CQE is asked for yet

@@ -205,7 +205,8 @@ MLXQ_INLINE int post_chain(VerbsTxRing& ring, Chain& chain, rte_mbuf* const* pac
     return refusal;
 }
 
-// The burst. Its loop runs once, unless a packet is refused or the burst is over `longest_chain`.
+// The burst. Its loop runs once, unless a packet is refused, a TSO request must begin a chain, or
+// the burst is longer than `longest_chain`.
 
 inline uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     auto& ring = *static_cast<VerbsTxRing*>(queue);

@@ -24,7 +24,8 @@ struct TsoAtRingEnd {
     }
 
     // Posts segments until the header of the rest fits, and leaves that rest in `request`. The SGE
-    // before the request's first must be free. False if the packet cannot be sent.
+    // before the request's first must be free. Returns false if the packet cannot be sent. The SQ
+    // has room for `max_segments` more requests than the ring uses, so no post here finds it full.
     [[gnu::cold]] bool post_first_segments(ibv_qp* qp, const rte_mbuf& packet,
                                            ibv_send_wr& request) const;
 
