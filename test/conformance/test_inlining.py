@@ -42,19 +42,14 @@ def test_inlined_and_pointed_to_packets_mix_in_a_burst(rig, devargs):
 
 @on(driver="mlxq")
 @pytest.mark.parametrize("devargs", [INLINING, f"{INLINING},txq_mpw_en=0"])
-def test_an_mbuf_that_was_inlined_whole_is_freed_in_the_burst(rig, devargs):
-    port = rig.open(devargs).start(tx=TxOffload.MULTI_SEGS)
-    for sizes, held in (((60, 200), 0), ((60, 1400, 200), 10)):
-        frames = numbered(30, sizes)
-        packets = [packet(*split(frames[0], 20), pool="sent"),
-                   *(packet(data, pool="sent") for data in frames[1:])]
-        rig.pool("sent", size=64, cache=0)
-        assert port.tx_burst(packets) == 30
-        assert rig.shell.in_use("sent") == held
-        rig.shell.scribble("sent")
-        assert port.sent() == frames
-        port.take_back_sent_mbufs()
-        rig.free_pool("sent")
+def test_an_mbuf_that_was_inlined_whole_is_freed_with_the_others(rig, devargs):
+    port = rig.open(f"{devargs},tx_signal=0").start()
+    frames = numbered(32, (60, 1400, 200))
+    rig.pool("sent", size=64, cache=0)
+    assert port.send([packet(data, pool="sent") for data in frames]) == frames
+    assert rig.shell.in_use("sent") == 32
+    port.tx_burst([])
+    assert rig.shell.in_use("sent") == 0
 
 
 def test_inlining_starts_at_eight_queues(rig):

@@ -58,7 +58,9 @@ void get_tx_queue_info(rte_eth_dev* dev, uint16_t index, rte_eth_txq_info* info)
     const auto& ring = *static_cast<TxRing*>(dev->data->tx_queues[index]);
     info->nb_desc = ring.descriptors;
     info->conf.offloads = ring.offloads;
-    info->conf.tx_free_thresh = ring.free_threshold;
+    const bool is_direct = shared_of(*dev).capabilities.is_direct;
+    info->conf.tx_free_thresh =
+        is_direct ? static_cast<const DirectTxRing&>(ring).free_threshold : 0;
     info->conf.tx_rs_thresh = ring.signal_each_call ? 0 : ring.signal_interval;
     info->conf.tx_deferred_start = ring.deferred_start;
 }

@@ -92,14 +92,10 @@ template <typename Sender>
         Frame frame(ring, *packet);
         const Outcome outcome =
             frame.is_sendable() ? Sender::post_frame(ring, *packet, frame) : Outcome::unsendable;
-        if (outcome == Outcome::posted || outcome == Outcome::inlined_whole) [[likely]] {
+        if (outcome == Outcome::posted) [[likely]] {
             ring.fast_free &= packet->nb_segs == 1;
             ring.count_sent(frame.frames_on_wire(), frame.bytes_on_wire());
-            if (outcome == Outcome::posted) {
-                ring.hold(&packet, 1);
-            } else {
-                ring.free_inlined(packets + count, 1);
-            }
+            ring.hold(&packet, 1);
             signal_if_due<Sender>(ring);
         } else if (outcome == Outcome::unsendable) {
             ring.drop(packet);
@@ -130,6 +126,7 @@ uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
         rte_mbuf* const* next = packets + count;
         unsigned taken = may_be_plain(ring, **next) ? post_plain(ring, next, wanted - count) : 0;
         if (taken != 0) [[likely]] {
+            ring.hold(next, taken);
             signal_if_due<Sender>(ring);
         } else if ((taken = post_frames<Sender>(ring, next, wanted - count)) == 0) {
             break;

@@ -26,6 +26,7 @@ struct DirectTxRing : TxRing {
     uint32_t wqebb_head = 0;
     uint8_t* last_wqe = nullptr;
     uint32_t qp_number = 0;
+    uint32_t free_threshold = 0;  // A burst frees mbufs once this many have completed.
 
     // CQEs come in the order in which they were requested. So each slot of the CQ has an entry
     // here, with the position just past the WQE that its CQE will complete.

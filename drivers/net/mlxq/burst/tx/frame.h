@@ -9,7 +9,7 @@
 
 namespace mlxq {
 
-enum class Outcome { posted, inlined_whole, ring_full, unsendable };
+enum class Outcome { posted, ring_full, unsendable };
 
 // The bytes before a TSO packet's payload, as they are in the mbuf.
 inline unsigned tso_header_length(const rte_mbuf& packet) {

@@ -127,7 +127,6 @@ struct Sender {
         ring.held_word = word;
         ring.wqebb_head += count;
         ring.count_sent(count, run.bytes());
-        ring.hold(packets, count);
         return count;
     }
 

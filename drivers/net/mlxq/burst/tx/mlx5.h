@@ -53,10 +53,7 @@ MLXQ_INLINE unsigned post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, uns
         finish_wqe(ring, wqe, MLX5_OPCODE_SEND, ds_count);
         return true;
     });
-    if (count != 0) {
-        ring.count_sent(count, run.bytes());
-        ring.free_inlined(packets, count);
-    }
+    ring.count_sent(count, run.bytes());
     return count;
 }
 
@@ -91,7 +88,6 @@ MLXQ_INLINE unsigned post_wqebbs(Mlx5TxRing& ring, rte_mbuf* const* packets, uns
         ring.last_wqe = wqebbs + size_t{count - 1} * wqebb_size;
         ring.wqebb_head += count;
         ring.count_sent(count, run.bytes());
-        ring.hold(packets, count);
     }
     return count;
 }
@@ -145,7 +141,7 @@ struct Sender {
         }
         finish_wqe(ring, wqe, frame.mss() != 0 ? MLX5_OPCODE_TSO : MLX5_OPCODE_SEND,
                    used + buffers);
-        return buffers != 0 ? Outcome::posted : Outcome::inlined_whole;
+        return Outcome::posted;
     }
 
     static bool post_nop(Mlx5TxRing& ring) {

@@ -8,7 +8,8 @@ namespace mlxq::mlx5 {
 inline namespace MLXQ_ISA {
 
 MLXQ_INLINE unsigned packets_per_wqe(const TxRing& ring, unsigned offered) {
-    return std::min({offered, ring.signal_interval, max_packets_per_wqe});
+    constexpr unsigned most = 32;  // As in net/mlx5.
+    return std::min({offered, ring.signal_interval, most});
 }
 
 // Each packet gets a data segment that points at it.
@@ -42,7 +43,6 @@ MLXQ_INLINE unsigned post_pointers(Mlx5TxRing& ring, rte_mbuf* const* packets, u
         finish_wqe(ring, wqe, count == 1 ? uint8_t{MLX5_OPCODE_SEND} : opcode_multi_packet,
                    head_ds + count);
         ring.count_sent(count, bytes + run.bytes());
-        ring.hold(packets, count);
     }
     return count;
 }
@@ -61,7 +61,6 @@ MLXQ_INLINE unsigned post_inlined(Mlx5TxRing& ring, rte_mbuf* const* packets, un
     const unsigned longest = ring.inline_multi;
     uint8_t* wqe = begin_wqe(ring, room);
     unsigned used = head_ds;
-    unsigned pointers = 0;
 
     PlainRun run(ring, *packets[0]);
     const unsigned limit = packets_per_wqe(ring, offered);
@@ -84,20 +83,12 @@ MLXQ_INLINE unsigned post_inlined(Mlx5TxRing& ring, rte_mbuf* const* packets, un
             }
             store_data_segment(segment, buffer);
             ++used;
-            ++pointers;
             return true;
         });
     if (count != 0) {
         write_ethernet_segment(wqe, checksum_bits(run.flags()), 0, 0);
         finish_wqe(ring, wqe, opcode_multi_packet, used);
         ring.count_sent(count, run.bytes());
-        if (pointers == 0) {
-            ring.free_inlined(packets, count);
-        } else if (pointers == count) {
-            ring.hold(packets, count);
-        } else {
-            ring.hold_or_free(packets, count, longest);
-        }
     }
     return count;
 }

@@ -1,7 +1,5 @@
 #include "ring.h"
 
-#include <span>
-
 namespace mlxq {
 namespace {
 
@@ -23,57 +21,22 @@ unsigned count_simple(rte_mbuf* const* packets, unsigned count) {
     return simple;
 }
 
-void free_mbufs(rte_mbuf* const* packets, unsigned count, bool fast_free) {
-    const unsigned simple = fast_free ? count : count_simple(packets, count);
-    if (simple != 0) {
-        rte_mempool_put_bulk(packets[0]->pool, reinterpret_cast<void* const*>(packets), simple);
-    }
-    if (simple != count) {
-        rte_pktmbuf_free_bulk(const_cast<rte_mbuf**>(packets) + simple, count - simple);
-    }
-}
-
 }  // namespace
 
 void TxRing::free_packets(unsigned count) {
     while (count != 0) {
         rte_mbuf** packets = mbufs + (tail & mask);
         const unsigned run = std::min(count, until_end(tail));
-        unsigned held = run;
-        if (freed_early != 0) {
-            held = freed_early == head - tail
-                       ? 0
-                       : std::remove(packets, packets + run, nullptr) - packets;
-            freed_early -= run - held;
+        const unsigned simple = fast_free ? run : count_simple(packets, run);
+        if (simple != 0) {
+            rte_mempool_put_bulk(packets[0]->pool, reinterpret_cast<void**>(packets), simple);
         }
-        if (held != 0) {
-            free_mbufs(packets, held, fast_free);
+        if (simple != run) {
+            rte_pktmbuf_free_bulk(packets + simple, run - simple);
         }
         tail += run;
         count -= run;
     }
-}
-
-void TxRing::free_inlined(rte_mbuf* const* packets, unsigned count) {
-    const unsigned first = std::min(count, until_end(head));
-    std::fill_n(mbufs + (head & mask), first, nullptr);
-    std::fill_n(mbufs, count - first, nullptr);
-    head += count;
-    freed_early += count;
-    free_mbufs(packets, count, fast_free);
-}
-
-void TxRing::hold_or_free(rte_mbuf* const* packets, unsigned count, unsigned longest) {
-    rte_mbuf* inlined[max_packets_per_wqe];
-    unsigned freed = 0;
-    for (rte_mbuf* packet : std::span(packets, count)) {
-        const bool is_inlined = packet->data_len <= longest;
-        mbufs[head++ & mask] = is_inlined ? nullptr : packet;
-        inlined[freed] = packet;
-        freed += is_inlined ? 1 : 0;
-    }
-    freed_early += freed;
-    free_mbufs(inlined, freed, fast_free);
 }
 
 void TxRing::drop(rte_mbuf* packet) {

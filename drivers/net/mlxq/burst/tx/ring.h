@@ -8,22 +8,20 @@
 namespace mlxq {
 
 constexpr unsigned scratch_size = 32;
-constexpr unsigned max_packets_per_wqe = 32;
 
 // TCP's and UDP's flags share this bit, and the cards find the protocol themselves.
 constexpr uint64_t l4_checksum_flag = RTE_MBUF_F_TX_TCP_CKSUM & RTE_MBUF_F_TX_UDP_CKSUM;
 
 // `mbufs` holds each packet until a CQE says that it has left. Only some WQEs are signalled (ask
-// for a CQE), and that CQE covers every WQE before them too. A packet that a direct path inlined
-// whole is freed at once, and leaves a null in `mbufs`.
+// for a CQE), and that CQE covers every WQE before them too. A packet that was inlined whole is
+// held too, because freeing it in the burst, as net/mlx5 does, costs more cycles than one bulk
+// free.
 //
 //   tail ....... completed ....... signalled ....... head
 //    can be freed    a CQE will come     no CQE is asked for yet
 struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
     uint32_t completed = 0;
     uint32_t signalled = 0;
-    uint32_t freed_early = 0;      // How many nulls lie between `tail` and `head`.
-    uint32_t free_threshold = 0;   // A burst frees mbufs once this many have completed.
     uint32_t signal_interval = 0;  // At most half the ring, which thus never fills unsignalled.
     bool signal_each_call = false;
     bool fast_free = false;
@@ -53,12 +51,6 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
         head += count;
     }
 
-    // This takes the place of `hold` for packets that were inlined whole.
-    void free_inlined(rte_mbuf* const* packets, unsigned count);
-
-    // Frees the packets of up to `longest` bytes, which were inlined, and holds the others.
-    void hold_or_free(rte_mbuf* const* packets, unsigned count, unsigned longest);
-
     void count_sent(unsigned frames, uint64_t bytes) {
         counters(Count::packets).add(frames);
         counters(Count::bytes).add(bytes);
@@ -72,7 +64,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
         if (count == 0) {
             return;
         }
-        if (!fast_free || freed_early != 0 || count > until_end(tail)) {
+        if (!fast_free || count > until_end(tail)) {
             free_packets(count);
             return;
         }
