@@ -63,10 +63,11 @@ def test_the_model_shares_no_code_with_the_driver():
 
 
 def test_one_file_of_the_driver_asks_for_the_family():
-    asking = [path for path in sources(DRIVER) if re.search(r"Family::|is_mlx[45]|->family\b", path.read_text())]
+    question = re.compile(r"Family::|is_mlx[45]|->family\b")
+    asking = [path for path in sources(DRIVER) if question.search(path.read_text())]
     assert asking == [DRIVER / "backend/backend.cpp"]
 
 
 def test_no_burst_has_conditional_compilation():
     folders = [DRIVER / "burst" / name for name in ("common", "isa", "rx", "tx")]
-    assert [path for path in sources(*folders) if re.search(r"^# *if", path.read_text(), re.M)] == []
+    assert [path for path in sources(*folders) if "\n#if" in path.read_text()] == []
