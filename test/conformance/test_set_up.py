@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from conformance.checks import assert_carries_traffic, driver_lines, refused
+from support.build import skip_if_sanitized
 from support.ethdev.constants import TxOffload
 from support.ethdev.frames import STRANGER, frame
 from support.ethdev.port import contents, packet, split
@@ -182,6 +183,7 @@ def test_libibverbs_may_be_asked_for_fork_safety_on_hugepages(rig, session, tmp_
     """Each stock driver would set RDMAV_HUGEPAGES_SAFE, so EAL's plugin directory gets none."""
     if os.geteuid() != 0:
         pytest.skip("needs root, for a mount namespace")
+    skip_if_sanitized("cp and mount would run with the sanitizer, which finds their leaks")
     hide = ('pmds=$(echo /usr/lib/*/dpdk/pmds-*) && '
             'cp -a "$pmds"/*_{bus_pci,bus_vdev,mempool_ring}.* "$0" && '
             'mount --bind "$0" "$pmds" && exec "$@"')

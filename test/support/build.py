@@ -30,7 +30,11 @@ def dpdk_version():
     return subprocess.check_output(["pkg-config", "--modversion", "libdpdk"], text=True).strip()
 
 
-def skip_if_sanitized(reason="valgrind cannot run a sanitized program"):
+def sanitizers():
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_bytes())
-    if any(option["name"] == "b_sanitize" and option["value"] != "none" for option in options):
+    return next(option["value"] for option in options if option["name"] == "b_sanitize")
+
+
+def skip_if_sanitized(reason="valgrind cannot run a sanitized program"):
+    if sanitizers() != "none":
         pytest.skip(reason)

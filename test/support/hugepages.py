@@ -5,6 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from .build import sanitizers
 from .target import floating_lcores
 
 PAGES = 100  # Enough for one test; the tests that use them run one at a time.
@@ -42,7 +43,10 @@ class Session:
         self._runtime.cleanup()
 
     def eal_args(self, lcores=1):
-        return ["--huge-dir", self._pages.name, "--iova-mode=va", *floating_lcores(0, lcores)]
+        # ASan has EAL's usual addresses, and a secondary may not get those that the kernel picks.
+        base = ["--base-virtaddr=0x200000000000"] if "address" in sanitizers() else []
+        return ["--huge-dir", self._pages.name, "--iova-mode=va", *base,
+                *floating_lcores(0, lcores)]
 
     def primary(self, program):
         """Notes the environment that the model gives the program."""

@@ -99,6 +99,7 @@ class Rig:
         command = self.sim.command(session.primary(program) if session else program)
         self._key = (tuple(command), tuple((env or {}).items()))
         self._shell = self._shells.take(self._key)
+        self._log_start = 0
         self._baseline = self._shell.report()
         self._log_start = self._shell.log_size()
         # A seed repeats only from the start.
