@@ -14,4 +14,6 @@ test('pytest', python,
     env: {'MLXQ_BUILD': meson.project_build_root()},
     is_parallel: false,
     timeout: 1500,
+    # In the build directory, Python would import the TSan build, thread/, as a module.
+    workdir: meson.project_source_root(),
 )
