@@ -394,8 +394,8 @@ def test_mrs_ask_for_relaxed_ordering_where_the_stock_drivers_do(rig):
     assert ours == access_flags()
 
 
-@on(driver="mlxq", card=("cx3", "cx5"), path="direct")
-@pytest.mark.xdist_group("hugepages")
+@hugepages
+@on(path="direct")
 def test_memory_can_be_mapped_from_the_callback_that_announces_it(rig, session):
     port = rig.open(session=session).start()
     area = pages(rig, MEGABYTE)

@@ -18,7 +18,7 @@ CARDS = ("cx3", "cx4", "cx5", "cx6")
 def scratch_directory():
     """A TMPDIR for the model, in memory if there is room.
 
-    The model replaces its sysfs counters at each reading, and on ext4 that waits for the disk.
+    The model replaces a sysfs counter's file when it changes, and on ext4 that waits for the disk.
     """
     roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
     return tempfile.TemporaryDirectory(dir="/dev/shm" if roomy else None)

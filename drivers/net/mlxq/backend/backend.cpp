@@ -7,10 +7,6 @@
 namespace mlxq {
 namespace {
 
-constexpr uint64_t when(bool condition, uint64_t bits) {
-    return condition ? bits : 0;
-}
-
 // A ConnectX-3 VF stamps CQEs, but cannot read the clock.
 bool has_clock(ibv_context* context, const ibv_device_attr_ex& card) {
     ibv_values_ex values{.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};

@@ -75,7 +75,7 @@ public:
     virtual const char* objection_to(const Match&) const { return nullptr; }
 
     // Throws a FlowRefusal, with no cause, if the card would refuse or misplace the whole rule.
-    virtual void check_rule(const Rule&, bool /*is_for_own_address*/) const {}
+    virtual void check_rule(const Rule&, bool /*is_for_vf_address*/) const {}
 
     virtual RuleOrder order_of(const Match& match) const = 0;
     virtual const char* which_rules_go_last() const = 0;

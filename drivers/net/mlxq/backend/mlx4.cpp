@@ -159,7 +159,7 @@ public:
         return found != std::end(objections) ? found->second : nullptr;
     }
 
-    void check_rule(const Rule& rule, bool is_for_own_address) const override {
+    void check_rule(const Rule& rule, bool is_for_vf_address) const override {
         const auto refuse = [](rte_flow_error_type type, const char* message) {
             throw FlowRefusal{ENOTSUP, type, nullptr, message};
         };
@@ -177,7 +177,7 @@ public:
         }
         // The PF lets a VF have rules only for multicast, and for addresses that it has registered.
         if (caps_.is_vf && !(outer.destination.is_whole() &&
-                             (rule.match.is_multicast_only() || is_for_own_address))) {
+                             (rule.match.is_multicast_only() || is_for_vf_address))) {
             refuse(RTE_FLOW_ERROR_TYPE_ITEM,
                    "a ConnectX-3 VF needs a multicast destination MAC, or one of the port's");
         }

@@ -38,6 +38,11 @@ MLXQ_INLINE void store_be32(void* to, uint32_t value) {
     store(to, __builtin_bswap32(value));
 }
 
+// Builds a mask of flags, one condition at a time.
+constexpr uint64_t when(bool condition, uint64_t bits) {
+    return condition ? bits : 0;
+}
+
 // Calls `step(0)` to `step(count - 1)`, unrolled.
 template <size_t count, typename Step>
 MLXQ_INLINE void repeat(Step step) {

@@ -127,17 +127,22 @@ void Port::open_queues() {
     const unsigned rx_count = dev_.data->nb_rx_queues;
     const unsigned tx_count = dev_.data->nb_tx_queues;
     const std::unique_ptr<QueueBatch> batch = backend_->begin_queues(rx_count);
-    for (unsigned at = 0; at < rx_count + tx_count; ++at) {
-        if (batch && at != 0) {
-            batch->between_queues(at < rx_count);
-        }
-        (at < rx_count ? queue(Direction::rx, at) : queue(Direction::tx, at - rx_count))->open();
-    }
     std::vector<ibv_wq*> rqs;
     uint64_t rx_offloads = 0;
     for (unsigned index = 0; index < rx_count; ++index) {
-        rqs.push_back(rx_queue(index).wq());
-        rx_offloads |= rx_queue(index).ring().offloads;
+        if (batch && index != 0) {
+            batch->between_queues(/*both_are_rx=*/true);
+        }
+        RxQueue& queue = rx_queue(index);
+        queue.open();
+        rqs.push_back(queue.wq());
+        rx_offloads |= queue.ring().offloads;
+    }
+    for (unsigned index = 0; index < tx_count; ++index) {
+        if (batch && rx_count + index != 0) {
+            batch->between_queues(/*both_are_rx=*/false);
+        }
+        queue(Direction::tx, index)->open();
     }
     backend_->attach_rqs(rqs, (rx_offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
 }

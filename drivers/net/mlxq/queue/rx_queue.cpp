@@ -114,7 +114,6 @@ void RxQueue::open() {
     }
     // The timestamp flag also picks the clock that rte_eth_read_clock reads (mlx5_ib's
     // get_ts_format).
-    const auto when = [](bool condition, uint32_t flag) { return condition ? flag : 0; };
     cq_ = backend_.create_rx_cq(
         {ring().size(), channel_.get(),
          when(has(RTE_ETH_RX_OFFLOAD_TIMESTAMP), IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)});

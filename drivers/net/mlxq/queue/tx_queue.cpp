@@ -9,18 +9,17 @@ namespace {
 
 // The ol_flags that a queue with these offloads acts on.
 uint64_t flags_for(uint64_t offloads, const Capabilities& caps) {
-    const auto when = [offloads](uint64_t any, uint64_t flags) {
-        return (offloads & any) != 0 ? flags : 0;
-    };
+    const auto has = [offloads](uint64_t any) { return (offloads & any) != 0; };
     constexpr uint64_t tso = RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO;
     const uint64_t flags =
-        when(RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | tso, RTE_MBUF_F_TX_IP_CKSUM) |
-        when(RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM | tso, l4_checksum_flag) |
-        when(RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO,
+        when(has(RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | tso), RTE_MBUF_F_TX_IP_CKSUM) |
+        when(has(RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM | tso),
+             l4_checksum_flag) |
+        when(has(RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO),
              RTE_MBUF_F_TX_OUTER_IP_CKSUM) |
-        when(tso, RTE_MBUF_F_TX_TCP_SEG);
-    return flags | (flags != 0 && caps.parses_tunnels ? RTE_MBUF_F_TX_TUNNEL_MASK : 0) |
-           when(RTE_ETH_TX_OFFLOAD_VLAN_INSERT, RTE_MBUF_F_TX_VLAN);
+        when(has(tso), RTE_MBUF_F_TX_TCP_SEG);
+    return flags | when(flags != 0 && caps.parses_tunnels, RTE_MBUF_F_TX_TUNNEL_MASK) |
+           when(has(RTE_ETH_TX_OFFLOAD_VLAN_INSERT), RTE_MBUF_F_TX_VLAN);
 }
 
 }  // namespace

@@ -147,8 +147,10 @@ void Steering::count_rule(const Rule& rule, int change) {
 // A rule that the card tries last keeps its meaning only if that is where its priority puts it.
 void Steering::check(const Rule& rule) const {
     const Mac& destination = rule.match.outer.destination.value;
-    backend_.check_rule(
-        rule, destination == own_address_ || addresses_of(filters_).contains(destination));
+    const bool is_for_vf_address =
+        backend_.capabilities().is_vf &&
+        (destination == own_address_ || addresses_of(filters_).contains(destination));
+    backend_.check_rule(rule, is_for_vf_address);
     bool honoured = true;
     if (const RuleOrder order = backend_.order_of(rule.match); order == RuleOrder::last) {
         honoured = filters_.isolated && tried_last_.size() == tried_last_.count(rule.priority) &&

@@ -45,16 +45,24 @@ MLXQ_INLINE void store_address(uint8_t* segment, uintptr_t address) {
     }
 }
 
+template <SegmentFormat format>
+MLXQ_INLINE void store_lkey(uint8_t* segment, uint32_t lkey) {
+    if constexpr (format == SegmentFormat::wqe) {
+        store_be32(segment + 4, lkey);
+    } else {
+        store(segment + offsetof(ibv_sge, lkey), lkey);
+    }
+}
+
 template <SegmentFormat format = SegmentFormat::wqe>
 MLXQ_INLINE void store_data_segment(uint8_t* segment, Buffer buffer) {
     store_address<format>(segment, buffer.address);
     if constexpr (format == SegmentFormat::wqe) {
         store_be32(segment, buffer.length);
-        store_be32(segment + 4, buffer.lkey);
     } else {
         store(segment + offsetof(ibv_sge, length), buffer.length);
-        store(segment + offsetof(ibv_sge, lkey), buffer.lkey);
     }
+    store_lkey<format>(segment, buffer.lkey);
 }
 
 }  // namespace mlxq

@@ -98,11 +98,7 @@ void Refill<format>::fill_first(RxRing& ring, std::optional<uint32_t> pool_lkey)
     }
     ring.buffer_offset = offset;
     for (size_t index = 0; index < ring.size() << ring.log_segments; ++index) {
-        if constexpr (format == SegmentFormat::wqe) {
-            store_be32(ring.segments + index * ds_size + 4, *pool_lkey);
-        } else {
-            store(ring.segments + index * ds_size + offsetof(ibv_sge, lkey), *pool_lkey);
-        }
+        store_lkey<format>(ring.segments + index * ds_size, *pool_lkey);
     }
 }
 
