@@ -8,6 +8,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <sstream>
 #include <thread>
 
 #include "system_call.h"
@@ -130,6 +134,32 @@ std::string ChildProcess::end() {
     }
     pid_ = 0;
     return "stuck in the kernel";
+}
+
+void signal_job(pid_t child, int signal) {
+    std::multimap<pid_t, pid_t> children;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+        // The line is "pid (name) state parent ...", and the name may hold anything.
+        std::string line;
+        std::getline(std::ifstream(entry.path() / "stat"), line, '\0');
+        std::istringstream after_name(line.substr(line.rfind(')') + 1));
+        char state = 0;
+        pid_t parent = 0;
+        if (std::isdigit(entry.path().filename().native()[0]) != 0 &&
+            after_name >> state >> parent) {
+            children.emplace(parent, std::stoi(line));
+        }
+    }
+    const pid_t group = getpgid(child);
+    std::vector<pid_t> family{getpid()};
+    for (size_t index = 0; index < family.size(); ++index) {
+        for (auto [next, end] = children.equal_range(family[index]); next != end; ++next) {
+            family.push_back(next->second);
+            if (getpgid(next->second) == group) {
+                kill(next->second, signal);
+            }
+        }
+    }
 }
 
 std::string run_process(const std::vector<std::string>& command,

@@ -43,6 +43,7 @@ public:
     std::optional<std::string> read_line(std::optional<Clock::time_point> deadline = {});
     bool has_closed_output() const { return !output_; }
 
+    pid_t pid() const { return pid_; }
     void send_signal(int signal) const { kill(pid_, signal); }
     // Calls waitpid with these flags. Returns the wait status if the child has ended.
     std::optional<int> wait(int flags);
@@ -55,6 +56,10 @@ private:
     FileDescriptor output_;
     std::string unread_;
 };
+
+// Signals the process group of a child, but only those members that descend from this process. The
+// child usually shares our group, so that it keeps the terminal, and so may whoever started us.
+void signal_job(pid_t child, int signal);
 
 // Runs a command to its end, passing on each line of its stdout and stderr. Returns how it failed,
 // in words, or an empty string if it succeeded. An interruption stops the command, and then throws.

@@ -7,6 +7,7 @@ app_sources = files(
     'plugin_fit.cpp',
     'sim/capture.cpp',
     'sim/command.cpp',
+    'sim/drain.cpp',
     'sim/launch.cpp',
     'sim/options.cpp',
 )

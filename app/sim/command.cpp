@@ -27,6 +27,20 @@ std::string list_faults() {
     return list;
 }
 
+void refuse_what_a_guest_lacks(const CLI::App& command) {
+    constexpr std::array<std::string_view, 8> taken{"--kernel",        "--ports",  "--wire",
+                                                    "--compress",      "--report", "--fault",
+                                                    "--until-drained", "COMMAND"};
+    for (const CLI::Option* option : command.parse_order()) {
+        if (std::ranges::count(taken, option->get_name()) == 0) {
+            throw UsageError(
+                fmt::format("{} is not for --kernel linux, whose card is a ConnectX-5; leave one "
+                            "of the two out",
+                            option->get_name()));
+        }
+    }
+}
+
 }  // namespace
 
 Action sim_command(CLI::App& command) {
@@ -35,6 +49,11 @@ Action sim_command(CLI::App& command) {
         return command.add_option(name, value, help)->type_name("N")->transform(decimal);
     };
     command.description("Run a program on a software ConnectX, with no card, root or hugepages");
+    command
+        .add_option("--kernel", options->kernel,
+                    "preload (default), an imitation; or linux[:SUITE|:DIRECTORY], the real one in "
+                    "a virtual machine")
+        ->type_name("KERNEL");
     command.add_option("--card", options->card, "ConnectX generation (default cx5)")
         ->type_name("CARD")
         ->transform(CLI::IsMember({"cx3", "cx4", "cx5", "cx6"}, CLI::ignore_case));
@@ -57,6 +76,8 @@ Action sim_command(CLI::App& command) {
         ->type_name("PERCENT");
     command.add_flag("--stepped", options->stepped,
                      "Work only when the program says so, through mlxq_sim.h");
+    command.add_flag("--until-drained", options->until_drained,
+                     "Interrupt COMMAND once the replay is over, and fail if it ends before");
     number("--compress", options->compress,
            "Longest group of compressed completions (default 0: none)")
         ->check(CLI::Range(0U, 32768U));
@@ -86,7 +107,12 @@ Action sim_command(CLI::App& command) {
         "  mlxq sim --card cx6 --wire pcap:in.pcap,out.pcap -- \\\n"
         "      dpdk-testpmd -d \"$(mlxq plugin)\" --no-huge -m 512 -a 3b:00.0 -- --no-flush-rx \\\n"
         "      --total-num-mbufs 8192");
-    return [options] { return sim::launch(*options); };
+    return [options, &command] {
+        if (wants_guest(*options)) {
+            refuse_what_a_guest_lacks(command);
+        }
+        return sim::launch(*options);
+    };
 }
 
 }  // namespace mlxq

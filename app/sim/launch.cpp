@@ -16,6 +16,7 @@
 #include "kernel/sysfs.h"
 #include "paths.h"
 #include "sim/capture.h"
+#include "sim/drain.h"
 #include "system_call.h"
 
 namespace mlxq::sim {
@@ -123,13 +124,17 @@ void stage_faults(const std::vector<std::string>& faults, const std::string& dir
     for (const std::string& text : faults) {
         try {
             const FaultSpec spec = parse_fault(text);
+            if (run().config.has_guest && !is_the_cards(spec.fault)) {
+                throw std::invalid_argument(
+                    "--kernel linux takes only the faults of a card; in the guest, set the host up "
+                    "that way yourself");
+            }
             check_hidable(spec, directory);
             run().faults.stage(spec);
         } catch (const std::invalid_argument& error) {
             throw UsageError(fmt::format("--fault {}: {}", text, error.what()));
         }
     }
-    update_sysfs(directory, run());
 }
 
 // Makes the interface, or joins one that is there. COMMAND inherits the descriptor.
@@ -196,6 +201,10 @@ private:
 // Runs COMMAND, and returns its status as a shell would give it. The signals that would end this
 // process are passed on to COMMAND instead, so that the report and the clean-up still happen.
 int supervise(const std::vector<std::string>& command, std::optional<Captures>& captures) {
+    std::optional<DrainWatch> drain;
+    if (run().config.until_drained) {
+        drain.emplace(run());
+    }
     sigset_t signals;
     sigemptyset(&signals);
     for (const int number :
@@ -208,7 +217,9 @@ int supervise(const std::vector<std::string>& command, std::optional<Captures>& 
     ChildProcess child(command, {.dies_with_parent = true, .signal_mask = &original_mask});
     std::signal(SIGPIPE, SIG_IGN);
 
-    const timespec interval = captures ? timespec{0, 20'000'000} : timespec{3600, 0};
+    const timespec interval =
+        captures ? timespec{0, std::chrono::nanoseconds(DrainWatch::interval).count()}
+                 : timespec{3600, 0};
     while (true) {
         // The terminal's signals (SI_KERNEL) have already reached COMMAND, in the same process
         // group. A hang-up goes only to the session's leader, so that one is always passed on.
@@ -221,11 +232,15 @@ int supervise(const std::vector<std::string>& command, std::optional<Captures>& 
             if (captures) {
                 captures->finish();
             }
-            return WIFSIGNALED(*status) ? exit_signal_base + WTERMSIG(*status)
-                                        : WEXITSTATUS(*status);
+            const int shell_status =
+                WIFSIGNALED(*status) ? exit_signal_base + WTERMSIG(*status) : WEXITSTATUS(*status);
+            return drain ? drain->verdict(*status, shell_status) : shell_status;
         }
         if (captures) {
             captures->update();
+        }
+        if (drain) {
+            drain->update(child.pid());
         }
     }
 }
@@ -237,9 +252,18 @@ int launch(const Options& options) {
     check_distinct(plan, options.report);
     const RunDirectory directory;
     RunState& state = create_state(directory.path(), plan.config);
-    write_sysfs(directory.path(), state);
-    stage_faults(options.faults, directory.path());
-    set_environment(directory.path());
+    std::vector<std::string> command = options.command;
+    if (plan.config.has_guest) {
+        stage_faults(options.faults, directory.path());
+        // That program is the card, and stands for COMMAND, which it runs in a virtual machine.
+        command.insert(command.begin(),
+                       {built_file("app/guest/mlxq-guest"), directory.path(), plan.guest_kernel});
+    } else {
+        write_sysfs(directory.path(), state);
+        stage_faults(options.faults, directory.path());
+        update_sysfs(directory.path(), state);
+        set_environment(directory.path());
+    }
 
     std::vector<FileDescriptor> taps;
     for (const std::string& name : plan.taps) {
@@ -259,7 +283,7 @@ int launch(const Options& options) {
             cannot_report);
     }
 
-    const int status = supervise(options.command, captures);
+    const int status = supervise(command, captures);
     if (report && dprintf(report.get(), "%s", report_json(state).c_str()) < 0) {
         throw_errno(cannot_report);
     }

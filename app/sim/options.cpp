@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::string_view pcap_prefix = "pcap:";
 constexpr std::string_view tap_prefix = "tap:";
+constexpr std::string_view linux_prefix = "linux:";
 
 const CardType& choose_card(const Options& options) {
     const CardType& named = *find_card(options.card.value_or("cx5"));
@@ -133,7 +134,27 @@ void configure_switch(const Options& options, Config& config) {
     config.reorder = probability("--reorder", options.reorder.value_or("0"));
 }
 
+void choose_kernel(const Options& options, Plan& plan) {
+    plan.config.has_guest = wants_guest(options);
+    if (!plan.config.has_guest && options.kernel != "preload") {
+        throw UsageError(fmt::format(
+            "--kernel {}: no such kernel; use preload, linux, linux:SUITE or linux:DIRECTORY",
+            options.kernel));
+    }
+    if (options.kernel.starts_with(linux_prefix)) {
+        plan.guest_kernel = options.kernel.substr(linux_prefix.size());
+    }
+    if (plan.config.has_guest && plan.config.wire == WireKind::switched) {
+        throw UsageError(
+            "--wire switch joins processes, and --kernel linux has one card; use pair");
+    }
+}
+
 }  // namespace
+
+bool wants_guest(const Options& options) {
+    return options.kernel == "linux" || options.kernel.starts_with(linux_prefix);
+}
 
 Plan make_plan(const Options& options) {
     const CardType& card = choose_card(options);
@@ -153,6 +174,11 @@ Plan make_plan(const Options& options) {
     config.seeded = options.seed.has_value();
     config.seed = options.seed.value_or(0);
     configure_switch(options, config);
+    choose_kernel(options, plan);
+    config.until_drained = options.until_drained;
+    if (config.until_drained && plan.capture_in.empty()) {
+        throw UsageError("--until-drained needs input that ends; add --wire pcap:IN,OUT");
+    }
     if (config.wire == WireKind::pair && config.ports % 2 != 0) {
         throw UsageError(fmt::format(
             "--wire pair joins ports in twos, so --ports must be even, not {}", config.ports));

@@ -10,6 +10,7 @@ namespace mlxq::sim {
 
 // The command line of `mlxq sim`.
 struct Options {
+    std::string kernel = "preload";
     std::optional<std::string> card;
     std::optional<std::string> pci_id;
     std::optional<unsigned> ports;
@@ -22,6 +23,7 @@ struct Options {
     unsigned cqe_size = 64;
     unsigned mtu = 1500;
     bool stepped = false;
+    bool until_drained = false;
     bool check_doorbells = false;
     std::vector<std::string> faults;
     std::string report;
@@ -33,8 +35,11 @@ struct Plan {
     Config config;
     std::string capture_in;
     std::string capture_out;
+    std::string guest_kernel;       // What follows `--kernel linux:`.
     std::vector<std::string> taps;  // An interface for each port.
 };
+
+bool wants_guest(const Options& options);
 
 // Throws UsageError.
 Plan make_plan(const Options& options);

@@ -36,6 +36,8 @@ constexpr std::array<FaultKind, fault_count> kinds{{
     {"no-net-admin", machine, "", "CAP_NET_ADMIN is missing"},
     {"no-access", function, "port", "the uverbs node cannot be opened"},
     {"no-capabilities", function, "port", "every optional capability is off"},
+    {"no-devx", function, "port", "the firmware offers no DevX"},
+    {"min-inline", machine, "mode", "sends must inline the Ethernet (1), IP (2) or L4 (3) header"},
     {"old-kernel", machine, "", "verbs takes no ioctl, so mlx5 doorbells are fixed"},
     {"no-steering", machine, "", "a cx3 has flow steering off"},
     {"no-netdev", port, "port", "the interface is in another namespace"},
@@ -64,7 +66,7 @@ struct NumberKey {
     uint64_t most;
 };
 
-constexpr std::array<NumberKey, 7> number_keys{{
+constexpr std::array<NumberKey, 8> number_keys{{
     {"after", &FaultSpec::after, 0, largest},
     {"every", &FaultSpec::every, 1, largest},
     {"ms", &FaultSpec::ms, 1, largest},
@@ -72,6 +74,7 @@ constexpr std::array<NumberKey, 7> number_keys{{
     {"times", &FaultSpec::times, 1, largest},
     {"errno", &FaultSpec::error, 1, largest_errno},
     {"bytes", &FaultSpec::bytes, 0, largest},
+    {"mode", &FaultSpec::mode, 1, static_cast<uint64_t>(InlineMode::transport)},
 }};
 
 template <typename... Args>
@@ -155,6 +158,14 @@ const FaultKind& kind_of(Fault fault) {
     return kinds[static_cast<size_t>(fault)];
 }
 
+bool is_the_cards(Fault fault) {
+    using enum Fault;
+    constexpr std::array faults{corrupt,         rx_error,  rx_length_error, tx_error,     rx_stall,
+                                tx_stall,        link_down, bad_offloads,    bad_steering, fatal,
+                                no_capabilities, no_devx,   min_inline};
+    return std::ranges::count(faults, fault) != 0;
+}
+
 FaultSpec parse_fault(std::string_view text) {
     FaultSpec spec;
     spec.fault = fault_named(take_until(',', text));
@@ -170,6 +181,10 @@ FaultSpec parse_fault(std::string_view text) {
          spec.fault == Fault::bad_fcs) &&
         !run().card().is_mlx4()) {
         refuse("only a cx3 has that setting; add --card cx3");
+    }
+    if ((spec.fault == Fault::no_devx || spec.fault == Fault::min_inline) &&
+        run().card().is_mlx4()) {
+        refuse("only a cx4 or later has that setting; add --card cx5");
     }
     if (spec.fault == Fault::switchdev && (run().card().is_mlx4() || run().card().is_vf)) {
         refuse("only the PF of a cx4 or later has that mode; add --card cx5");

@@ -82,6 +82,8 @@ void Faults::keep_details(const FaultSpec& spec) {
     spec.text.copy(text.data(), max_text);
     if (spec.fault == Fault::memlock) {
         memlock_bytes_ = spec.bytes;
+    } else if (spec.fault == Fault::min_inline) {
+        inline_mode_ = static_cast<InlineMode>(spec.mode);
     } else if (spec.fault == Fault::fail_command) {
         command_name_ = text;
         command_error_ = static_cast<int>(spec.error);

@@ -36,6 +36,8 @@ enum class Fault : uint8_t {
     no_net_admin,
     no_access,
     no_capabilities,
+    no_devx,
+    min_inline,
     old_kernel,
     no_steering,
     no_netdev,
@@ -66,6 +68,8 @@ struct FaultKind {
 };
 
 const FaultKind& kind_of(Fault fault);
+// Whether it is a fault of the card itself, and not of its kernel or host.
+bool is_the_cards(Fault fault);
 
 struct FaultSpec {
     Fault fault{};
@@ -77,6 +81,7 @@ struct FaultSpec {
     uint64_t times = 1;
     uint64_t error = ENOMEM;
     uint64_t bytes = 65536;
+    uint64_t mode = 1;
     std::string text;  // A command's name, or a path.
 };
 
@@ -106,6 +111,7 @@ public:
     // The errno with which this command is to fail, or 0.
     int command_error(std::string_view name, bool is_teardown);
     uint64_t memlock_bytes() const { return memlock_bytes_; }
+    InlineMode inline_mode() const { return inline_mode_; }
     std::vector<std::string> hidden_paths() const;
 
     uint64_t strike_count(Fault fault, unsigned port) const { return slot(fault, port).strikes; }
@@ -135,6 +141,7 @@ private:
     std::atomic<bool> any_staged_{};
     std::atomic<uint64_t> sysfs_version_{};
     std::atomic<uint64_t> memlock_bytes_{};
+    std::atomic<InlineMode> inline_mode_{};
     std::atomic<int64_t> commands_to_pass_{};
     std::atomic<int64_t> commands_to_fail_{};
     std::atomic<int> command_error_{};

@@ -31,21 +31,6 @@ constexpr auto longest_nap = 1000us;
 std::atomic<Machine*> the_machine;
 std::atomic<pid_t> owner;
 
-std::unique_ptr<Wire> make_wire(WireKind kind, const std::string& directory) {
-    switch (kind) {
-    case WireKind::gen:
-        return make_generator();
-    case WireKind::pcap:
-        return make_replay(directory);
-    case WireKind::tap:
-        return make_taps();
-    case WireKind::switched:
-        return make_switch(directory);
-    default:
-        return std::make_unique<Cable>(kind);
-    }
-}
-
 // A forked child has no card thread and must not use its parent's queues, so it starts afresh.
 void forget_in_child() {
     the_machine = nullptr;
@@ -113,9 +98,10 @@ Machine::Machine(const std::string& directory)
     : config_(open_state(directory).config),
       chance_(config_.seeded, config_.seed),
       wire_(make_wire(config_.wire, directory)) {
+    rules_.reserve(config_.ports);
     ports_.reserve(config_.ports);
     for (unsigned port = 0; port < config_.ports; ++port) {
-        ports_.emplace_back(port, *wire_);
+        ports_.emplace_back(port, *wire_, rules_.emplace_back(port));
         announced_.push_back(link_of(port));
     }
 }
@@ -137,7 +123,7 @@ int Machine::open_device(unsigned function) {
     if (!run().has_rdma_port(ports.back().index())) {
         ports = ports.first(1);
     }
-    auto context = std::make_unique<Context>(function, ports, chance_);
+    auto context = std::make_unique<Context>(function, ports, rules_, chance_);
     context->on_event_file = [this](int descriptor, std::shared_ptr<EventFile> file) {
         event_files_[descriptor] = std::move(file);
         mark(descriptor, DescriptorKind::events);

@@ -94,6 +94,7 @@ private:
     const Config& config_;
     Chance chance_;
     std::unique_ptr<Wire> wire_;
+    std::vector<RuleTables> rules_;
     std::vector<Port> ports_;
     std::vector<Link> announced_;
     std::vector<std::unique_ptr<Context>> contexts_;

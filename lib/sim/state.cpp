@@ -48,6 +48,15 @@ RunState::RunState(const Config& config) : config(config) {
     }
 }
 
+CardType RunState::card_as_staged(unsigned port) const {
+    CardType staged = card();
+    staged.has_options = !faults.active(Fault::no_capabilities, port);
+    if (faults.active(Fault::min_inline)) {
+        staged.vport_inline = faults.inline_mode();
+    }
+    return staged;
+}
+
 bool RunState::link_up(unsigned port) const {
     const auto lit = [&](unsigned end) {
         return interfaces[end].plugged && (interfaces[end].flags & IFF_UP) != 0 &&

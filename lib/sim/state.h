@@ -33,6 +33,8 @@ struct Config {
     unsigned compress = 0;
     WireKind wire = WireKind::loop;
     bool stepped = false;
+    bool has_guest = false;  // Linux drives the card, from a virtual machine.
+    bool until_drained = false;
     bool checks_doorbells = false;
     bool seeded = false;
     uint64_t seed = 0;
@@ -157,6 +159,8 @@ struct RunState {
     explicit RunState(const Config& config);
 
     const CardType& card() const { return *find_card(config.pci_id); }
+    // The card with the capabilities that the faults leave it.
+    CardType card_as_staged(unsigned port) const;
     bool link_up(unsigned port) const;
     // The link's state on the kernel's interface, which may lag behind link_up().
     bool has_carrier(unsigned port) const;
@@ -188,6 +192,7 @@ struct RunState {
     uint64_t replay_frames = 0;
     Counter replayed;
     Counter replay_offset;
+    Counter rounds_with_unread;  // It grows while the program has received frames to read.
     std::atomic<unsigned> violation_count{};
     std::array<Violation, 64> violations;  // Only the first ones are kept.
     std::atomic<unsigned> shape_count{};

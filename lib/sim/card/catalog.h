@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -9,6 +10,10 @@ namespace mlxq::sim {
 constexpr unsigned max_ports = 8;
 
 enum class Family : uint8_t { mlx4, mlx5 };
+
+// The headers that a send WQE must hold inline, so that the card can steer the frame. The values
+// are the firmware's.
+enum class InlineMode : uint8_t { none, ethernet, ip, transport };
 
 struct Firmware {
     uint16_t major;
@@ -23,12 +28,16 @@ struct CardType {
     unsigned gigabits;
     Firmware firmware;
     bool has_options = true;  // False for older firmware, which lacks the optional offloads.
+    InlineMode vport_inline = InlineMode::none;  // What the card's administrator demands.
 
     bool is_mlx4() const { return generation == "cx3"; }
     Family family() const { return is_mlx4() ? Family::mlx4 : Family::mlx5; }
     const char* driver() const { return is_mlx4() ? "mlx4" : "mlx5"; }
     unsigned ports_per_function() const { return is_mlx4() ? 2 : 1; }
-    unsigned min_inline() const { return generation == "cx4" ? 18 : 0; }
+    InlineMode min_inline() const {
+        return std::max(vport_inline,
+                        generation == "cx4" ? InlineMode::ethernet : InlineMode::none);
+    }
     bool has_empw() const { return has_options && !is_mlx4() && generation != "cx4"; }
     // Among the ConnectX-3 cards, only the Pro parses VXLAN.
     bool parses_vxlan() const { return has_options && (!is_mlx4() || pci_id == 0x1007); }

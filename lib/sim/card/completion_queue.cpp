@@ -53,8 +53,14 @@ void CompletionQueue::write(uint32_t index, Bytes content, Direction direction) 
     run().completion_bytes[direction].add(ring_.stride());
 }
 
-void CompletionQueue::send_events_to(std::function<void()> raise) {
-    raise_event_ = std::move(raise);
+// The sequence number tells a new request from a repeat of the one that was answered.
+void CompletionQueue::arm(uint32_t arm_word) {
+    if (sequence_of(arm_word) != answered_sequence_) {
+        armed_ = arm_word;
+    }
+}
+
+void CompletionQueue::watch_arm_word() {
     ring_.doorbell_record()[1] = not_armed;
 }
 
@@ -64,9 +70,8 @@ void CompletionQueue::read_arm_word() {
     }
     const uint32_t arm_word =
         be32toh(__atomic_exchange_n(ring_.doorbell_record() + 1, not_armed, __ATOMIC_ACQ_REL));
-    // The sequence number tells a new request from a repeat of the one that was answered.
-    if (arm_word != not_armed && sequence_of(arm_word) != answered_sequence_) {
-        armed_ = arm_word;
+    if (arm_word != not_armed) {
+        arm(arm_word);
     }
 }
 

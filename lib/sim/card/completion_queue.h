@@ -64,8 +64,13 @@ public:
     uint32_t backlog() const;
 
     void ignore_overrun() { ignores_overrun_ = true; }
-    void send_events_to(std::function<void()> raise);
-    // Called after a write to the arming register, which all of a context's CQs share.
+    void send_events_to(std::function<void()> raise) { raise_event_ = std::move(raise); }
+    // Takes a request for an event, in the form of the doorbell record's second word.
+    void arm(uint32_t arm_word);
+
+    // Where the arming register is plain memory, the card looks for requests in the doorbell
+    // record, from the first call on. The second follows a write to that register.
+    void watch_arm_word();
     void read_arm_word();
 
     Ring& ring() { return ring_; }

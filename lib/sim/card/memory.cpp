@@ -46,8 +46,32 @@ bool RecentWrites::evict() const {
 #endif
 }
 
-void ProtectionDomain::add(uint32_t lkey, Range memory, uint64_t card_address, bool writable) {
-    mrs_[lkey] = {memory, card_address, writable, {}};
+Pages Pages::from(uint64_t offset) const {
+    Pages rest = *this;
+    rest.start_ += offset;
+    return rest;
+}
+
+void PacketBuffer::append_to(std::vector<uint8_t>& packet) const {
+    for (size_t at = 0; at < size;) {
+        const Bytes piece = pages.piece(offset + at, size - at);
+        packet.insert(packet.end(), piece.begin(), piece.end());
+        at += piece.size();
+    }
+}
+
+void PacketBuffer::write(size_t at, Bytes data) const {
+    while (!data.empty()) {
+        const std::span<uint8_t> piece = pages.piece(offset + at, data.size());
+        std::memcpy(piece.data(), data.data(), piece.size());
+        recent_writes().note(piece);
+        data = data.subspan(piece.size());
+        at += piece.size();
+    }
+}
+
+void ProtectionDomain::add(uint32_t lkey, Pages memory, Range addresses, bool writable) {
+    mrs_.insert_or_assign(lkey, MemoryRegion{std::move(memory), addresses, writable, {}});
 }
 
 void ProtectionDomain::remove(uint32_t lkey) {
@@ -56,34 +80,33 @@ void ProtectionDomain::remove(uint32_t lkey) {
 
 void ProtectionDomain::unmapped(Range range) {
     for (auto& [lkey, mr] : mrs_) {
-        if (range.overlaps(mr.memory)) {
+        if (range.overlaps(mr.in_program(0, mr.addresses.size))) {
             mr.holes.push_back(range);
         }
     }
 }
 
-std::span<uint8_t> ProtectionDomain::resolve(const DataSegment& segment, bool write) const {
+PacketBuffer ProtectionDomain::resolve(const DataSegment& segment, bool write) const {
     const auto found = mrs_.find(segment.lkey);
     if (found == mrs_.end()) {
         deny(segment, "the queue's protection domain has no such lkey");
     }
     const MemoryRegion& mr = found->second;
-    const uint64_t offset = segment.address - mr.card_address;
-    if (offset > mr.memory.size || segment.length > mr.memory.size - offset) {
+    const uint64_t offset = segment.address - mr.addresses.start;
+    if (offset > mr.addresses.size || segment.length > mr.addresses.size - offset) {
         deny(segment, "outside the lkey's MR");
     }
     if (write && !mr.writable) {
         deny(segment, "the MR was registered without local write access");
     }
-    const Range wanted{mr.memory.start + offset, segment.length};
     for (const Range& hole : mr.holes) {
-        if (hole.overlaps(wanted)) {
+        if (hole.overlaps(mr.in_program(offset, segment.length))) {
             violation("stale_key", "lkey {:#x} is used for {:#x}, unmapped since it was registered",
                       segment.lkey, segment.address);
             deny(segment, "the memory was unmapped");
         }
     }
-    return {reinterpret_cast<uint8_t*>(wanted.start), wanted.size};
+    return {mr.memory, offset, segment.length};
 }
 
 }  // namespace mlxq::sim

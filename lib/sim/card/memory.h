@@ -53,9 +53,51 @@ struct DataSegment {
     uint64_t address;
 };
 
+// Memory whose addresses are contiguous to the card. A program that is preloaded with the model has
+// it in one piece. In a guest it is a list of pages, as in a card's translation table (MTT).
+class Pages {
+public:
+    explicit Pages(uint64_t address) : start_(address) {}
+    Pages(std::vector<uint8_t*> pages, unsigned log_page_size)
+        : list_(std::make_shared<std::vector<uint8_t*>>(std::move(pages))),
+          log_page_size_(log_page_size) {}
+
+    Pages from(uint64_t offset) const;
+
+    uint8_t* at(uint64_t offset) const {
+        offset += start_;
+        return !list_ ? reinterpret_cast<uint8_t*>(offset)
+                      : (*list_)[offset >> log_page_size_] + (offset & (page_size() - 1));
+    }
+
+    // As much of the range as lies in one piece.
+    std::span<uint8_t> piece(uint64_t offset, size_t length) const {
+        const size_t to_page_end = page_size() - ((start_ + offset) & (page_size() - 1));
+        return {at(offset), !list_ ? length : std::min(length, to_page_end)};
+    }
+
+private:
+    uint64_t page_size() const { return uint64_t{1} << log_page_size_; }
+
+    uint64_t start_ = 0;
+    std::shared_ptr<const std::vector<uint8_t*>> list_;
+    unsigned log_page_size_ = 0;
+};
+
+// What a data segment points at. It is valid while its MR is.
+struct PacketBuffer {
+    void append_to(std::vector<uint8_t>& packet) const;
+    void write(size_t at, Bytes data) const;
+
+    const Pages& pages;
+    uint64_t offset;
+    size_t size;
+};
+
 class ProtectionDomain {
 public:
-    void add(uint32_t lkey, Range memory, uint64_t card_address, bool writable);
+    // `addresses` are what data segments call that memory.
+    void add(uint32_t lkey, Pages memory, Range addresses, bool writable);
     void remove(uint32_t lkey);
 
     // Notes that the program has unmapped these pages. A real card would go on using the old pages,
@@ -63,12 +105,16 @@ public:
     void unmapped(Range range);
 
     // Checks a data segment against the MR of its lkey, and returns its memory. Throws WqeError.
-    std::span<uint8_t> resolve(const DataSegment& segment, bool write) const;
+    PacketBuffer resolve(const DataSegment& segment, bool write) const;
 
 private:
     struct MemoryRegion {
-        Range memory;
-        uint64_t card_address;
+        Range in_program(uint64_t offset, uint64_t size) const {
+            return {reinterpret_cast<uintptr_t>(memory.at(offset)), size};
+        }
+
+        Pages memory;
+        Range addresses;
         bool writable;
         std::vector<Range> holes;
     };
@@ -99,19 +145,29 @@ private:
 
 RecentWrites& recent_writes();
 
-// A queue's ring of WQEs or CQEs, and its doorbell record, in the program's memory.
+// A queue's ring of WQEs or CQEs, and its doorbell record, in the program's memory. No entry
+// crosses a page.
 class Ring {
 public:
     Ring(uint64_t entries, uint32_t count, uint32_t stride, uint64_t doorbell_record)
-        : entries_(entries), doorbell_record_(doorbell_record), count_(count), stride_(stride) {}
+        : Ring(Pages(entries), count, stride, reinterpret_cast<uint8_t*>(doorbell_record)) {}
+    Ring(Pages entries, uint32_t count, uint32_t stride, uint8_t* doorbell_record)
+        : entries_(std::move(entries)),
+          doorbell_record_(doorbell_record),
+          count_(count),
+          stride_(stride) {}
 
     uint32_t count() const { return count_; }
     uint32_t stride() const { return stride_; }
-    Range memory() const { return {entries_, uint64_t{count_} * stride_}; }
-    Range doorbell_record_memory() const { return {doorbell_record_, sizeof(uint32_t)}; }
+    size_t size() const { return size_t{count_} * stride_; }
+    // These two are for a ring in one piece.
+    Range memory() const { return {reinterpret_cast<uintptr_t>(entry(0)), size()}; }
+    Range doorbell_record_memory() const {
+        return {reinterpret_cast<uintptr_t>(doorbell_record_), sizeof(uint32_t)};
+    }
 
     uint8_t* entry(uint32_t index) const {
-        return reinterpret_cast<uint8_t*>(entries_) + size_t{index & (count_ - 1)} * stride_;
+        return entries_.at(size_t{index & (count_ - 1)} * stride_);
     }
     uint32_t* doorbell_record() const { return reinterpret_cast<uint32_t*>(doorbell_record_); }
 
@@ -125,8 +181,8 @@ public:
     std::shared_ptr<void> locked_pages;
 
 private:
-    uint64_t entries_;
-    uint64_t doorbell_record_;
+    Pages entries_;
+    uint8_t* doorbell_record_;
     uint32_t count_;
     uint32_t stride_;
     bool lost_ = false;

@@ -165,10 +165,6 @@ private:
 
     Ethernet gather_packet(const SendWqe& wqe) {
         const Ethernet ethernet = read_ethernet(wqe);
-        if (ethernet.header_size < card_.min_inline()) {
-            reject("inline_header", "{} header bytes are inlined, and this card needs {}",
-                   ethernet.header_size, card_.min_inline());
-        }
         if (ethernet.header_size != 0) {
             note_segment("header");
         }
@@ -177,7 +173,22 @@ private:
         while (at < wqe.size) {
             at = gather_segment(wqe, at);
         }
+        check_inlined(ethernet.header_size);
         return ethernet;
+    }
+
+    void check_inlined(size_t size) const {
+        const InlineMode mode = card_.min_inline();
+        size_t needed = mode == InlineMode::none ? 0 : ethernet_header_size + vlan_tag_size;
+        if (mode > InlineMode::ethernet && packet_.size() >= needed) {
+            const Layer layer = parse_packet().outer;
+            needed =
+                std::max<size_t>({needed, layer.l4, mode == InlineMode::ip ? 0 : layer.payload});
+        }
+        if (size < needed) {
+            reject("inline_header", "{} header bytes are inlined, and this card needs {}", size,
+                   needed);
+        }
     }
 
     // In an enhanced multi-packet WQE (eMPW), each data or inline segment is a whole packet.
@@ -195,7 +206,9 @@ private:
             reject("descriptor_size", "a multi-packet send holds no packet");
         }
         while (at < wqe.size) {
+            const bool is_inline = (load_be32(&wqe.bytes[at]) & MLX5_INLINE_SEG) != 0;
             at = gather_segment(wqe, at);
+            check_inlined(is_inline ? packet_.size() : 0);
             send(ethernet.checksums);
         }
     }

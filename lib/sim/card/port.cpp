@@ -31,8 +31,12 @@ void count(Traffic& traffic, Bytes frame) {
 
 }  // namespace
 
-Port::Port(unsigned index, Wire& wire)
-    : index_(index), wire_(wire), card_(run().card()), counters_(run().ports[index]) {}
+Port::Port(unsigned index, Wire& wire, const Steering& steering)
+    : index_(index),
+      wire_(wire),
+      card_(run().card()),
+      counters_(run().ports[index]),
+      steering_(steering) {}
 
 // Delivering a whole receive ring at once could overflow the send ring of a program that forwards.
 unsigned Port::replay_window() {
@@ -74,10 +78,11 @@ void Port::chatter() {
 
 bool Port::wire_may_start() const {
     if (wire_.pacing() == Pacing::immediate) {
-        // All of the run's processes share a TAP, so only one that has rules may read it.
-        return run().config.wire != WireKind::tap || !steering_.empty();
+        // Preloaded processes share a TAP, so only one that has rules may read it.
+        return run().config.wire != WireKind::tap || run().config.has_guest ||
+               steering_.has_program_rules();
     }
-    return !steering_.empty() && run().link_up(index_) &&
+    return steering_.has_program_rules() && run().link_up(index_) &&
            !run().faults.active(Fault::rx_stall, index_) &&
            (wire_.pacing() == Pacing::on_demand ||
             Time::now() - steering_.last_change() >= settling_time);
@@ -120,6 +125,7 @@ bool Port::offer(Bytes frame) {
         frame = padded;
     }
     deliveries_.clear();
+    verdict_.counters.clear();
     const std::optional<Drop> filtered = filter(frame);
     const std::optional<Drop> drop = filtered ? filtered : steer(frame);
     if (!has_room()) {
@@ -131,6 +137,10 @@ bool Port::offer(Bytes frame) {
     }
     if (drop) {
         counters_.drops[*drop].add();
+    }
+    for (FlowCounter* counter : verdict_.counters) {
+        ++counter->packets;
+        counter->bytes += frame.size() + crc_size;
     }
     for (const Delivery& delivery : deliveries_) {
         const std::optional<Drop> lost = delivery.queue->receive(delivery.arrival, index_);
@@ -159,36 +169,30 @@ std::optional<Drop> Port::steer(Bytes frame) {
     Fields fields = extract_fields(frame, headers_);
     if (run().faults.active(Fault::bad_steering, index_)) {
         fields = {};
-        fields.outer.destination = interface().mac;
+        fields.copy(match::destination_mac, interface().mac.data());
     }
-    const Steering::Entry* entry =
-        steering_.match(fields, interface().accepts(fields.outer.destination));
-    if (entry == nullptr) {
-        return Drop::kernel;
+    verdict_.receivers.clear();
+    verdict_.tag = 0;
+    verdict_.dropped = false;
+    steering_.steer(fields, verdict_);
+    if (verdict_.receivers.empty()) {
+        return verdict_.dropped ? Drop::rule : Drop::kernel;
     }
-    if (entry->drops()) {
-        return Drop::rule;
-    }
-    if (run().faults.active(Fault::rx_stall, index_)) {
-        return Drop::no_buffer;
-    }
-    uint32_t tag = entry->tag;
     if (run().faults.active(Fault::bad_offloads, index_)) {
         headers_.outer.ip_version = headers_.inner.ip_version = 0;
         headers_.outer.transport = headers_.inner.transport = Transport::none;
         headers_.outer.tci ^= 1;
-        tag = 0;
+        verdict_.tag = 0;
     }
     std::optional<Drop> drop;
-    for (const Steering::Target& target : entry->targets) {
-        const Receiver& receiver = *target.receiver;
-        if (!receiver.ready) {
+    for (const Receiver* receiver : verdict_.receivers) {
+        if (!receiver->ready) {
             drop = Drop::queue_not_ready;
-            continue;
+        } else if (!receiver->is_kernels || wire_.pacing() != Pacing::on_demand) {
+            const Hash hash = receiver->rss.hash(frame, headers_);
+            deliveries_.push_back({receiver->queues[hash.value & (receiver->queues.size() - 1)],
+                                   {frame, headers_, hash, verdict_.tag, receiver->sees_tunnels}});
         }
-        const Hash hash = receiver.rss.hash(frame, headers_);
-        deliveries_.push_back({receiver.queues[hash.value & (receiver.queues.size() - 1)],
-                               {frame, headers_, hash, tag, receiver.sees_tunnels}});
     }
     return drop;
 }

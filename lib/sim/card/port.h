@@ -9,10 +9,9 @@ namespace mlxq::sim {
 // Joins a wire to the queues: filters, steers and counts.
 class Port {
 public:
-    Port(unsigned index, Wire& wire);
+    Port(unsigned index, Wire& wire, const Steering& steering);
 
     unsigned index() const { return index_; }
-    Steering& steering() { return steering_; }
     const Interface& interface() const { return run().interfaces[index_]; }
 
     // The embedded switch goes by `destination`, which a ConnectX-3 takes from the WQE.
@@ -46,8 +45,9 @@ private:
     Wire& wire_;
     const CardType& card_;
     PortCounters& counters_;
-    Steering steering_;
-    Headers headers_;  // These two describe the frame that is being received.
+    const Steering& steering_;
+    Headers headers_;  // These three describe the frame that is being received.
+    Verdict verdict_;
     std::vector<Delivery> deliveries_;
     std::chrono::steady_clock::time_point last_replayed_;
     bool window_suspended_ = false;

@@ -36,7 +36,10 @@ uint32_t ReceiveQueue::posted() {
 }
 
 std::optional<Drop> ReceiveQueue::receive(const Arrival& arrival, unsigned port) {
-    if (starved() && state_ == QueueState::ready) {
+    if ((starved() || run().faults.active(Fault::rx_stall, port)) && state_ == QueueState::ready) {
+        if (out_of_buffer) {
+            out_of_buffer->add();
+        }
         return Drop::no_buffer;
     }
     if (state_ != QueueState::ready) {
@@ -66,7 +69,10 @@ std::optional<Drop> ReceiveQueue::receive(const Arrival& arrival, unsigned port)
     return std::nullopt;
 }
 
-void ReceiveQueue::flush() {
+void ReceiveQueue::finish() {
+    if (run().config.until_drained && state_ == QueueState::ready && completions_.backlog() != 0) {
+        run().rounds_with_unread.add();
+    }
     while (state_ == QueueState::error && posted() != 0) {
         fail({Syndrome::flushed, ""});
     }
@@ -102,14 +108,14 @@ bool ReceiveQueue::scatter(Bytes data) {
         if (segment.lkey == DataSegment::end_of_list) {
             break;
         }
-        const std::span<uint8_t> buffer = domain_.resolve(segment, true);
-        const size_t size = std::min(buffer.size(), data.size());
-        std::memcpy(buffer.data(), data.data(), size);
-        recent_writes().note(buffer.first(size));
+        const PacketBuffer buffer = domain_.resolve(segment, true);
+        const size_t size = std::min(buffer.size, data.size());
+        buffer.write(0, data.first(size));
         data = data.subspan(size);
         if (options.pads_end) {
+            static constexpr std::array<uint8_t, cache_line> zeros{};
             const size_t padded = round_up(segment.address + size, cache_line) - segment.address;
-            std::memset(buffer.data() + size, 0, std::min(padded, buffer.size()) - size);
+            buffer.write(size, Bytes(zeros).first(std::min(padded, buffer.size) - size));
         }
     }
     return data.empty();

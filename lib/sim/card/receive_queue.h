@@ -24,10 +24,11 @@ public:
     // Delivers a frame. Returns the reason if it was dropped instead.
     std::optional<Drop> receive(const Arrival& arrival, unsigned port);
 
-    // In the error state, completes every posted WQE as flushed.
-    void flush();
+    // Ends a round of work. In the error state, that completes every posted WQE as flushed.
+    void finish();
 
     ReceiveOptions options;
+    std::shared_ptr<Counter> out_of_buffer;  // The firmware's Q counter, if the queue has one.
 
 private:
     uint32_t posted();
@@ -45,6 +46,7 @@ struct Receiver {
     Rss rss;
     bool sees_tunnels = false;
     bool ready = false;
+    bool is_kernels = false;  // Whether the queues are those of the kernel's own interface.
 };
 
 }  // namespace mlxq::sim

@@ -126,9 +126,9 @@ void SendQueue::run_wqe() {
 uint32_t SendQueue::claim_slots(size_t size) const {
     const uint32_t slots = round_up(size, ring_.stride()) / ring_.stride();
     const size_t in_flight = size_t{consumed_ + slots - released_} * ring_.stride();
-    if (in_flight + headroom() > ring_.memory().size) {
+    if (in_flight + headroom() > ring_.size()) {
         reject("sq_overrun", "{} bytes await a CQE, in a ring of {} with {} of headroom", in_flight,
-               ring_.memory().size, headroom());
+               ring_.size(), headroom());
     }
     return slots;
 }
@@ -149,7 +149,9 @@ void SendQueue::check_seals(uint32_t slots) {
 
 void SendQueue::check_lent_buffers() {
     for (const LentBuffer& buffer : std::exchange(lent_, {})) {
-        if (digest_of(domain_.resolve(buffer.segment, false)) != buffer.digest) {
+        segment_.clear();
+        domain_.resolve(buffer.segment, false).append_to(segment_);
+        if (digest_of(segment_) != buffer.digest) {
             violation("buffer_reused",
                       "send queue {:#x}: the buffer at {:#x} changed before a CQE gave it back",
                       number_, buffer.segment.address);
@@ -204,10 +206,9 @@ size_t SendQueue::gather_segment(const SendWqe& wqe, size_t at) {
                                                      "too long (0 stands for 2 GiB)",
                                                      segment.length)};
     }
-    const Bytes data = domain_.resolve(segment, false);
-    packet_.insert(packet_.end(), data.begin(), data.end());
+    domain_.resolve(segment, false).append_to(packet_);
     if (reads_late_) {
-        lent_.push_back({segment, digest_of(Bytes(packet_).last(data.size()))});
+        lent_.push_back({segment, digest_of(Bytes(packet_).last(segment.length))});
     }
     return at + DataSegment::size;
 }
@@ -240,8 +241,10 @@ void SendQueue::send_segmented(Checksums checksums, size_t header_size, size_t m
         reject("tso", "segmentation with an MSS of {} and {} bytes of headers", mss, header_size);
     }
     const Headers headers = parse_packet();
-    const Layer& tcp = headers.innermost();
-    if (tcp.transport != Transport::tcp || tcp.is_fragment || tcp.payload != header_size) {
+    // mlx5e has the card segment UDP too.
+    const Layer& last = headers.innermost();
+    if (!last.whole_transport() || last.payload != header_size ||
+        (card_.is_mlx4() && last.transport != Transport::tcp)) {
         reject("tso", "its {} bytes of headers do not end with a TCP header", header_size);
     }
     if (packet_.size() - header_size > card_.max_tso()) {

@@ -71,6 +71,7 @@ protected:
     // Appends one data segment or inline segment to the packet, and returns the offset of the next.
     size_t gather_segment(const SendWqe& wqe, size_t at);
     void gather_inline(const SendWqe& wqe, size_t at, size_t length);
+    Headers parse_packet() const;
     // Each sends the packet that was gathered.
     void send(Checksums checksums);
     void send_segmented(Checksums checksums, size_t header_size, size_t mss);
@@ -106,7 +107,6 @@ private:
     void check_seals(uint32_t slots);
     void check_lent_buffers();
     void check_offered(bool wanted, const char* offload) const;
-    Headers parse_packet() const;
     void transmit(std::vector<uint8_t>& frame);
 
     bool reads_late_;

@@ -22,18 +22,14 @@ File make_register_file() {
     return file;
 }
 
-CardType card_as_staged(unsigned port) {
-    CardType card = run().card();
-    card.has_options = !run().faults.active(Fault::no_capabilities, port);
-    return card;
-}
-
 }  // namespace
 
-Context::Context(unsigned function, std::span<Port> ports, Chance& chance)
+Context::Context(unsigned function, std::span<Port> ports, std::span<RuleTables> rules,
+                 Chance& chance)
     : function_(function),
       ports_(ports),
-      card_(card_as_staged(ports.front().index())),
+      rules_(rules),
+      card_(run().card_as_staged(ports.front().index())),
       failures_at_open_(failures()),
       removals_at_open_(removals()),
       memory_(make_register_file()),
@@ -282,10 +278,10 @@ void Context::finish() {
     if (!is_working()) {
         return;
     }
-    wqs_.for_each([](Wq& wq) { wq.queue->flush(); });
+    wqs_.for_each([](Wq& wq) { wq.queue->finish(); });
     qps_.for_each([](Qp& qp) {
         if (qp.receives) {
-            qp.receives->flush();
+            qp.receives->finish();
         }
     });
     cqs_.for_each([](Cq& cq) { cq.queue->finish(); });

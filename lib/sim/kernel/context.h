@@ -10,7 +10,8 @@ namespace mlxq::sim {
 // the card's work. The descriptor is a memfd, whose pages are the card's registers.
 class Context {
 public:
-    Context(unsigned function, std::span<Port> ports, Chance& chance);
+    // `ports` are the function's own, and `rules` has an entry for each port of the machine.
+    Context(unsigned function, std::span<Port> ports, std::span<RuleTables> rules, Chance& chance);
 
     // A descriptor for the program.
     int share() const { return memory_.duplicate().release(); }
@@ -95,6 +96,7 @@ private:
 
     unsigned function_;
     std::span<Port> ports_;
+    std::span<RuleTables> rules_;
     CardType card_;
     Health health_ = Health::working;
     uint64_t failures_at_open_;

@@ -149,7 +149,7 @@ void Context::reg_mr(Command& command) {
     require_accessible(memory, writable);
 
     const Mr mr{pds_.at(request.pd_handle), next_lkey(), lock_pages(memory)};
-    mr.pd->add(mr.lkey, memory, request.hca_va, writable);
+    mr.pd->add(mr.lkey, Pages(memory.start), {request.hca_va, memory.size}, writable);
     ib_uverbs_reg_mr_resp response{};
     response.mr_handle = mrs_.add(std::make_shared<Mr>(mr));
     response.lkey = response.rkey = mr.lkey;
@@ -170,7 +170,7 @@ void Context::create_flow(Command& command) {
     require(request.type != IBV_FLOW_ATTR_SNIFFER && request.flags == 0, EOPNOTSUPP);
     require(!run().faults.active(Fault::no_steering), EPROTONOSUPPORT);
 
-    auto flow = std::make_shared<Flow>(qp, steered.steering());
+    auto flow = std::make_shared<Flow>(qp, rules_[steered.index()]);
     for (const Rule& rule : driver_->translate(request, *qp, steered.interface())) {
         flow->add(rule);
     }

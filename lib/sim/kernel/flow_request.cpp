@@ -11,88 +11,95 @@ constexpr uint32_t tag_limit = 1U << 24;
 constexpr uint32_t vni_limit = 1U << 24;
 constexpr uint32_t flow_label_limit = 1U << 20;
 
-// The same layer of a rule's mask and of its value.
+// The outer or the inner headers of a rule.
 struct Match {
-    LayerFields& mask;
-    LayerFields& value;
+    Rule& rule;
+    unsigned part;
 
-    void set_protocol(uint8_t wanted_mask, uint8_t wanted) {
-        if (wanted_mask == 0) {
+    void set_protocol(uint8_t mask, uint8_t value) const {
+        const BitField field = match::protocol.in(part);
+        if (mask == 0) {
             return;
         }
-        require(mask.protocol == 0 || (mask.protocol == wanted_mask && value.protocol == wanted));
-        mask.protocol = wanted_mask;
-        value.protocol = wanted;
+        require(rule.mask.get(field) == 0 ||
+                (rule.mask.get(field) == mask && rule.value.get(field) == value));
+        rule.mask.set(field, mask);
+        rule.value.set(field, value);
     }
 
-    void set_ip_version(uint8_t version) {
-        mask.ip_version = 0xf;
-        value.ip_version = version;
+    void set_ip_version(uint8_t version) const {
+        rule.mask.set(match::ip_version.in(part), 0xf);
+        rule.value.set(match::ip_version.in(part), version);
     }
 
     // Runs `copy` on the spec's mask and on its value.
     template <typename Filter, typename Copy>
-    void set(const FlowSpec& spec, Copy copy) {
-        copy(spec.mask<Filter>(), mask);
-        copy(spec.value<Filter>(), value);
+    void set(const FlowSpec& spec, Copy copy) const {
+        copy(spec.mask<Filter>(), rule.mask);
+        copy(spec.value<Filter>(), rule.value);
     }
 };
 
-void match_ethernet(const FlowSpec& spec, Match match) {
+void match_ethernet(const FlowSpec& spec, Match layer) {
     using Filter = ib_uverbs_flow_eth_filter;
     const bool tagged = spec.mask<Filter>().vlan_tag != 0;
-    match.set<Filter>(spec, [&](const Filter& filter, LayerFields& fields) {
-        fields.destination = load<Mac>(filter.dst_mac);
-        fields.source = load<Mac>(filter.src_mac);
-        fields.ether_type = filter.ether_type;
+    layer.set<Filter>(spec, [&](const Filter& filter, Fields& fields) {
+        fields.copy(match::destination_mac.in(layer.part), filter.dst_mac);
+        fields.copy(match::source_mac.in(layer.part), filter.src_mac);
+        fields.set(match::ether_type.in(layer.part), be16toh(filter.ether_type));
         if (tagged) {
-            fields.has_customer_tag = 1;
-            fields.tci = filter.vlan_tag;
+            fields.set(match::has_customer_tag.in(layer.part), 1);
+            fields.set(match::tci.in(layer.part), be16toh(filter.vlan_tag));
         }
     });
 }
 
-void match_ipv4(const FlowSpec& spec, Match match) {
+void match_ipv4(const FlowSpec& spec, Match layer) {
     using Filter = ib_uverbs_flow_ipv4_filter;
     const auto mask = spec.mask<Filter>();
     require(mask.ttl == 0 && mask.flags == 0, EOPNOTSUPP);
-    match.set_ip_version(4);
-    match.set_protocol(mask.proto, spec.value<Filter>().proto);
-    match.set<Filter>(spec, [](const Filter& filter, LayerFields& fields) {
-        store(fields.source_ip.data(), filter.src_ip);
-        store(fields.destination_ip.data(), filter.dst_ip);
-        fields.traffic_class = filter.tos;
+    layer.set_ip_version(4);
+    layer.set_protocol(mask.proto, spec.value<Filter>().proto);
+    layer.set<Filter>(spec, [&](const Filter& filter, Fields& fields) {
+        fields.copy(match::source_ipv4.in(layer.part), &filter.src_ip);
+        fields.copy(match::destination_ipv4.in(layer.part), &filter.dst_ip);
+        fields.set(match::traffic_class.in(layer.part), filter.tos);
     });
 }
 
-void match_ipv6(const FlowSpec& spec, Match match) {
+void match_ipv6(const FlowSpec& spec, Match layer) {
     using Filter = ib_uverbs_flow_ipv6_filter;
     const auto mask = spec.mask<Filter>();
     require(mask.hop_limit == 0, EOPNOTSUPP);
-    match.set_ip_version(6);
-    match.set_protocol(mask.next_hdr, spec.value<Filter>().next_hdr);
-    match.set<Filter>(spec, [](const Filter& filter, LayerFields& fields) {
+    layer.set_ip_version(6);
+    layer.set_protocol(mask.next_hdr, spec.value<Filter>().next_hdr);
+    layer.set<Filter>(spec, [&](const Filter& filter, Fields& fields) {
         require(be32toh(filter.flow_label) < flow_label_limit);
-        store(fields.source_ip.data(), filter.src_ip);
-        store(fields.destination_ip.data(), filter.dst_ip);
-        fields.traffic_class = filter.traffic_class;
-        fields.flow_label = filter.flow_label;
+        fields.copy(match::source_ipv6.in(layer.part), filter.src_ip);
+        fields.copy(match::destination_ipv6.in(layer.part), filter.dst_ip);
+        fields.set(match::traffic_class.in(layer.part), filter.traffic_class);
+        fields.set(match::flow_label(layer.part), be32toh(filter.flow_label));
     });
 }
 
-void match_ports(const FlowSpec& spec, Match match) {
+void match_ports(const FlowSpec& spec, Match layer) {
     using Filter = ib_uverbs_flow_tcp_udp_filter;
-    match.set_protocol(0xff, spec.type == IBV_FLOW_SPEC_TCP ? IPPROTO_TCP : IPPROTO_UDP);
-    match.set<Filter>(spec, [](const Filter& filter, LayerFields& fields) {
-        fields.source_port = filter.src_port;
-        fields.destination_port = filter.dst_port;
+    const bool is_tcp = spec.type == IBV_FLOW_SPEC_TCP;
+    const BitField source = is_tcp ? match::tcp_source : match::udp_source;
+    const BitField destination = is_tcp ? match::tcp_destination : match::udp_destination;
+    layer.set_protocol(0xff, is_tcp ? IPPROTO_TCP : IPPROTO_UDP);
+    layer.set<Filter>(spec, [&](const Filter& filter, Fields& fields) {
+        fields.set(source.in(layer.part), be16toh(filter.src_port));
+        fields.set(destination.in(layer.part), be16toh(filter.dst_port));
     });
 }
 
 void match_vni(const FlowSpec& spec, Rule& rule) {
-    rule.mask.vni = be32toh(spec.mask<ib_uverbs_flow_tunnel_filter>().tunnel_id);
-    rule.value.vni = be32toh(spec.value<ib_uverbs_flow_tunnel_filter>().tunnel_id);
-    require(!spec.inner && rule.mask.vni < vni_limit && rule.value.vni < vni_limit);
+    const uint32_t mask = be32toh(spec.mask<ib_uverbs_flow_tunnel_filter>().tunnel_id);
+    const uint32_t value = be32toh(spec.value<ib_uverbs_flow_tunnel_filter>().tunnel_id);
+    require(!spec.inner && mask < vni_limit && value < vni_limit);
+    rule.mask.set(match::vni, mask);
+    rule.value.set(match::vni, value);
 }
 
 }  // namespace
@@ -142,18 +149,17 @@ std::string spec_names(const FlowRequest& request) {
 }
 
 void apply_spec(const FlowSpec& spec, Rule& rule) {
-    const Match match = spec.inner ? Match{rule.mask.inner, rule.value.inner}
-                                   : Match{rule.mask.outer, rule.value.outer};
+    const Match layer{rule, spec.inner ? match::inner : match::outer};
     switch (spec.type) {
     case IBV_FLOW_SPEC_ETH:
-        return match_ethernet(spec, match);
+        return match_ethernet(spec, layer);
     case IBV_FLOW_SPEC_IPV4:
-        return match_ipv4(spec, match);
+        return match_ipv4(spec, layer);
     case IBV_FLOW_SPEC_IPV6:
-        return match_ipv6(spec, match);
+        return match_ipv6(spec, layer);
     case IBV_FLOW_SPEC_TCP:
     case IBV_FLOW_SPEC_UDP:
-        return match_ports(spec, match);
+        return match_ports(spec, layer);
     case IBV_FLOW_SPEC_VXLAN_TUNNEL:
         return match_vni(spec, rule);
     case IBV_FLOW_SPEC_ACTION_TAG:
@@ -171,8 +177,8 @@ Rule leftover_rule(unsigned level, bool multicast, Receiver& receiver) {
     Rule rule;
     rule.level = level;
     rule.receiver = &receiver;
-    rule.mask.outer.destination[0] = 1;
-    rule.value.outer.destination[0] = multicast ? 1 : 0;
+    rule.mask.set(match::multicast, 1);
+    rule.value.set(match::multicast, multicast ? 1 : 0);
     return rule;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "kernel/command.h"
-#include "pipeline/steering.h"
+#include "kernel/rule_tables.h"
 
 namespace mlxq::sim {
 

@@ -1,6 +1,5 @@
 // The mlx4_ib driver, modelled on drivers/infiniband/hw/mlx4 of Linux 6.1.
 #include <infiniband/mlx4dv.h>
-#include <netinet/in.h>
 #include <rdma/mlx4-abi.h>
 
 #include <bit>
@@ -70,14 +69,12 @@ Rule read_specs(const FlowRequest& request, Receiver& receiver) {
         apply_spec(spec, rule);
     }
     // The kernel does not pass the source address or the EtherType on to the card.
-    rule.mask.outer.source = {};
-    rule.mask.outer.ether_type = 0;
+    rule.mask.copy(match::source_mac, Mac{}.data());
+    rule.mask.set(match::ether_type, 0);
     rule.value = rule.value & rule.mask;
     // The card tries a rule on a UDP destination port first, whatever its priority (DPDK's commit
     // bf959ec58b).
-    const LayerFields& mask = rule.mask.outer;
-    const bool goes_first = rule.value.outer.protocol == IPPROTO_UDP && mask.destination_port != 0;
-    rule.level = goes_first ? 0 : request.priority + 1;
+    rule.level = rule.mask.get(match::udp_destination) != 0 ? 0 : request.priority + 1;
     return rule;
 }
 
@@ -85,10 +82,9 @@ Rule read_specs(const FlowRequest& request, Receiver& receiver) {
 // (mlx4_core's resource_tracker.c).
 void vet_for_vf(const FlowRequest& request, const Interface& interface, Rule& rule) {
     require(!request.specs.empty());
-    Mac& destination = rule.value.outer.destination;
     if (request.specs.front().type != IBV_FLOW_SPEC_ETH) {
-        destination = interface.mac;
-        rule.mask.outer.destination = broadcast_mac;
+        rule.value.copy(match::destination_mac, interface.mac.data());
+        rule.mask.copy(match::destination_mac, broadcast_mac.data());
     } else if (const auto named = request.specs.front().value<Mac>(); is_multicast(named)) {
         rule.level = max_priority + 2;
     } else {
@@ -269,9 +265,11 @@ public:
                     leftover_rule(Rule::leftovers + 1, false, qp.receiver)};
         }
         // The firmware takes no partial masks for these fields, according to net/mlx4.
-        const LayerFields& mask = rule.mask.outer;
-        require(all_or_nothing(mask.destination) && all_or_nothing(bytes_of(mask.source_port)) &&
-                all_or_nothing(bytes_of(mask.destination_port)));
+        for (const BitField field : {match::destination_mac, match::tcp_source, match::udp_source,
+                                     match::tcp_destination, match::udp_destination}) {
+            require(
+                all_or_nothing(Bytes(rule.mask.bytes).subspan(field.offset / 8, field.width / 8)));
+        }
         return {rule};
     }
 

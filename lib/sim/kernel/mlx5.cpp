@@ -60,10 +60,12 @@ bool is_multicast_only(const FlowRequest& request) {
            is_multicast(first.value<Mac>());
 }
 
-bool ether_type_fits_ip(const LayerFields& mask, const LayerFields& value) {
-    return mask.ether_type == 0 || mask.ip_version == 0 ||
-           (mask.ether_type == 0xffff &&
-            be16toh(value.ether_type) == (value.ip_version == 4 ? ETH_P_IP : ETH_P_IPV6));
+bool ether_type_fits_ip(const Rule& rule, unsigned layer) {
+    const BitField type = match::ether_type.in(layer);
+    const BitField version = match::ip_version.in(layer);
+    return rule.mask.get(type) == 0 || rule.mask.get(version) == 0 ||
+           (rule.mask.get(type) == 0xffff &&
+            rule.value.get(type) == (rule.value.get(version) == 4 ? ETH_P_IP : ETH_P_IPV6));
 }
 
 void describe_options(const CardType& card, ib_uverbs_ex_query_device_resp& device,
@@ -109,8 +111,8 @@ public:
         response.cqe_version = std::min<uint8_t>(request.max_cqe_version, 1);
         response.cmds_supp_uhw =
             MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH;
-        response.eth_min_inline = hardware_.card.min_inline() != 0 ? MLX5_USER_INLINE_MODE_L2
-                                                                   : MLX5_USER_INLINE_MODE_NONE;
+        response.eth_min_inline =
+            MLX5_USER_INLINE_MODE_NONE + static_cast<uint8_t>(hardware_.card.min_inline());
         return {bytes_of(response).begin(), bytes_of(response).end()};
     }
 
@@ -295,8 +297,7 @@ public:
         for (const FlowSpec& spec : request.specs) {
             apply_spec(spec, rule);
         }
-        require(ether_type_fits_ip(rule.mask.outer, rule.value.outer) &&
-                ether_type_fits_ip(rule.mask.inner, rule.value.inner));
+        require(ether_type_fits_ip(rule, match::outer) && ether_type_fits_ip(rule, match::inner));
         require((rule.value & rule.mask) == rule.value);
         return {rule};
     }

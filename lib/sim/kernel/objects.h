@@ -11,6 +11,7 @@
 #include "card/port.h"
 #include "kernel/command.h"
 #include "kernel/event_file.h"
+#include "kernel/rule_tables.h"
 
 namespace mlxq::sim {
 
@@ -74,26 +75,26 @@ struct Qp {
 // Removes its rules from the port when it is destroyed.
 class Flow {
 public:
-    Flow(std::shared_ptr<Qp> qp, Steering& steering) : qp_(std::move(qp)), steering_(steering) {}
+    Flow(std::shared_ptr<Qp> qp, RuleTables& tables) : qp_(std::move(qp)), tables_(tables) {}
     Flow(const Flow&) = delete;
 
     ~Flow() { withdraw(); }
 
     void withdraw() {
         for (const Rule& rule : std::exchange(rules_, {})) {
-            steering_.remove(rule);
+            tables_.remove(rule);
         }
     }
 
     void add(const Rule& rule) {
-        const int error = steering_.add(rule);
+        const int error = tables_.add(rule);
         require(error == 0, error);
         rules_.push_back(rule);
     }
 
 private:
     std::shared_ptr<Qp> qp_;
-    Steering& steering_;
+    RuleTables& tables_;
     std::vector<Rule> rules_;
 };
 

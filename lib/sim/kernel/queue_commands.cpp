@@ -95,6 +95,7 @@ void Context::create_cq(Command& command) {
         cq->queue->send_events_to([&self = *cq] {
             self.events_posted += self.channel->post(bytes_of(self.user_handle)) ? 1 : 0;
         });
+        cq->queue->watch_arm_word();
     }
     ib_uverbs_ex_create_cq_resp response{};
     response.base.cq_handle = cqs_.add(std::move(cq));

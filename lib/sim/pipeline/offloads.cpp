@@ -30,8 +30,8 @@ void fill_checksums(std::span<uint8_t> frame, const Headers& headers, Checksums 
 }
 
 bool Segmenter::next(std::vector<uint8_t>& frame) {
-    const Layer& tcp = headers_.innermost();
-    const Bytes payload = packet_.subspan(tcp.payload);
+    const Layer& last = headers_.innermost();
+    const Bytes payload = packet_.subspan(last.payload);
     const size_t offset = index_ * mss_;
     if (index_ > 0 && offset >= payload.size()) {
         return false;
@@ -44,14 +44,15 @@ bool Segmenter::next(std::vector<uint8_t>& frame) {
     if (headers_.is_vxlan) {
         fix_lengths(frame, headers_.inner);
     }
-    uint8_t* sequence = &frame[tcp.l4 + 4];
-    store_be32(sequence, load_be32(sequence) + offset);
-    uint8_t& flags = frame[tcp.l4 + 13];
-    if (index_ > 0) {
-        flags &= ~tcp_cwr;
-    }
-    if (offset + part.size() < payload.size()) {
-        flags &= ~(tcp_fin | tcp_push);
+    if (last.transport == Transport::tcp) {
+        uint8_t* tcp = &frame[last.l4];
+        store_be32(tcp + 4, load_be32(tcp + 4) + offset);
+        if (index_ > 0) {
+            tcp[13] &= ~tcp_cwr;
+        }
+        if (offset + part.size() < payload.size()) {
+            tcp[13] &= ~(tcp_fin | tcp_push);
+        }
     }
     ++index_;
     return true;

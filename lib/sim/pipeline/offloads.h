@@ -17,7 +17,7 @@ struct Checksums {
 
 void fill_checksums(std::span<uint8_t> frame, const Headers& headers, Checksums wanted);
 
-// Cuts a large TCP packet into frames of at most `mss` bytes of payload.
+// Cuts a large TCP or UDP packet into frames of at most `mss` bytes of payload.
 class Segmenter {
 public:
     Segmenter(Bytes packet, const Headers& headers, size_t mss)

@@ -1,102 +1,46 @@
 #pragma once
 
 #include <chrono>
-#include <list>
-#include <map>
-#include <optional>
-#include <unordered_map>
 #include <vector>
 
-#include "pipeline/headers.h"
+#include "pipeline/fields.h"
 
 namespace mlxq::sim {
 
 struct Receiver;
 
-// What a rule can match in one Ethernet frame, in network byte order. Absent fields are zero.
-struct LayerFields {
-    Mac destination;
-    Mac source;
-    uint16_t ether_type;
-    uint16_t tci;
-    uint16_t source_port;
-    uint16_t destination_port;
-    uint32_t flow_label;
-    std::array<uint8_t, 16> source_ip;
-    std::array<uint8_t, 16> destination_ip;
-    uint8_t has_customer_tag;
-    uint8_t ip_version;
-    uint8_t protocol;
-    uint8_t traffic_class;
+struct FlowCounter {
+    uint64_t packets = 0;
+    uint64_t bytes = 0;  // With each frame's CRC.
 };
 
-struct Fields {
-    LayerFields outer;
-    LayerFields inner;
-    uint64_t vni;
-
-    bool operator==(const Fields& other) const {
-        return std::memcmp(this, &other, sizeof other) == 0;
-    }
-    Fields operator&(const Fields& mask) const;
-};
-static_assert(std::has_unique_object_representations_v<Fields>);
-
-Fields extract_fields(Bytes frame, const Headers& headers);
-
-struct Rule {
-    // Tables are searched from level 0. From this level on they see only what the kernel's own
-    // interface did not take.
-    static constexpr unsigned leftovers = 1U << 16;
-
-    unsigned level = 0;
-    Fields mask{};
-    Fields value{};
-    std::optional<uint32_t> tag;
-    Receiver* receiver = nullptr;  // A rule with no receiver drops the frame.
+// What the rules do with a frame.
+struct Verdict {
+    std::vector<Receiver*> receivers;  // Each gets a copy.
+    std::vector<FlowCounter*> counters;
+    uint32_t tag = 0;
+    bool dropped = false;  // By a rule. Without that or a receiver, no rule has matched.
 };
 
-// A port's flow rules, ordered as in the kernel's mlx5 fs_core.c. Within a level, rules are grouped
-// by mask, and the oldest group wins. Rules with the same mask and value share one entry, and each
-// of its receivers gets a copy of the frame.
+// A port's flow rules. They are the firmware's tables under Linux, and otherwise the imitation's.
 class Steering {
 public:
-    struct Target {
-        Receiver* receiver;
-        unsigned rules;
-    };
-    struct Entry {
-        uint32_t tag = 0;
-        std::vector<Target> targets;
+    using Time = std::chrono::steady_clock;
 
-        bool drops() const { return targets.front().receiver == nullptr; }
-    };
+    virtual ~Steering() = default;
 
-    // Returns 0, or the kernel's errno.
-    int add(const Rule& rule);
-    void remove(const Rule& rule);
+    // `verdict` starts empty.
+    virtual void steer(const Fields& frame, Verdict& verdict) const = 0;
+    // The rules of the kernel's own interface do not count.
+    virtual bool has_program_rules() const = 0;
 
-    // Null if the frame is left to the kernel.
-    const Entry* match(const Fields& fields, bool kernel_wants_it) const;
+    Time::time_point last_change() const { return last_change_; }
 
-    bool empty() const { return tables_.empty(); }
-    std::chrono::steady_clock::time_point last_change() const { return last_change_; }
+protected:
+    void note_change() { last_change_ = Time::now(); }
 
 private:
-    struct Hasher {
-        size_t operator()(const Fields& fields) const;
-    };
-    struct Group {
-        Fields mask;
-        std::unordered_map<Fields, Entry, Hasher> entries;
-    };
-    struct Table {
-        std::list<Group> groups;
-        size_t size = 0;
-    };
-
-    std::map<unsigned, Table> tables_;
-    std::chrono::steady_clock::time_point last_change_;
+    Time::time_point last_change_;
 };
 
 }  // namespace mlxq::sim

@@ -39,6 +39,8 @@ public:
     virtual void wait(std::chrono::microseconds patience) { std::this_thread::sleep_for(patience); }
 };
 
+std::unique_ptr<Wire> make_wire(WireKind kind, const std::string& directory);
+
 std::unique_ptr<Wire> make_generator();
 std::unique_ptr<Wire> make_taps();
 std::unique_ptr<Wire> make_replay(const std::string& directory);

@@ -4,9 +4,9 @@
 #include <random>
 
 #include "card/receive_queue.h"
+#include "kernel/rule_tables.h"
 #include "pipeline/checksum.h"
 #include "pipeline/offloads.h"
-#include "pipeline/steering.h"
 
 #include <infiniband/verbs.h>
 
@@ -152,16 +152,21 @@ class SteeringTest : public testing::Test {
 protected:
     Rule rule(unsigned level, Receiver* receiver, uint8_t ip_version = 0) {
         Rule made{level, {}, {}, {}, receiver};
-        made.mask.outer.ip_version = ip_version != 0 ? 0xf : 0;
-        made.value.outer.ip_version = ip_version;
+        made.mask.set(match::ip_version, ip_version != 0 ? 0xf : 0);
+        made.value.set(match::ip_version, ip_version);
         return made;
     }
 
-    const Steering::Entry* match(const Frame& frame, bool kernel_wants_it = false) {
-        return steering.match(extract_fields(frame, parse_headers(frame, true)), kernel_wants_it);
+    std::vector<Receiver*> receivers(const Frame& frame, bool kernel_wants_it = false) {
+        current_run = state.get();
+        state->interfaces[0].mac = kernel_wants_it ? load<Mac>(frame.data()) : Mac{};
+        Verdict verdict;
+        steering.steer(extract_fields(frame, parse_headers(frame, true)), verdict);
+        return verdict.receivers;
     }
 
-    Steering steering;
+    std::unique_ptr<RunState> state = std::make_unique<RunState>(Config{});
+    RuleTables steering{0};
     Receiver first;
     Receiver second;
 };
@@ -169,25 +174,25 @@ protected:
 TEST_F(SteeringTest, TheLowestLevelWinsUntilItIsRemoved) {
     ASSERT_EQ(steering.add(rule(5, &first)), 0);
     ASSERT_EQ(steering.add(rule(1, &second, 6)), 0);
-    EXPECT_EQ(match(tcp4)->targets.at(0).receiver, &first);
-    EXPECT_EQ(match(udp6)->targets.at(0).receiver, &second);
+    EXPECT_EQ(receivers(tcp4), std::vector{&first});
+    EXPECT_EQ(receivers(udp6), std::vector{&second});
     steering.remove(rule(1, &second, 6));
-    EXPECT_EQ(match(udp6)->targets.at(0).receiver, &first);
+    EXPECT_EQ(receivers(udp6), std::vector{&first});
     steering.remove(rule(5, &first));
-    EXPECT_TRUE(steering.empty());
+    EXPECT_FALSE(steering.has_program_rules());
 }
 
 TEST_F(SteeringTest, EqualRulesEachGetACopyButCannotDisagree) {
     ASSERT_EQ(steering.add(rule(0, &first)), 0);
     ASSERT_EQ(steering.add(rule(0, &second)), 0);
-    EXPECT_EQ(match(tcp4)->targets.size(), 2U);
+    EXPECT_EQ(receivers(tcp4).size(), 2U);
     EXPECT_EQ(steering.add(rule(0, nullptr)), EEXIST);
 }
 
 TEST_F(SteeringTest, LeftoversMissWhatTheKernelTakes) {
     ASSERT_EQ(steering.add(rule(Rule::leftovers, &first)), 0);
-    EXPECT_NE(match(tcp4, false), nullptr);
-    EXPECT_EQ(match(tcp4, true), nullptr);
+    EXPECT_EQ(receivers(tcp4, false), std::vector{&first});
+    EXPECT_TRUE(receivers(tcp4, true).empty());
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "card/doorbell.h"
 #include "card/port.h"
+#include "kernel/rule_tables.h"
 #include "wire/cable.h"
 
 namespace mlxq::sim {
@@ -22,7 +23,7 @@ struct Rig {
         const Ring entries = ring_of(cq_ring, 64, cq_record[0]);
         cq = card.is_mlx4() ? make_mlx4_cq(1, entries, clock)
                             : make_mlx5_cq(1, entries, clock, {longest_session}, chance);
-        domain.add(key, {address_of(buffer), buffer.size()}, address_of(buffer), true);
+        domain.add(key, Pages(address_of(buffer)), {address_of(buffer), buffer.size()}, true);
         sq_ring.fill(card.is_mlx4() ? 0xff : 0);
         sq = (card.is_mlx4() ? make_mlx4_sq : make_mlx5_sq)(
             {number, 0, ring_of(sq_ring, 64, sq_record), domain, *cq}, card, true);
@@ -105,7 +106,8 @@ struct Rig {
     Clock clock{1000, &readout};
     Chance chance{false, 0};
     Cable wire{WireKind::program};
-    Port port{0, wire};
+    RuleTables rules{0};
+    Port port{0, wire, rules};
     ProtectionDomain domain;
     Headers no_headers;
     std::array<uint8_t, 256> buffer{};
