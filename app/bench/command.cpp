@@ -101,13 +101,19 @@ int run(Options options) {
         if (options.check) {
             hold_to_recorded_limit(cell);
         }
-        if (options.list) {
-            fmt::print("{}\n", cell.name());
-        } else if (!options.devargs.empty()) {
+        if (!options.devargs.empty()) {
             cell.mlxq.device += "," + options.devargs;
         }
     }
-    return options.list ? 0 : measure_and_report(cells, options);
+    if (!options.list) {
+        return measure_and_report(cells, options);
+    }
+    if (options.json) {
+        bench::print_list_json(cells);
+    } else {
+        std::ranges::for_each(cells, [](const Cell& cell) { fmt::print("{}\n", cell.name()); });
+    }
+    return 0;
 }
 
 }  // namespace
@@ -122,8 +128,9 @@ Action bench_command(CLI::App& command) {
     command.add_flag("--all", options->all, "Measure the whole matrix")->excludes(filters);
     command.add_flag("--check", options->check,
                      "Fail when a limit is passed. Skips cycles; by default takes a quick subset");
-    auto* json = command.add_flag("--json", options->json, "Print JSON instead of tables");
-    command.add_flag("--list", options->list, "Name the cells and measure nothing")->excludes(json);
+    command.add_flag("--json", options->json, "Print JSON instead of tables");
+    command.add_flag("--list", options->list,
+                     "Name the cells, with --json their offloads too, and measure nothing");
     command.add_flag("--no-cycles", options->no_cycles, "Count instructions only");
     command.add_option("--devargs", options->devargs, "More devargs for mlxq")
         ->type_name("KEY=VALUE,...");

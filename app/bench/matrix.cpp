@@ -9,9 +9,9 @@ namespace mlxq::bench {
 namespace {
 
 // Limits are those of "Targets" in doc/performance.md.
+constexpr double direct_limit = 0.70;
 constexpr double avx2_warm_limit = 0.6;
 constexpr double avx2_cold_limit = 0.9;
-constexpr double portable_limit = 0.70;
 
 Driver stock_driver(const Card& card) {
     if (card.is_mlx4()) {
@@ -26,7 +26,8 @@ Driver stock_driver(const Card& card) {
 // gets to try without them. net/mlx4 has no setting that changes a burst.
 void add_scalar_peers(Cell& cell) {
     const Workload& workload = cell.workload;
-    const bool plain = workload.burst >= 32 && !workload.scatter && !workload.tx_checksum;
+    const bool plain =
+        workload.burst >= 32 && !workload.scatter && !workload.tx_checksum && !workload.vlan_insert;
     if (plain || cell.card.is_mlx4()) {
         return;
     }
@@ -52,7 +53,7 @@ Cell base_cell(const std::string& card, const std::string& path) {
     cell.peers = {stock_driver(cell.card)};
     if (cell.is_direct()) {
         cell.mlxq.burst_mode += cell.card.is_mlx4() ? " mlx4" : " mlx5";
-        cell.limits.instructions = 1.0;
+        cell.limits.instructions = direct_limit;
     }
     return cell;
 }
@@ -83,6 +84,15 @@ public:
     Cell& base() { return cells_.front(); }
     bool is_mlx4() const { return plain_.card.is_mlx4(); }
     const std::deque<Cell>& cells() const { return cells_; }
+
+    // Tightens the limit on these cells' instructions, which only vector code is held to.
+    void hold(double limit, std::initializer_list<std::string_view> variations) {
+        for (Cell& cell : cells_) {
+            if (cpu_has_avx2() && std::ranges::count(variations, cell.variation) != 0) {
+                cell.limits.instructions = limit;
+            }
+        }
+    }
 
     Cell& vary(const std::string& variation) {
         cells_.push_back(plain_);
@@ -135,18 +145,48 @@ void vary_features(Family& family) {
     scatter.workload.scatter = true;
     scatter.workload.fast_free = false;  // net/mlx5 ignores it on chains.
 
-    family.vary("checksum").workload.tx_checksum = true;
+    for (const bool tunnel : {false, true}) {
+        Cell& checksum = family.vary(tunnel ? "tunnel-checksum" : "checksum");
+        Cell& tso = family.vary(tunnel ? "tunnel-tso" : "tso");
+        checksum.workload.frame_sizes = {tunnel ? 114U : 64U};
+        tso.workload.frame_sizes = {1500};
+        tso.workload.tso_size = 536;
+        checksum.workload.tx_checksum = tso.workload.tx_checksum = true;
+        checksum.workload.tunnel = tso.workload.tunnel = tunnel;
+    }
 
-    Cell& tso = family.vary("tso");
-    tso.workload.frame_sizes = {1500};
-    tso.workload.tx_checksum = true;
-    tso.workload.tso_size = 536;
+    family.vary("keep-crc").workload.keep_crc = true;
+    family.vary("vlan-filter").workload.vlan_filter = true;
 
     Cell& rss = family.vary("rss");
     rss.workload.queues = 4;
     rss.workload.rss = true;
     rss.workload.rss_hash = true;
     rss.workload.rx_checksum = !family.is_mlx4();  // With it, net/mlx4 loses the hash's flag.
+}
+
+// net/mlx4 has none of these, so only mlx5 has a peer for them.
+void vary_mlx5_features(Family& family) {
+    family.vary("vlan-insert").workload.vlan_insert = true;
+    family.vary("vlan-strip").workload.vlan_strip = true;
+    family.vary("timestamp").workload.timestamp = true;
+    family.vary("mark").workload.mark = true;
+}
+
+void vary_loops(Family& family) {
+    const auto vary = [&](const char* name, Loop loop, unsigned bursts_waiting) -> Limits& {
+        Cell& cell = family.vary(name);
+        cell.workload.descriptors = 512;
+        cell.workload.loop = loop;
+        cell.workload.bursts_waiting = bursts_waiting;
+        return cell.limits;
+    };
+    vary("io", Loop::io, 1).warm_cycles = 0.50;
+    vary("io-256", Loop::io, 8);
+    Limits& macswap = vary("macswap", Loop::macswap, 1);
+    macswap.warm_cycles = 0.60;
+    macswap.cold_cycles = 0.80;
+    vary("macswap-256", Loop::macswap, 8).cold_cycles = 0.70;
 }
 
 // In these cells, each packet has a different lkey from the one before, or lies far from it.
@@ -161,11 +201,10 @@ void vary_memory(Family& family) {
     }
 }
 
-Cell& vary_portable(Family& family) {
+void vary_portable(Family& family) {
     Cell& cell = family.vary("portable");
     cell.mlxq.portable = true;
     cell.mlxq.burst_mode += " portable";
-    return cell;
 }
 
 void vary_direct(Family& family) {
@@ -177,27 +216,39 @@ void vary_direct(Family& family) {
 
 Family direct_cx3() {
     Family family("cx3", "direct");
-    hold_to_avx2_target(family.base(), 0.40);
-    family.base().limits.instructions = 0.40;
+    hold_to_avx2_target(family.base(), 0.28);
     vary_portable(family);
     family.vary("cqe-32").card.cqe_size = 32;
     vary_direct(family);
+    family.hold(0.55, {"tso"});
+    family.hold(0.65, {"scatter", "tunnel-checksum", "tunnel-tso"});
+    return family;
+}
+
+Family direct_cx4() {
+    Family family("cx4", "direct");
+    family.hold(0.50, {"base"});
     return family;
 }
 
 Family direct_cx5() {
     Family family("cx5", "direct");
-    hold_to_avx2_target(family.base(), 0.45);
+    hold_to_avx2_target(family.base(), 0.39);
     for (const unsigned length : {8, 24, 32}) {
         Cell& cell = family.vary("groups-" + std::to_string(length));
         cell.card.compress = length;
         hold_to_avx2_target(cell, length == 32 ? 0.50 : 0.45);
     }
-    vary_portable(family).limits.instructions = portable_limit;
+    vary_portable(family);
     family.vary("no-fast-free").workload.fast_free = false;
     vary_memory(family);
     give_both_drivers(family.vary("inline"), "txqs_min_inline=0,txq_inline_mpw=128");
     vary_direct(family);
+    vary_mlx5_features(family);
+    vary_loops(family);
+    family.hold(0.50, {"vlan-strip", "vlan-filter", "timestamp", "mark", "inline"});
+    family.hold(0.60, {"burst-1"});
+    family.hold(0.65, {"vlan-insert", "tso", "scatter", "tunnel-checksum", "tunnel-tso"});
     return family;
 }
 
@@ -229,7 +280,7 @@ bool cpu_has_avx2() {
 std::vector<Cell> whole_matrix() {
     std::vector<Cell> cells;
     for (const Family& family :
-         {direct_cx3(), verbs("cx3"), Family("cx4", "direct"), Family("cx4", "verbs"), direct_cx5(),
+         {direct_cx3(), verbs("cx3"), direct_cx4(), Family("cx4", "verbs"), direct_cx5(),
           verbs("cx5"), Family("cx6", "direct"), Family("cx6", "verbs")}) {
         cells.insert(cells.end(), family.cells().begin(), family.cells().end());
     }

@@ -42,7 +42,7 @@ double quantile(std::vector<double> values, double fraction) {
     return values[static_cast<size_t>(fraction * static_cast<double>(values.size() - 1))];
 }
 
-std::optional<Cycles> summarise(const std::vector<Round>& rounds) {
+std::optional<Cycles> summarise(const std::vector<Round>& rounds, bool hugepages) {
     if (rounds.empty()) {
         return std::nullopt;
     }
@@ -52,12 +52,14 @@ std::optional<Cycles> summarise(const std::vector<Round>& rounds) {
         return values;
     };
     const auto median_cost = [&](size_t side) {
-        return Cost{quantile(column([&](const Round& round) { return round[side].rx; }), 0.5),
-                    quantile(column([&](const Round& round) { return round[side].tx; }), 0.5)};
+        const auto median = [&](double Cost::*part) {
+            return quantile(column([&](const Round& round) { return round[side].*part; }), 0.5);
+        };
+        return Cost{median(&Cost::rx), median(&Cost::tx), median(&Cost::loop)};
     };
     const auto ratios = column([](const Round& pair) { return pair[0].total() / pair[1].total(); });
     return Cycles{median_cost(0), median_cost(1), quantile(ratios, 0.5),
-                  (quantile(ratios, 0.75) - quantile(ratios, 0.25)) / 2};
+                  (quantile(ratios, 0.75) - quantile(ratios, 0.25)) / 2, hugepages};
 }
 
 Side read_side(const Trial& trial) {
@@ -156,8 +158,8 @@ void Session::time_cycles() {
     follow_up(
         Task::time, "cycles", [](const Cell&) { return true; },
         [](Result& result, const Answer& answer) {
-            result.warm = summarise(answer.warm);
-            result.cold = summarise(answer.cold);
+            result.warm = summarise(answer.warm, answer.hugepages);
+            result.cold = summarise(answer.cold, answer.hugepages);
         });
 }
 

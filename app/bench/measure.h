@@ -31,6 +31,7 @@ struct Cycles {
     Cost stock;
     double ratio = 0;
     double noise = 0;  // Half the interquartile range of the rounds' ratios.
+    bool hugepages = false;
 };
 
 struct Result {

@@ -26,7 +26,7 @@ stepped_port_dependencies = [
     harness,
     json,
     sim_api,
-    declare_dependency(include_directories: ['.', 'worker']),
+    declare_dependency(include_directories: ['.', 'worker'], link_with: bench_protocol),
 ]
 stepped_port = declare_dependency(
     dependencies: stepped_port_dependencies,
@@ -50,7 +50,6 @@ if cpp.has_header('valgrind/callgrind.h')
         'worker/traffic.cpp',
         'worker/tx_memory.cpp',
         dependencies: stepped_port,
-        link_with: bench_protocol,
         kwargs: install_privately,
     )
 else

@@ -7,6 +7,13 @@
 
 namespace mlxq::bench {
 
+// A whole loop is timed as one span from Rx to Tx, as testpmd's forwarding mode of that name runs.
+enum class Loop {
+    none,     // The bursts are timed apart, and the packets are checked between them.
+    io,       // No frame is touched.
+    macswap,  // Each frame's addresses are swapped.
+};
+
 // What is forwarded, and with which offloads. It is the same for both drivers of a comparison.
 struct Workload {
     std::vector<unsigned> frame_sizes{64};  // Used in turn.
@@ -19,7 +26,16 @@ struct Workload {
     bool scatter = false;
     bool rss = false;
     bool rss_hash = false;
+    bool keep_crc = false;
+    bool timestamp = false;
+    bool vlan_strip = false;  // With this or the filter, frames arrive with a tag.
+    bool vlan_filter = false;
+    bool vlan_insert = false;
+    bool mark = false;    // A flow rule marks every frame.
+    bool tunnel = false;  // Frames are in VXLAN, and Tx offloads reach into it.
     unsigned tso_size = 0;
+    Loop loop = Loop::none;
+    unsigned bursts_waiting = 1;  // How many bursts a whole loop finds after each step of the card.
     // These make each frame be copied before it is sent: to the next of `tx_pools` pools, or one
     // hugepage further on in a block of `tx_heap_megabytes` of EAL's heap.
     unsigned tx_pools = 0;
@@ -27,6 +43,11 @@ struct Workload {
 
     bool operator==(const Workload&) const = default;
 };
+
+// The offloads that a workload turns on, by their names in rte_eth_dev_rx_offload_name and its
+// twin.
+std::vector<std::string> rx_offloads_of(const Workload& workload);
+std::vector<std::string> tx_offloads_of(const Workload& workload);
 
 struct Driver {
     std::string name;        // As rte_eth_dev_info must give it.
@@ -62,8 +83,9 @@ struct BusLoad {
 struct Cost {
     double rx = 0;
     double tx = 0;
+    double loop = 0;  // Cycles of a whole loop, which are not told apart.
 
-    double total() const { return rx + tx; }
+    double total() const { return rx + tx + loop; }
 };
 
 // Cycles per packet in one round, by the driver's place in the request.
@@ -83,6 +105,7 @@ struct Answer {
     // Task::time
     std::vector<Round> warm;
     std::vector<Round> cold;
+    bool hugepages = false;
 
     // Task::sharing
     unsigned shared_lines = 0;

@@ -21,6 +21,9 @@ std::string cpu_name() {
 }
 
 Json describe(const Cost& cost) {
+    if (cost.loop != 0) {
+        return {{"rx", nullptr}, {"tx", nullptr}, {"total", cost.loop}};
+    }
     return {{"rx", cost.rx}, {"tx", cost.tx}, {"total", cost.total()}};
 }
 
@@ -63,6 +66,7 @@ Json describe(const Result& result) {
             {"instruction_ratio", result.counted() ? Json(result.ratio()) : Json()},
             {"warm_cycles", describe(result.warm)},
             {"cold_cycles", describe(result.cold)},
+            {"timed_on_hugepages", result.warm ? Json(result.warm->hugepages) : Json()},
             {"errors", result.errors}};
 }
 
@@ -93,6 +97,16 @@ Json describe(const MpiResult& mpi) {
 }
 
 }  // namespace
+
+void print_list_json(const std::vector<Cell>& cells) {
+    Json list = Json::array();
+    for (const Cell& cell : cells) {
+        list.push_back({{"name", cell.name()},
+                        {"rx_offloads", rx_offloads_of(cell.workload)},
+                        {"tx_offloads", tx_offloads_of(cell.workload)}});
+    }
+    std::puts(Json{{"cells", list}}.dump(2).c_str());
+}
 
 void print_json(const std::vector<Result>& results, const std::vector<Verdict>& verdicts,
                 const std::optional<MpiResult>& mpi) {

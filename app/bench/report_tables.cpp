@@ -31,7 +31,8 @@ void print_table(const std::vector<Row>& rows) {
 }
 
 std::string rx_plus_tx(const Cost& cost) {
-    return fmt::format("{:.1f} + {:5.1f}", cost.rx, cost.tx);
+    return cost.loop != 0 ? fmt::format("{:.1f}", cost.loop)
+                          : fmt::format("{:.1f} + {:5.1f}", cost.rx, cost.tx);
 }
 
 std::string instructions_of(const Side& side) {
@@ -55,13 +56,14 @@ void print_instructions(const std::vector<Result>& results) {
 
 void print_cycles(const std::vector<Result>& results, const std::string& caches,
                   std::optional<Cycles> Result::*member) {
-    std::vector<Row> rows{
-        {"Cycles per packet, " + caches, "mlxq Rx + Tx", "stock Rx + Tx", "ratio", "noise"}};
+    std::vector<Row> rows{{"Cycles per packet, " + caches, "mlxq Rx + Tx", "stock Rx + Tx", "ratio",
+                           "noise", "pages"}};
     for (const Result& result : results) {
         if (const auto& cycles = result.*member) {
             rows.push_back({result.cell.name(), rx_plus_tx(cycles->mlxq), rx_plus_tx(cycles->stock),
                             fmt::format("{:.2f}", cycles->ratio),
-                            fmt::format("{:.2f}", cycles->noise)});
+                            fmt::format("{:.2f}", cycles->noise),
+                            cycles->hugepages ? "huge" : "small"});
         }
     }
     print_table(rows);

@@ -57,6 +57,13 @@ def test_the_manual_describes_every_variation():
         assert f"`{variation}`" in page or f"`{re.sub('[0-9]+$', 'N', variation)}`" in page
 
 
+def test_json_lists_the_same_cells_with_their_offloads():
+    cells = {cell["name"]: cell for cell in json.loads(bench("--list", "--json").stdout)["cells"]}
+
+    assert list(cells) == listed()
+    assert cells["cx5/direct/vlan-insert"]["tx_offloads"] == ["MBUF_FAST_FREE", "VLAN_INSERT"]
+
+
 @pytest.mark.parametrize("pattern, expected", [
     ("cx4", ["cx4/direct/base", "cx4/verbs/base"]),
     ("burst-1", ["cx3/direct/burst-1", "cx5/direct/burst-1"]),

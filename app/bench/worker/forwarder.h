@@ -21,7 +21,7 @@ public:
     Forwarder(const Driver& driver, const Workload& workload);
 
     // Forwards at least this many packets, or polls as often if the workload has none. Returns the
-    // cycles per packet that were spent in the driver's bursts.
+    // cycles per packet that were spent in the driver's bursts, or in the whole loop.
     Cost run(unsigned packets, Conditions conditions = {});
 
     Port& port() { return port_; }
@@ -30,15 +30,19 @@ private:
     class Meter;
 
     void poll_empty(Meter& meter);
+    uint16_t offer(unsigned frames, bool cold);
     void forward_burst(Meter& meter, bool cold);
+    void run_loop(Meter& meter, bool cold);
     void check_received(const rte_mbuf& packet, size_t size) const;
     void request_offloads(rte_mbuf& packet) const;
+    harness::Bytes as_sent(std::span<const uint8_t> frame) const;
     void check_sent(uint32_t up_to);
 
     Workload workload_;
     std::shared_ptr<TxMemory> tx_memory_;
     Port port_;
     Traffic traffic_;
+    uint64_t rx_flags_;                     // Those that every packet must have.
     std::array<rte_mbuf*, 128> packets_{};  // Room for a full burst after a short one.
     uint32_t injected_ = 0;
     uint32_t captured_ = 0;

@@ -36,7 +36,9 @@ int main(int argc, char** argv) try {
         return 2;
     }
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
-    mlxq::bench::start_eal(argv[1]);
+    // All the requests of one worker have the same task.
+    mlxq::bench::start_eal(argv[1],
+                           mlxq::bench::decode_request(argv[2]).task == mlxq::bench::Task::time);
     std::puts(mlxq::bench::worker_ready);
     return std::all_of(argv + 2, argv + argc, mlxq::bench::serve) ? 0 : 1;
 } catch (const std::exception& error) {

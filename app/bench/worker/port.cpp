@@ -1,9 +1,11 @@
 #include "port.h"
 
+#include <rte_flow.h>
 #include <rte_malloc.h>
 #include <rte_vect.h>
 
 #include <algorithm>
+#include <fstream>
 
 // The stock drivers call this as they load. libibverbs would then read /proc/self/smaps for each
 // ring, which under callgrind takes longer than all the rest. These programs never fork.
@@ -18,6 +20,34 @@ using harness::EthPort;
 using harness::expect;
 
 constexpr unsigned pool_cache = 256;
+constexpr unsigned eal_megabytes = 384;
+
+bool has_enough_hugepages() {
+    uint64_t free_pages = 0;
+    uint64_t page_kilobytes = 0;
+    std::ifstream meminfo("/proc/meminfo");
+    for (std::string word; meminfo >> word;) {
+        if (word == "HugePages_Free:") {
+            meminfo >> free_pages;
+        } else if (word == "Hugepagesize:") {
+            meminfo >> page_kilobytes;
+        }
+    }
+    return free_pages * page_kilobytes >> 10 >= eal_megabytes;
+}
+
+uint64_t offload_bits(const std::vector<std::string>& names, const char* (*name_of)(uint64_t)) {
+    uint64_t bits = 0;
+    for (const std::string& name : names) {
+        uint64_t bit = 1;
+        while (bit != 0 && name != name_of(bit)) {
+            bit <<= 1;
+        }
+        expect(bit != 0, "DPDK has no offload {}", name);
+        bits |= bit;
+    }
+    return bits;
+}
 
 // Enough mbufs for full Rx rings, and for a whole frame behind each entry of the Tx rings.
 unsigned pool_size(const Workload& workload) {
@@ -27,23 +57,28 @@ unsigned pool_size(const Workload& workload) {
 
 harness::Settings settings_for(const Workload& workload, rte_mempool& pool) {
     harness::Settings settings{.rx_pool = &pool};
-    const auto enable = [&](bool wanted, uint64_t rx, uint64_t tx) {
-        settings.rx_offloads |= wanted ? rx : 0;
-        settings.tx_offloads |= wanted ? tx : 0;
-    };
-    enable(workload.rx_checksum, RTE_ETH_RX_OFFLOAD_CHECKSUM, 0);
-    enable(workload.rss_hash, RTE_ETH_RX_OFFLOAD_RSS_HASH, 0);
-    enable(workload.scatter, RTE_ETH_RX_OFFLOAD_SCATTER, RTE_ETH_TX_OFFLOAD_MULTI_SEGS);
-    enable(workload.fast_free, 0, RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE);
-    enable(workload.tso_size != 0, 0, RTE_ETH_TX_OFFLOAD_TCP_TSO);
-    enable(workload.tx_checksum, 0,
-           RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM |
-               RTE_ETH_TX_OFFLOAD_TCP_CKSUM);
+    settings.rx_offloads = offload_bits(rx_offloads_of(workload), rte_eth_dev_rx_offload_name);
+    settings.tx_offloads = offload_bits(tx_offloads_of(workload), rte_eth_dev_tx_offload_name);
     settings.rx_queues = settings.tx_queues = workload.queues;
     settings.rx_size = settings.tx_size = workload.descriptors;
     settings.mtu = std::max<unsigned>(RTE_ETHER_MTU, std::ranges::max(workload.frame_sizes));
     settings.rss_types = workload.rss ? RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_UDP : 0;
     return settings;
+}
+
+void mark_every_frame(uint16_t port) {
+    rte_flow_attr attributes{};
+    attributes.ingress = 1;
+    const rte_flow_action_mark mark{workload_mark};
+    const rte_flow_action_queue queue{0};
+    std::array<rte_flow_item, 2> pattern{};
+    pattern[0].type = RTE_FLOW_ITEM_TYPE_ETH;
+    const std::array<rte_flow_action, 3> actions{
+        {{RTE_FLOW_ACTION_TYPE_MARK, &mark}, {RTE_FLOW_ACTION_TYPE_QUEUE, &queue}, {}}};
+    rte_flow_error error{};
+    const rte_flow* rule =
+        rte_flow_create(port, &attributes, pattern.data(), actions.data(), &error);
+    expect(rule != nullptr, "the rule that marks was refused: {}", rte_strerror(rte_errno));
 }
 
 EthPort* probe(const std::string& device) {
@@ -63,9 +98,11 @@ void close_and_remove(EthPort* port) {
 
 // The stock drivers load first, so they get PCI addresses and mlxq gets interface names. No card
 // has the allowed address: devices are probed as they are needed.
-void start_eal(const std::string& plugin) {
+void start_eal(const std::string& plugin, bool wants_hugepages) {
+    const bool huge = wants_hugepages && has_enough_hugepages();
     harness::start_eal({"mlxq", "-dlibrte_net_mlx4.so", "-dlibrte_net_mlx5.so", "-d" + plugin,
-                        "--allow=0000:00:00.0", "--no-huge", "-m384", "--no-shconf",
+                        "--allow=0000:00:00.0", huge ? "--in-memory" : "--no-huge",
+                        fmt::format("-m{}", eal_megabytes), "--iova-mode=va", "--no-shconf",
                         "--no-telemetry", "--log-level=warning"});
 }
 
@@ -96,6 +133,12 @@ Port::Port(const Driver& driver, const Workload& workload)
     // On a PF, net/mlx5 of DPDK 24.11.8 starts with no rule for the port's own address.
     if (port_->is("mlx5_pci")) {
         CHECKED(rte_eth_promiscuous_enable, id());
+    }
+    if (workload.vlan_filter) {
+        CHECKED(rte_eth_dev_vlan_filter, id(), workload_vlan, 1);
+    }
+    if (workload.mark) {
+        mark_every_frame(id());
     }
     memory_bytes_ = heap_in_use() - heap_before;
     rte_vect_set_max_simd_bitwidth(usual_width);

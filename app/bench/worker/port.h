@@ -5,8 +5,13 @@
 
 namespace mlxq::bench {
 
-// Starts EAL with the stock drivers and the plugin, but with no device and no hugepages.
-void start_eal(const std::string& plugin);
+// Starts EAL with the stock drivers and the plugin, but with no device. It uses hugepages only if
+// they are wanted and enough are free.
+void start_eal(const std::string& plugin, bool wants_hugepages = false);
+
+// The VLAN of a workload's tags, and the mark that its flow rule gives.
+constexpr uint16_t workload_vlan = 5;
+constexpr uint32_t workload_mark = 42;
 
 // The bytes of EAL's heap that are allocated.
 uint64_t heap_in_use();

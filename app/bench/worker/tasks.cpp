@@ -1,5 +1,6 @@
 #include "tasks.h"
 
+#include <rte_eal.h>
 #include <rte_memory.h>
 #include <rte_memzone.h>
 #include <rte_ring.h>
@@ -73,6 +74,7 @@ Answer time_cycles(const Request& request) {
     stay_on_this_core();
     const Workload& workload = request.workload;
     Answer answer;
+    answer.hugepages = rte_eal_has_hugepages() != 0;
     for (unsigned set_up = 0; set_up < timed_set_ups; ++set_up) {
         std::array sides{Forwarder(request.drivers.at(0), workload),
                          Forwarder(request.drivers.at(1), workload)};

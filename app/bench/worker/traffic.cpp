@@ -46,6 +46,9 @@ Frame Traffic::make_frame(unsigned flow, unsigned size) const {
         .kind = workload_.tso_size != 0 ? harness::Kind::tcp4 : harness::Kind::udp4,
         .size = size,
         .to = port_.ethdev().mac,
+        .vlan = workload_.vlan_strip || workload_.vlan_filter ? std::optional(workload_vlan)
+                                                              : std::nullopt,
+        .in_vxlan = workload_.tunnel,
         .tuple = {{flow * flow % UINT16_MAX, static_cast<uint16_t>(first_source_port + flow),
                    discard_port}}};
     Frame frame = harness::make_frame(recipe, source_mac, 0);

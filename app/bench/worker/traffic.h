@@ -17,8 +17,8 @@ public:
     // Valid until the next call.
     std::span<const uint8_t> frame(uint32_t number);
 
-    // The size of the Ethernet, IP and TCP or UDP headers together.
-    size_t header_size() const { return frames_[0][0].payload; }
+    // A frame whose headers lie where those of all the others do.
+    const harness::Frame& layout() const { return frames_[0][0]; }
 
 private:
     harness::Frame make_frame(unsigned flow, unsigned size) const;
