@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "endpoint.h"
+#include "versions.h"
 
 namespace mlxq::fabric {
 namespace {
@@ -112,6 +113,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) 
     entry->olen = failed.overflow;
     entry->err = failed.error;
     entry->prov_errno = static_cast<int>(failed.status);
+    set_source(*entry, domain_->api(), failed.source);
     if (std::exchange(entry->err_data_size, 0) == 0) {
         entry->err_data = nullptr;
     }

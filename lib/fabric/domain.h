@@ -29,6 +29,7 @@ class Domain : public Object<Domain, fid_domain> {
 public:
     Domain(Fabric& fabric, const fi_domain_attr& attributes, void* context);
 
+    uint32_t api() const { return fabric_->api_version; }
     const Settings& settings() const { return settings_; }
     const Device& device() const { return device_; }
 

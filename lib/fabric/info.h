@@ -6,6 +6,7 @@
 #include <string>
 
 #include "mlxq/msg.h"
+#include "versions.h"
 
 namespace mlxq::fabric {
 

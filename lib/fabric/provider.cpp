@@ -12,9 +12,6 @@
 namespace mlxq::fabric {
 namespace {
 
-// Before this version, memory registration and error entries had other rules.
-constexpr uint32_t oldest_api = FI_VERSION(1, 5);
-
 fi_provider provider;
 
 int decline(const char* reason) {
@@ -137,7 +134,7 @@ int Fabric::open_event_queue(const fi_eq_attr* attributes, fid_eq** queue, void*
 extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
     using namespace mlxq::fabric;
     provider = {.version = FI_VERSION(MLXQ_MAJOR, MLXQ_MINOR),
-                .fi_version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION),
+                .fi_version = newest_api(),
                 .name = provider_name,
                 .getinfo = get_info,
                 .fabric = open_fabric};
