@@ -37,7 +37,7 @@ void for_each_setting(Settings& settings, Visit visit) {
     visit("ADDRESS", settings.port.address, "The IPv4 address, if not that of the interface");
     visit("MTU", settings.port.mtu, "Size frames for this MTU; 0 takes the port's",
           Range{0, UINT16_MAX});
-    visit("CRC", protocol.crc, "Protect each frame with a CRC32C");
+    visit("CRC", protocol.crc, "Protect each frame on the wire with a CRC32C");
     visit("TIMEOUT_MS", protocol.peer_timeout, "A peer that is silent for this long has failed",
           Range{16, day});
     visit("BACKGROUND_MS", protocol.background_interval,

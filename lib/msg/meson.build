@@ -1,6 +1,7 @@
+isal = dependency('libisal')
 msg_headers = declare_dependency(include_directories: 'include')
 msg_options = {
-    'dependencies': [dpdk, fmt, threads, msg_headers],
+    'dependencies': [dpdk, fmt, isal, threads, msg_headers],
     'cpp_args': ['-DALLOW_EXPERIMENTAL_API', '-fno-semantic-interposition'],
     'include_directories': include_directories('..'),  # For host/file_descriptor.h.
     'pic': true,
@@ -33,7 +34,7 @@ msg_endpoint_library = static_library('mlxq-msg-endpoint',
 # The state machine alone, for tests that bring their own clock and wire.
 msg_protocol = declare_dependency(
     include_directories: '.',
-    dependencies: [dpdk, fmt, msg_headers],
+    dependencies: [dpdk, fmt, isal, msg_headers],
     link_with: msg_protocol_library,
 )
 msg_dependency = declare_dependency(

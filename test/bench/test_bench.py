@@ -185,7 +185,7 @@ def test_mpi_is_measured_on_every_transport_and_judged_by_its_ratios(measure):
         median("mlxq_lossy", "gigabytes_per_second") / median("mlxq", "gigabytes_per_second")]
     assert [target["ratio"]["median"] for target in mpi["targets"]] == pytest.approx(ratios)
     assert [target["met"] for target in mpi["targets"]] \
-        == [latency <= 0.15, bandwidth >= 1, lossy >= 0.5]
+        == [latency <= 0.12, bandwidth >= 1, lossy >= 0.5]
 
 
 def test_mpi_needs_open_mpi_and_stays_out_of_the_gate():

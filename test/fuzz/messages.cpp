@@ -47,8 +47,10 @@ void act(Input& input, Host& host, Host& other, std::vector<Ticket>& tickets) {
 // comes, each operation completes once and every fragment is given back.
 void messages(Input& input) {
     Network network;
-    const Settings settings{
-        .packetized_limit = 2000, .unexpected_bytes = 4000, .unexpected_messages = 64};
+    const Settings settings{.crc = false,
+                            .packetized_limit = 2000,
+                            .unexpected_bytes = 4000,
+                            .unexpected_messages = 64};
     const std::array hosts{&network.add_host(settings, min_fragment_size),
                            &network.add_host(settings, min_fragment_size)};
     network.filter = [&](Datagram& datagram) {

@@ -22,14 +22,14 @@ for inherited in [name for name in os.environ if name.startswith("FI_")]:
 
 # buildtools/mpi-sweep sets this, to try every network with other seeds.
 SWEEP = os.environ.get("MLXQ_MPI_SEED")
+BAD_WIRE = {"wire": "switch", "loss": 1, "reorder": 1, "faults": ("corrupt,after=10,every=101",)}
 NETWORKS = {
     "cx5": Sim("cx5", wire="switch"),
-    "cx5-lossy": Sim("cx5", wire="switch", loss=1, reorder=1, seed=int(SWEEP or 1)),
+    "cx5-lossy": Sim("cx5", **BAD_WIRE, seed=int(SWEEP or 1)),
     "cx5-shared": Sim("cx5", wire="switch", per_host=2, compress=8, mtu=9000),
     "cx3": Sim("cx3", wire="switch"),
-    "cx3-lossy": Sim("cx3", wire="switch", mtu=9000, loss=1, reorder=1, seed=int(SWEEP or 2)),
-    "cx3-shared-lossy": Sim("cx3", wire="switch", per_host=2, loss=1, reorder=1,
-                            seed=int(SWEEP or 3)),
+    "cx3-lossy": Sim("cx3", **BAD_WIRE, mtu=9000, seed=int(SWEEP or 2)),
+    "cx3-shared-lossy": Sim("cx3", **BAD_WIRE, per_host=2, seed=int(SWEEP or 3)),
 }
 
 

@@ -32,7 +32,7 @@ def test_point_to_point_and_one_sided_semantics(network):
 
 @on("cx5-shared", "cx3-lossy")
 def test_threads_share_an_endpoint(network):
-    check_cases(network, "threads ordering", crc="yes", device="3B:00.0,path=verbs")
+    check_cases(network, "threads ordering", device="3B:00.0,path=verbs")
 
 
 @on("cx3-lossy")

@@ -79,7 +79,7 @@ def test_frames_are_udp_and_the_host_keeps_its_traffic(card, tmp_path):
     assert len(frames) > 1
     for frame in frames:
         payload = bytes(frame[UDP].payload)
-        assert payload.endswith(card_text.encode())
+        assert payload[:-4].endswith(card_text.encode())  # The CRC follows.
         assert bytes(frame) == bytes(
             Ether(src=mac_address(), dst="02:00:00:00:00:aa")
             / IP(src=address, dst="198.18.0.99", id=0, flags="DF")

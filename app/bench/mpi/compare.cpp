@@ -155,7 +155,7 @@ MpiResult summarise(const std::vector<Round>& rounds) {
             rounds, [&](const Round& round) { return round[above].*field / round[below].*field; });
     };
     result.targets = {
-        {"latency / TCP's", ratio(&Sample::latency, memif, tcp), 0.15, true},
+        {"latency / TCP's", ratio(&Sample::latency, memif, tcp), 0.12, true},
         {"bandwidth / TCP's", ratio(&Sample::bandwidth, memif, tcp), 1},
         {"bandwidth with 1% loss / without", ratio(&Sample::bandwidth, lossy_memif, memif), 0.5}};
     return result;

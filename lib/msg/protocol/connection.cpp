@@ -21,6 +21,11 @@ size_t fragment_size_between(const BusinessCard& one, const BusinessCard& other)
                : std::min(one.fragment_size, other.fragment_size);
 }
 
+// Frames between peers on one port never leave the host's memory.
+bool needs_crc(const BusinessCard& one, const BusinessCard& other) {
+    return (one.crc || other.crc) && !one.address.shares_port_with(other.address);
+}
+
 }  // namespace
 
 Connection::Connection(Core& core, PeerId peer, const BusinessCard& remote, Allowance granted)
@@ -28,7 +33,7 @@ Connection::Connection(Core& core, PeerId peer, const BusinessCard& remote, Allo
       peer_(peer),
       address_(remote.address),
       fragment_size_(fragment_size_between(core.business_card, remote)),
-      crc_flag_(core.business_card.crc || remote.crc ? has_crc : 0),
+      crc_flag_(needs_crc(core.business_card, remote) ? has_crc : 0),
       greeting_{remote.incarnation, granted},
       hello_at_(core.now),
       round_trip_(Duration(core.settings.peer_timeout) / (4 * ticks_to_timeout)),

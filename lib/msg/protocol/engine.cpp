@@ -114,7 +114,8 @@ void Engine::set_alarm(Peer& peer) {
     if (verdict == Frame::Verdict::malformed) {
         ++counters.malformed_frames;
     } else if (verdict == Frame::Verdict::corrupt ||
-               (core_.business_card.crc && !frame.has(has_crc))) {
+               (core_.business_card.crc && !frame.has(has_crc) &&
+                !source.shares_port_with(core_.business_card.address))) {
         ++counters.corrupt_frames;
     } else if (frame.header.kind == Kind::hello) {
         on_hello(source, frame);

@@ -99,13 +99,13 @@ TEST_F(Flow, BusyPeerGetsShortHeadersThatLeaveOutWhatRepeats) {
         return true;
     };
     pass(a, b, 8);
-    EXPECT_EQ(last_size, sizeof(Header) + 1 + 9 + 8);
+    EXPECT_EQ(last_size, sizeof(Header) + 1 + 9 + 8 + crc_size);
     for (unsigned round = 0; round < 40; ++round) {
         pass(a, b, 8);
     }
-    EXPECT_EQ(last_size, sizeof(ShortHeader) + 1 + 8);
+    EXPECT_EQ(last_size, sizeof(ShortHeader) + 1 + 8 + crc_size);
     pass(a, b, 8, 2);
-    EXPECT_EQ(last_size, sizeof(ShortHeader) + 1 + 9 + 8);
+    EXPECT_EQ(last_size, sizeof(ShortHeader) + 1 + 9 + 8 + crc_size);
     EXPECT_EQ(b.counter("promotions"), 1);
     EXPECT_EQ(b.counter("fragments_in_use"), control_span);
 }

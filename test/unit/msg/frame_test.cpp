@@ -4,7 +4,10 @@
 namespace mlxq::msg::test {
 namespace {
 
-using Frames = TwoHosts;
+// With no CRC, a frame that a test has changed gets as far as the protocol.
+struct Frames : TwoHosts {
+    Frames() : TwoHosts({.crc = false}) {}
+};
 
 TEST(BusinessCard, LongestFitsAndComesBack) {
     const BusinessCard business_card{
@@ -44,7 +47,7 @@ TEST(Crc, IsCastagnolisWhereverTheBytesLie) {
     }
 }
 
-struct Forgery : TwoHosts {
+struct Forgery : Frames {
     // A's next frame, which B has not seen.
     Forgery() {
         pass(a, b, 8);

@@ -27,9 +27,9 @@ TEST_F(Matching, FragmentsFitTheSmallerMtu) {
         return true;
     };
     pass(jumbo, a, rendezvous_size);
-    EXPECT_EQ(longest, sizeof(Header) + sizeof(Placement) + 1400);
+    EXPECT_EQ(longest, sizeof(Header) + sizeof(Placement) + 1400 + crc_size);
     pass(jumbo, network.add_host({}, max_fragment_size), rendezvous_size);
-    EXPECT_EQ(longest, sizeof(Header) + sizeof(Placement) + 4096);
+    EXPECT_EQ(longest, sizeof(Header) + sizeof(Placement) + 4096 + crc_size);
 }
 
 TEST_F(Matching, UnexpectedLargeMessageIsNotBuffered) {

@@ -178,7 +178,7 @@ public:
             return;
         }
         host.switch_free_at += weather.frame_time;
-        if (chance(weather.corruption)) {
+        if (!datagram.source.shares_port_with(datagram.destination) && chance(weather.corruption)) {
             datagram.bytes[dice() % datagram.bytes.size()] ^= std::byte(1 << dice() % 8);
         }
         do {

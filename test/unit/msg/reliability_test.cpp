@@ -75,9 +75,7 @@ TEST_P(Storm, EveryMessageArrivesOnceWholeAndInOrder) {
         Network network(seed, weather);
         const bool reconnects = seed % 2 == 1;
         for (unsigned count = 0; count < 3; ++count) {
-            network.add_host({.crc = weather.corruption > 0,
-                              .unexpected_bytes = reconnects ? 4U << 20 : 50'000,
-                              .fast_peers = 2});
+            network.add_host({.unexpected_bytes = reconnects ? 4U << 20 : 50'000, .fast_peers = 2});
         }
         exchange_at_random(network, 600, reconnects);
     }
@@ -231,12 +229,23 @@ TEST_F(Reliability, ThousandPeersTalkToOne) {
 }
 
 TEST_F(Reliability, OneSideAskingForTheCrcGuardsBothWays) {
-    Host& careful = network.add_host({.crc = true});
+    Host& careless = network.add_host({.crc = false});
     network.weather.corruption = 0.2;
-    pass(a, careful, rendezvous_size, 3);
-    pass(careful, a, rendezvous_size, 3);
+    pass(a, careless, rendezvous_size, 3);
+    pass(careless, a, rendezvous_size, 3);
     EXPECT_GT(a.counter("corrupt_frames"), 0);
-    EXPECT_GT(careful.counter("corrupt_frames"), 0);
+    EXPECT_GT(careless.counter("corrupt_frames"), 0);
+}
+
+TEST_F(Reliability, CrcIsLeftOutByAgreementOrWhereThereIsNoWire) {
+    Host& c = network.add_host({.crc = false});
+    Host& d = network.add_host({.crc = false});
+    network.filter = [](const Datagram& datagram) {
+        EXPECT_FALSE(parsed(datagram).has(has_crc));
+        return true;
+    };
+    pass(c, d, rendezvous_size);
+    pass(a, a, rendezvous_size);
 }
 
 // A piece that was only late may still be due when its send is done and its buffers are gone.

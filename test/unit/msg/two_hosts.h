@@ -13,6 +13,9 @@ constexpr size_t rendezvous_size = 100'000;
 constexpr std::array each_protocol{eager_size, packetized_size, rendezvous_size};
 
 struct TwoHosts : testing::Test {
+    explicit TwoHosts(const Settings& settings = {})
+        : a(network.add_host(settings)), b(network.add_host(settings)) {}
+
     // Sends messages with tags from 0, and expects each to arrive whole.
     void pass(Host& from, Host& to, size_t size, unsigned count = 1) {
         std::vector<Operation*> receives;
@@ -28,8 +31,8 @@ struct TwoHosts : testing::Test {
     }
 
     Network network;
-    Host& a = network.add_host();
-    Host& b = network.add_host();
+    Host& a;
+    Host& b;
 };
 
 }  // namespace mlxq::msg::test

@@ -91,8 +91,9 @@ struct Settings {
     // A peer that is silent for this long fails its pending operations. Also how long `close`
     // waits.
     std::chrono::milliseconds peer_timeout{10'000};
-    // Protects each frame, both ways, with a CRC32C. It is enough that one side asks.
-    bool crc = false;
+    // Protects each frame that crosses a wire with a CRC32C, both ways. It is off only if both
+    // sides turn it off.
+    bool crc = true;
     // Longer messages go by rendezvous.
     size_t packetized_limit = 32 << 10;
     // What each peer may leave here unmatched. Past the bytes it sends only envelopes, and past the
