@@ -1,5 +1,6 @@
 """What every test directory shares."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from support.build import BUILD, MLXQ  # noqa: E402
 
 
 def pytest_sessionstart():
+    os.environ.pop("MLXQ_DEVARGS", None)
     if not MLXQ.exists():
         raise pytest.UsageError(
             f"{BUILD} holds no mlxq: run ninja there, or name another build in MLXQ_BUILD")

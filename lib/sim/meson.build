@@ -23,6 +23,7 @@ sim_core = declare_dependency(
         'card/mlx4_sends.cpp',
         'card/mlx5_completions.cpp',
         'card/mlx5_sends.cpp',
+        'card/module.cpp',
         'card/port.cpp',
         'card/receive_queue.cpp',
         'card/send_queue.cpp',

@@ -36,3 +36,13 @@ def refused(*codes, naming=()):
     assert not codes or caught.value.errno in codes, caught.value
     for word in naming:
         assert str(word) in caught.value.log, caught.value
+
+
+@contextlib.contextmanager
+def warned(rig, *words):
+    """mlxq logs a line with all of these words during the block. A stock driver need not."""
+    before = len(driver_lines(rig.log()))
+    yield
+    lines = driver_lines(rig.log())[before:]
+    assert rig.target.is_stock or any(all(str(word) in line for word in words)
+                                      for line in lines), lines

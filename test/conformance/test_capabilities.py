@@ -10,7 +10,7 @@ from conformance.checks import assert_carries_traffic, refused
 from conformance.hashing import landings
 from support.ethdev.constants import HEADROOM, Rss, Rx, RxOffload, Tx, TxOffload
 from support.ethdev.flow import FlowRefused, item, mark, queue, rule
-from support.ethdev.frames import OWN, flows, frame, mixed, numbered
+from support.ethdev.frames import IPV6_GROUP, OWN, flows, frame, mixed, numbered
 from support.ethdev.port import contents, packet, split
 from support.ethdev.shell import Refused
 
@@ -72,6 +72,9 @@ QUESTIONS = {
     "Burst mode": lambda port: works(port.rx_burst_mode_get, 0),
     "`tx_done_cleanup`": lambda port: works(port.tx_done_cleanup, 0, 0),
     "Port counters in xstats": lambda port: "rx_broadcast_packets" in port.xstats(),
+    "Module EEPROM": lambda port: works(port.dev_get_module_info),
+    "Monitor address": lambda port: works(port.monitor, 0),
+    "IPv6 multicast without a filter": lambda port: bool(port.receive([frame(dst=IPV6_GROUP)])),
     "`imissed`": misses_frames,
     "Queue start and stop": lambda port: works(port.dev_tx_queue_stop, 0),
     "RSS over any number of queues": spreads_over_three_queues,

@@ -30,6 +30,7 @@ pytestmark = on(driver="mlxq")
     ("tx_signal=99999999999999999999999", ["tx_signal", "99999999999999999999999"]),
     ("txq_mpw_en=maybe", ["txq_mpw_en", "maybe"]),
     ("port=7", ["port", "7"]),
+    ("driver_name=mlx5_pci", ["driver_name", "mlx5_pci", "stock"]),
 ])
 def test_a_bad_devarg_gets_one_line_that_names_it(rig, devargs, words):
     with refused() as caught:
@@ -88,3 +89,45 @@ def test_representors_and_other_classes_are_passed_to_the_stock_driver(rig, deva
     assert f"leaving it to DPDK's own driver, which has '{devargs.partition('=')[0]}'" in line
     rig.switch(path="stock")
     assert beside_mlxq == drivers_of_the_ports()
+
+
+STOCK_NAMES = {"cx3": "net_mlx4", "cx5": "mlx5_pci"}
+
+
+@on(card=("cx3", "cx5"), path="direct")
+@pytest.mark.parametrize("device", [pci_address(), "net_mlxq0,iface=sim0"], ids=["pci", "vdev"])
+def test_a_port_can_have_the_stock_drivers_name(rig, target, device):
+    """The device is removed under that name, and has mlxq's again at its next probe."""
+    for devargs, name in ((",driver_name=stock", STOCK_NAMES[target.card]), ("", "net_mlxq")):
+        port, = rig.probe_device(device + devargs)
+        assert port.info().driver_name == name
+        assert port.start().rx_burst_mode_get(0).startswith("direct")
+        assert_carries_traffic(port)
+        rig.close_all()
+    rig.switch(path="stock")
+    assert rig.open().info().driver_name == STOCK_NAMES[target.card]
+
+
+@on(card="cx5", path="direct")
+def test_the_environment_gives_defaults_that_a_device_overrides(rig):
+    rig.launch(ports=2, env={"MLXQ_DEVARGS": " path=verbs, driver_name=stock,\n"})
+    first, = rig.probe_device(pci_address(0))
+    second, = rig.probe_device(f"{pci_address(1)},path=direct,driver_name=mlxq")
+    assert [(port.info().driver_name, port.start().rx_burst_mode_get(0).split()[0])
+            for port in (first, second)] == [("mlx5_pci", "verbs"), ("net_mlxq", "direct")]
+
+
+@on(card="cx3", path="direct")
+@pytest.mark.parametrize("device, wire", [(pci_address(), 1), (f"{pci_address()},port=0", 0),
+                                          ("net_mlxq0,iface=sim0", 0)])
+def test_a_device_that_names_its_port_overrides_the_environments(rig, device, wire):
+    rig.launch(ports=2, env={"MLXQ_DEVARGS": "port=1"})
+    assert [port.wire for port in rig.probe_device(device)] == [wire]
+
+
+@on(card="cx5", path="direct")
+@pytest.mark.parametrize("text, word", [("colour=red", "colour"), ("iface=sim0", "iface"),
+                                        ("representor=0", "representor")])
+def test_a_bad_default_is_blamed_on_the_environment(rig, text, word):
+    with refused(naming=["MLXQ_DEVARGS", word]):
+        rig.open(env={"MLXQ_DEVARGS": text})

@@ -215,3 +215,14 @@ def test_the_vlan_filter_can_be_switched_while_running(port):
     for mask, expected in ((filter_bit, {None}), (0, {None, 6})):
         port.dev_set_vlan_offload(mask)
         assert {vlan for _, vlan in arriving(port, (OWN,), (None, 6))} == expected
+
+
+@needs("IPv6 multicast without a filter")
+@pytest.mark.parametrize("mode", [None, "allmulticast", "promiscuous"])
+def test_a_neighbour_solicitation_gets_in_once(port, mode):
+    solicited = "33:33:ff:00:00:01"
+    port.start().set_multicast_list([IPV6_GROUP, GROUP])
+    if mode:
+        getattr(port, f"{mode}_enable")()
+    assert arriving_addresses(port, (solicited, IPV6_GROUP, GROUP, "33:32:00:00:00:01")) == {
+        solicited, IPV6_GROUP, GROUP, *["33:32:00:00:00:01"] * bool(mode)}

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from conformance.checks import assert_carries_traffic, refused
+from conformance.checks import assert_carries_traffic, refused, warned
 from support.ethdev.constants import DATA_ROOM, HEADROOM, RxOffload, TxOffload
 from support.ethdev.frames import frame, numbered
 from support.ethdev.port import contents, packet, split
@@ -30,6 +30,7 @@ def test_jumbo_frames_fit_large_mbufs_without_scatter(port, rig):
     assert port.send([packet(each, pool=pool) for each in frames]) == frames
 
 
+@on(family="mlx5")
 def test_a_jumbo_mtu_without_scatter_is_refused_with_both_sizes(port):
     port.configure(mtu=9000)
     with refused(errno.EINVAL, naming=[9000, DATA_ROOM]):
@@ -77,32 +78,27 @@ def test_the_mtu_of_a_running_port_can_grow_into_its_buffers(port):
     assert contents(port.receive([frame(size=2014)])) == [frame(size=2014)]
 
 
-@on(driver="mlxq")
-def test_an_mtu_that_outgrows_the_buffers_is_refused(port, rig):
-    port.start()
-    with refused(errno.EINVAL, naming=[9000, DATA_ROOM]):
+@pytest.mark.parametrize("when", ["configure", "before_start", "running"])
+def test_a_port_whose_mtu_outgrows_its_mbufs_runs_and_counts_what_does_not_fit(port, rig, when):
+    with warned(rig, f"up to {DATA_ROOM} bytes", "MTU 9000", "scatter"):
+        # net/mlx5, and so mlxq on its cards, refuses a queue's set-up at that MTU.
+        port.prepare(mtu=9000 * (when == "configure" and rig.target.family == "mlx4"))
+        if when == "running":
+            port.dev_start()
         port.dev_set_mtu(9000)
-    assert (port.dev_get_mtu(), rig.interface().mtu) == (1500, 1500)
-    assert_carries_traffic(port)
-
-
-@on(driver="mlxq")
-def test_queues_that_a_new_mtu_has_outgrown_fail_the_start(port):
-    port.prepare().dev_set_mtu(9000)
-    with refused(errno.EINVAL, naming=[9000, DATA_ROOM]):
         port.dev_start()
-    port.dev_set_mtu(1500)
-    port.dev_start()
-    assert_carries_traffic(port)
+    frames = numbered(12, (100, DATA_ROOM + 1, DATA_ROOM, 9014))
+    assert contents(port.receive(frames)) == frames[::2]
+    assert (port.stats().ierrors, rig.interface().mtu) == (6, 9000)
 
 
 @on(driver="mlxq")
 def test_an_mtu_that_needs_more_segments_takes_a_restart(port):
     port.start(rx=RxOffload.SCATTER)
-    with refused(errno.EBUSY, naming=["stop the port"]):
+    with warned(port.rig, "stop and start the port"):
         port.dev_set_mtu(9000)
+    assert (port.receive([frame(size=9014)]), port.stats().ierrors) == ([], 1)
     port.dev_stop()
-    port.dev_set_mtu(9000)
     port.dev_start()
     assert contents(port.receive([frame(size=9014)])) == [frame(size=9014)]
 

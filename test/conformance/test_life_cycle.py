@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from conformance.checks import assert_carries_traffic, refused
+from conformance.checks import assert_carries_traffic, refused, warned
 from support.ethdev.constants import Rss, RxOffload
 from support.ethdev.frames import flows, mixed, numbered
 from support.ethdev.port import contents
@@ -163,16 +163,27 @@ def test_a_queue_on_a_socket_without_memory_takes_it_elsewhere(port):
     assert_carries_traffic(port)
 
 
+@pytest.mark.parametrize("rx_queues", [(0, 1), (1, 3)], ids=["first", "scattered"])
 @on(driver="mlxq")
-def test_a_start_with_a_queue_missing_is_refused(port):
-    port.configure(rx_queues=2)
-    port.setup_rx(0)
-    port.setup_tx(0)
-    with refused(errno.EINVAL, naming=["queue 1"]):
-        port.dev_start()
-    port.setup_rx(1)
+def test_a_port_starts_without_the_queues_that_are_not_set_up(port, rig, target, rx_queues):
+    port.configure(rx_queues=4, tx_queues=3, rss=Rss.ALL, interrupts=["rxq"])
+    for queue in rx_queues:
+        port.setup_rx(queue)
+    port.setup_tx(1)
+    if target.family == "mlx4" and rx_queues == (1, 3):
+        with refused(errno.ENOTSUP, naming=["consecutive queues"]):
+            port.dev_start()
+    else:
+        with warned(rig, "2 of 4 Rx queues", "1 of 3 Tx queues"):
+            port.dev_start()
+        mbufs = port.receive(flows("udp4", 32), queues=rx_queues)
+        assert (len(mbufs), {mbuf.queue for mbuf in mbufs}) == (32, set(rx_queues))
+        assert port.send(numbered(3), queue=1) == numbered(3)
+        port.dev_stop()
+    for queue in range(4):
+        port.setup_rx(queue)
     port.dev_start()
-    assert_carries_traffic(port)
+    assert {mbuf.queue for mbuf in port.receive(flows("udp4", 32))} == {0, 1, 2, 3}
 
 
 def test_a_pool_that_cannot_fill_the_ring_fails_the_start(port, rig):
@@ -182,14 +193,26 @@ def test_a_pool_that_cannot_fill_the_ring_fails_the_start(port, rig):
     assert_carries_traffic(port)
 
 
+@pytest.mark.parametrize("request_, name", [
+    ({"lpbk_mode": 1}, "loopback"),
+    ({"rxmode": {"mq_mode": 4}}, "VMDq"),
+    ({"txmode": {"mq_mode": 1}}, "DCB"),
+], ids=["loopback", "vmdq", "dcb"])
+def test_a_mode_that_the_stock_drivers_ignore_gets_a_warning(port, rig, request_, name):
+    if name == "loopback" and rig.target.family == "mlx5":
+        with refused(errno.ENOTSUP):  # net/mlx5 has that mode, but the model does not.
+            port.start(**request_)
+        port.start()
+    else:
+        with warned(rig, name):
+            port.start(**request_)
+    assert_carries_traffic(port)
+
+
 @on(driver="mlxq")
-@pytest.mark.parametrize("request_", [
-    {"lpbk_mode": 1},
-    {"rxmode": {"mq_mode": 4}},
-    {"txmode": {"mq_mode": 1}},
-    {"rxmode": {"offloads": RxOffload.TCP_LRO}},
-], ids=["loopback", "vmdq", "dcb", "lro"])
-def test_what_is_not_offered_is_refused_at_configure(port, request_):
-    with refused(errno.EINVAL, errno.ENOTSUP):
-        port.configure(**request_)
+def test_lro_and_hairpin_queues_are_not_offered(port):
+    with refused(errno.EINVAL):
+        port.configure(rx=RxOffload.TCP_LRO)
+    with refused(errno.ENOTSUP):
+        port.dev_hairpin_capability_get()
     assert_carries_traffic(port.start())

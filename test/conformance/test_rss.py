@@ -5,12 +5,13 @@ import errno
 import pytest
 
 from conformance.cards import EACH_FAMILY
-from conformance.checks import assert_carries_traffic, refused
+from conformance.checks import refused, warned
 from conformance.hashing import MICROSOFT_KEY, SYMMETRIC_KEY, assert_spreads, hashes, landings
+from support.build import dpdk_version
 from support.ethdev.constants import Rss, Rx, RxOffload
-from support.ethdev.frames import (BROADCAST, GROUP, KINDS, STRANGER, build, ether, flows, frame,
-                                   ip, mixed, noise, tcp, udp)
-from support.ethdev.shell import Refused
+from support.ethdev.flow import item, queue, rule
+from support.ethdev.frames import (BROADCAST, GROUP, KINDS, OWN, STRANGER, build, ether, flows,
+                                   frame, ip, mixed, noise, tcp, udp, vxlan)
 
 on, needs, lacks = pytest.mark.on, pytest.mark.needs, pytest.mark.lacks
 pytestmark = EACH_FAMILY
@@ -84,19 +85,26 @@ def test_only_the_chosen_fields_are_hashed(port, types):
     assert_spreads(started(port, rss=types), mixed(90), KEY, FOUR, types)
 
 
-@pytest.mark.parametrize("types", [Rss.TCP, Rss.IPV4_UDP, Rss.ANY_IPV6 | Rss.IPV6_TCP,
-                                   Rss.IP | Rss.IPV4_UDP],
-                         ids=["tcp", "udp4", "ipv6_tcp", "ip_udp4"])
+@pytest.mark.parametrize("types, on_cx3", [
+    (Rss.TCP, Rss.IP | Rss.TCP), (Rss.UDP, Rss.IP | Rss.UDP),
+    (Rss.IPV4_UDP, Rss.ANY_IPV4 | Rss.IPV4_UDP),
+    (Rss.ANY_IPV6 | Rss.IPV6_TCP, Rss.ANY_IPV6 | Rss.IPV6_TCP),
+    (Rss.IP | Rss.IPV4_UDP, Rss.IP | Rss.UDP),
+], ids=["tcp", "udp", "udp4", "ipv6_tcp", "ip_udp4"])
 @on(driver="mlxq")
-def test_a_narrow_choice_is_honoured_or_refused_by_name(port, target, types):
-    try:
-        started(port, rss=types)
-    except Refused as refusal:
-        assert target.card == "cx3" and "ConnectX-3" in refusal.log
-    else:
-        # A fragment belongs to its transport, but has only addresses to hash.
-        whole = [each for kind in KINDS if "fragment" not in kind for each in flows(kind, 10)]
-        assert_spreads(port, whole, KEY, FOUR, types)
+def test_a_narrow_choice_is_honoured_or_widened_with_a_warning(port, rig, target, types, on_cx3):
+    got = on_cx3 if target.card == "cx3" else types
+    started(port, rss=types)
+    assert port.rss_hash_conf()["rss_hf"] == got
+    assert (f"so it hashes {got:#x}" in rig.log()) == (got != types)
+    # A fragment belongs to its transport, but has only addresses to hash.
+    whole = [each for kind in KINDS if "fragment" not in kind for each in flows(kind, 10)]
+    assert_spreads(port, whole, KEY, FOUR, got)
+
+
+def test_a_connectx3_pro_hashes_a_tunnels_inner_packet_and_the_others_the_outer(port, target):
+    inside = [build(vxlan() / ether() / ip(4, flow) / udp(flow)) for flow in range(32)]
+    assert len(set(landings(started(port, key=b""), inside))) == (4 if target.card == "cx3" else 1)
 
 
 @needs("RSS on the source or destination alone")
@@ -120,11 +128,23 @@ def test_frames_for_other_addresses_spread_too(port, mode, dst):
     assert_spreads(port, [frame("udp4", flow, dst=dst) for flow in range(32)], KEY, FOUR)
 
 
+@on(family="mlx5")
 def test_a_52_byte_key_is_refused_with_the_right_size(port):
     assert port.info().hash_key_size == 40
     with refused(errno.EINVAL, naming=[40, 52]):
         started(port, key=noise(52))
     assert_spreads(started(port), mixed(18), KEY, FOUR)
+
+
+@on(family="mlx4", driver="mlxq")
+@pytest.mark.skipif(not dpdk_version().startswith("22.11"), reason="ethdev checks the key's length")
+@pytest.mark.parametrize("size", [52, 16])
+def test_a_connectx3_starts_with_a_key_of_another_size(port, rig, size):
+    with warned(rig, f"has {size} bytes", "takes 40"):
+        started(port, key=noise(size))
+    key = bytes.fromhex(port.rss_hash_conf()["rss_key"])
+    assert (key == noise(size)[:40]) == (size == 52)
+    assert_spreads(port, mixed(45), key, FOUR)
 
 
 @needs("RSS key update")
@@ -168,10 +188,13 @@ def test_any_number_of_queues_spreads(port, queues):
 
 
 @lacks("RSS over any number of queues")
-def test_a_queue_count_that_cannot_spread_is_refused(port):
-    with refused(errno.EINVAL, errno.ENOTSUP, naming=[3, "power of two"]):
-        started(port, 3)
-    assert_carries_traffic(started(port))
+@pytest.mark.parametrize("queues, used", [(3, 2), (7, 4)])
+def test_the_queues_past_a_power_of_two_are_left_to_rules(port, rig, queues, used):
+    with warned(rig, "power of two", f"{used} of the {queues}"):
+        started(port, queues, key=b"")
+    assert set(landings(port, flows("udp4", 48))) == set(range(used))
+    port.create(rule([item("ETH", dst=OWN)], queue(queues - 1)))
+    assert set(landings(port, flows("udp4", 8))) == {queues - 1}
 
 
 @needs("RETA")
@@ -212,7 +235,19 @@ def test_a_wrong_table_is_refused(port):
 
 
 @needs("RETA")
-def test_fewer_queues_get_a_new_table(port):
-    started(port).reta_update([3] * port.info().reta_size)
+@pytest.mark.parametrize("queues", [2, 4])
+def test_configure_resets_the_table_and_the_key(port, queues):
+    default_key = bytes.fromhex(started(port, key=b"").rss_hash_conf()["rss_key"])
     port.dev_stop()
-    assert_spreads(started(port, 2), mixed(45), KEY, range(2))
+    started(port).reta_update([entry % 3 for entry in range(port.info().reta_size)])
+    port.dev_stop()
+    assert_spreads(started(port, queues, key=b""), mixed(45), default_key, range(queues))
+
+
+@needs("RETA")
+@pytest.mark.parametrize("size", [8, 100, 128, 512])
+def test_a_table_may_have_the_programs_own_size(port, size):
+    table = [(3, 3, 1, 2, 0)[entry % 5] for entry in range(size)]
+    started(port).reta_update(table)
+    assert port.reta_query(size) == table
+    assert_spreads(port, flows("udp4", 64), KEY, (table * 512)[:512])

@@ -5,7 +5,8 @@ from scapy.layers.inet import IPOption_NOP
 
 from conformance.cards import EACH_FAMILY
 from conformance.variants import VARIANTS
-from support.ethdev.constants import Ptype, Rx, RxOffload
+from support.ethdev.constants import Ptype, Rx, RxOffload, TxOffload
+from support.ethdev.flow import item, queue, rule
 from support.ethdev.frames import (KINDS, build, ether, frame, ip, mixed, numbered, tagged, tcp,
                                    udp, vxlan)
 from support.ethdev.port import contents
@@ -68,8 +69,9 @@ def test_what_has_no_checksum_is_left_unknown(port):
 
 
 @needs("Rx checksums")
-def test_a_tunnels_flags_vouch_for_the_layers_that_its_type_names(port):
-    port.start(rx=RxOffload.CHECKSUM)
+@pytest.mark.parametrize("tx", [0, TxOffload.OUTER_IPV4_CKSUM], ids=["plain", "tunnel_offloads"])
+def test_a_tunnels_flags_vouch_for_the_layers_that_its_type_names(port, tx):
+    port.start(rx=RxOffload.CHECKSUM, tx=tx)
     looks_inside = bool(port.receive([tunnelled(ip() / tcp())])[0].packet_type & INNER_LAYERS)
     right, wrong_transport, wrong_header = checksum_flags(
         port, [tunnelled(ip() / tcp()), tunnelled(ip() / tcp(chksum=1)),
@@ -77,6 +79,15 @@ def test_a_tunnels_flags_vouch_for_the_layers_that_its_type_names(port):
     assert right == Rx.GOOD
     assert bool(wrong_transport & Rx.L4_CKSUM_GOOD) != looks_inside
     assert bool(wrong_header & Rx.IP_CKSUM_GOOD) != looks_inside
+
+
+@needs("Rx checksums")
+@on(family="mlx5")
+def test_a_tunnel_is_plain_udp_to_a_program_that_asked_for_nothing_more(port):
+    wrong = vxlan() / ether() / ip() / tcp()
+    wrong["UDP"].chksum = 1
+    mbuf, = port.start(rx=RxOffload.CHECKSUM).receive([build(wrong)])
+    assert (mbuf.packet_type, mbuf.flags & Rx.GOOD) == (IPV4 | Ptype.L4_UDP, Rx.IP_CKSUM_GOOD)
 
 
 @needs("Packet types")
@@ -88,8 +99,11 @@ def test_packet_types(rig, target, eal):
 
 
 @needs("Packet types")
-def test_a_tunnels_packet_type_describes_both_layers(port):
-    port.start(rx=RxOffload.CHECKSUM)
+@pytest.mark.parametrize("asked_by", ["rule", "offloads"])
+def test_a_tunnels_packet_type_describes_both_layers(port, target, asked_by):
+    port.start(rx=RxOffload.CHECKSUM, tx=TxOffload.OUTER_IPV4_CKSUM * (asked_by == "offloads"))
+    if asked_by == "rule" and target.family == "mlx5":  # A ConnectX-3 Pro needs no asking.
+        port.create(rule([item(name) for name in ("ETH", "IPV4", "UDP", "VXLAN")], queue(0)))
     first, second = port.receive([tunnelled(ip(4) / tcp()), tunnelled(ip(6) / udp())])
     assert first.packet_type & INNER_LAYERS == Ptype.INNER_L3_IPV4_EXT_UNKNOWN | Ptype.INNER_L4_TCP
     assert second.packet_type & INNER_LAYERS == Ptype.INNER_L3_IPV6_EXT_UNKNOWN | Ptype.INNER_L4_UDP
@@ -97,7 +111,8 @@ def test_a_tunnels_packet_type_describes_both_layers(port):
 
 
 def test_every_packet_type_that_is_reported_is_listed(port):
-    port.start(rx=RxOffload.CHECKSUM & port.info().rx_offload_capa)
+    port.start(rx=RxOffload.CHECKSUM & port.info().rx_offload_capa,
+               tx=TxOffload.OUTER_IPV4_CKSUM & port.info().tx_offload_capa)
     frames = mixed(9) + [tunnelled(make(0)) for kind, make in KINDS.items() if kind != "arp"]
     mbufs = port.receive(frames)
     assert contents(mbufs) == frames

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from conformance.checks import assert_carries_traffic, driver_lines, refused
+from conformance.checks import assert_carries_traffic, driver_lines, refused, warned
 from support.build import skip_if_sanitized
 from support.ethdev.constants import TxOffload
 from support.ethdev.frames import STRANGER, frame
@@ -106,9 +106,21 @@ def test_without_net_admin_a_vf_starts_too(rig, target):
 def test_without_net_admin_a_port_starts_at_the_mtu_that_it_finds(rig):
     rig.launch(mtu=1400).fault("no-net-admin")
     port = rig.open()
-    with refused(errno.EPERM, naming=["MTU to 1500", "CAP_NET_ADMIN"]):
+    with warned(rig, "keeps MTU 1400", "MTU to 1500", "CAP_NET_ADMIN"):
         port.start(mtu=1500)
-    assert_carries_traffic(port.start(mtu=1400))
+    assert_carries_traffic(port)
+
+
+@TWO_CARDS
+def test_without_net_admin_a_port_starts_on_an_interface_that_is_down(rig):
+    port = rig.open()
+    port.dev_set_link_down()
+    rig.fault("no-net-admin")
+    with warned(rig, "link stays down", "CAP_NET_ADMIN"):
+        port.start()
+    rig.clear()
+    port.dev_set_link_up()
+    assert_carries_traffic(port)
 
 
 @TWO_CARDS

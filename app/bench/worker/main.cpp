@@ -36,6 +36,7 @@ int main(int argc, char** argv) try {
         return 2;
     }
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
+    unsetenv("MLXQ_DEVARGS");  // A cell states all its devargs.
     // All the requests of one worker have the same task.
     mlxq::bench::start_eal(argv[1],
                            mlxq::bench::decode_request(argv[2]).task == mlxq::bench::Task::time);

@@ -79,6 +79,7 @@ int main(int argc, char** argv) try {
             say(word::listed, test.name, test.summary);
         }
     } else if (argc > 2) {
+        unsetenv("MLXQ_DEVARGS");  // The report states all the devargs.
         serve(std::span(argv + 1, argc - 1));
     } else {
         std::fputs("This program is run by mlxq selftest; see mlxq selftest --help.\n", stderr);

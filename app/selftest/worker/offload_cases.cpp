@@ -149,7 +149,7 @@ void rx_checksums(Rig& rig) {
 
 void rx_vxlan(Rig& rig) {
     rig.skip_unless_mlxq("the stock drivers' flags do not follow the inner packet by default");
-    rig.start({.rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM});
+    rig.start({.rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM, .tx_offloads = tx_tunnel});
     const uint32_t type = rig.carry({rig.frame({.in_vxlan = true})})[0].packet_type;
     const bool looks_inside = (type & RTE_PTYPE_INNER_L3_MASK) != 0;
     // A ConnectX-3 Pro does so only once the kernel has a VXLAN interface.

@@ -113,7 +113,8 @@ void Rig::start(Settings settings) {
     sender.rss_key.reset();
     sender.interrupts = false;
     a().start(sender, rte_eth_dev_socket_id(a().id));
-    settings.tx_offloads = 0;
+    // B sends little, but this offload also has its card look into the tunnels that it receives.
+    settings.tx_offloads &= RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM & b().info.tx_offload_capa;
     settings.tx_queues = 1;
     if (settings.rss_key) {
         settings.rss_types =

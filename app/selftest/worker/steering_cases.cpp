@@ -106,9 +106,12 @@ void expect_spread(Rig& rig, const Frames& frames, const RssKey& key,
     }
 }
 
-RssKey start_spreading(Rig& rig, uint64_t offloads = 0) {
+RssKey start_spreading(Rig& rig, bool with_tunnel_offloads = false) {
     skip_if(rig.job.stock && rig.job.ports[1].is_connectx3, "net/mlx4 ignores the port's key");
-    rig.start({.rx_offloads = offloads, .rx_queues = queue_count, .rss_key = make_key(1)});
+    rig.start({.rx_offloads = with_tunnel_offloads ? RTE_ETH_RX_OFFLOAD_CHECKSUM : 0,
+               .tx_offloads = with_tunnel_offloads ? RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM : 0,
+               .rx_queues = queue_count,
+               .rss_key = make_key(1)});
     return make_key(1);
 }
 
@@ -155,7 +158,8 @@ void rss_multicast(Rig& rig) {
 }
 
 void rss_vxlan(Rig& rig) {
-    const RssKey key = start_spreading(rig, RTE_ETH_RX_OFFLOAD_CHECKSUM);
+    skip_if(rig.job.ports[1].is_connectx3, "a ConnectX-3 Pro may hash the inner packet");
+    const RssKey key = start_spreading(rig, /*with_tunnel_offloads=*/true);
     expect_spread(rig, many_flows(rig, transport_kinds, {.in_vxlan = true}), key);
 }
 

@@ -1,5 +1,6 @@
 #include <linux/ethtool.h>
 
+#include "card/module.h"
 #include "kernel/command.h"
 #include "kernel/netdev.h"
 #include "kernel/sysfs.h"
@@ -174,6 +175,24 @@ void set_pause(Interface& interface, const ethtool_pauseparam& pause) {
     interface.tx_pause = pause.tx_pause != 0;
 }
 
+// Both kernel drivers ask the module what it is, which a VF may not do. mlx4_en then offers only
+// its first two pages. The kernel lets only CAP_NET_ADMIN ask.
+ethtool_modinfo module_info(unsigned port) {
+    require_interface(port, true);
+    require(!run().card().is_vf, EIO);
+    ethtool_modinfo info{};
+    info.cmd = ETHTOOL_GMODULEINFO;
+    info.type = ETH_MODULE_SFF_8636;
+    info.eeprom_len = run().card().is_mlx4() ? ETH_MODULE_SFF_8636_LEN : sizeof(ModuleEeprom);
+    return info;
+}
+
+void read_module(unsigned port, ethtool_eeprom& request) {
+    const uint32_t size = module_info(port).eeprom_len;
+    require(request.len != 0 && uint64_t{request.offset} + request.len <= size);
+    std::memcpy(request.data, &module_eeprom(run().card(), port)[request.offset], request.len);
+}
+
 }  // namespace
 
 void ethtool_ioctl(unsigned port, void* data) {
@@ -201,6 +220,10 @@ void ethtool_ioctl(unsigned port, void* data) {
     case ETHTOOL_SPAUSEPARAM:
         require_interface(port, true);
         return set_pause(interface, load<ethtool_pauseparam>(data));
+    case ETHTOOL_GMODULEINFO:
+        return store(data, module_info(port));
+    case ETHTOOL_GMODULEEEPROM:
+        return read_module(port, *static_cast<ethtool_eeprom*>(data));
     default:
         throw Refusal{EOPNOTSUPP};
     }

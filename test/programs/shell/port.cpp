@@ -1,6 +1,7 @@
 // Ethdev's control calls. Most are bound as they stand; the rest take arrays or opaque pointers.
 #include <rte_dev.h>
 #include <rte_interrupts.h>
+#include <rte_power_intrinsics.h>
 #include <rte_thash.h>
 
 #include <mutex>
@@ -169,6 +170,35 @@ bool query_descriptors(uint16_t port, uint16_t rx_queues) {
     return sound;
 }
 
+Json module_eeprom(uint16_t port, uint32_t offset, uint32_t length) {
+    Bytes bytes(length);
+    rte_dev_eeprom_info request{
+        .data = bytes.data(), .offset = offset, .length = length, .magic = 0};
+    const int result = rte_eth_dev_get_module_eeprom(port, &request);
+    return result < 0 ? Json(result) : Json(bytes);
+}
+
+rte_power_monitor_cond monitored;
+
+int monitor(uint16_t port, uint16_t queue) {
+    return rte_eth_get_monitor_addr(port, queue, &monitored);
+}
+
+// Decides as rte_power_monitor does, whose instruction most processors lack.
+bool monitor_would_sleep() {
+    require(monitored.size == 1, "the monitor does not watch one byte");
+    return monitored.fn(*static_cast<volatile uint8_t*>(monitored.addr), monitored.opaque) == 0;
+}
+
+// Passes a key, and says that it has no bytes, as programs for Intel's cards do.
+int update_rss_without_key_length(uint16_t port, uint64_t types) {
+    Bytes key(40, 0x6d);
+    rte_eth_rss_conf conf{};
+    conf.rss_key = key.data();
+    conf.rss_hf = types;
+    return rte_eth_dev_rss_hash_update(port, &conf);
+}
+
 int watch_rx_interrupt(uint16_t port, uint16_t queue, bool watch) {
     return rte_eth_dev_rx_intr_ctl_q(port, queue, RTE_EPOLL_PER_THREAD,
                                      watch ? RTE_INTR_EVENT_ADD : RTE_INTR_EVENT_DEL,
@@ -197,6 +227,9 @@ Commands port_commands() {
         COMMAND(adjust_descriptors),
         COMMAND(dma_map),
         COMMAND(firmware_version),
+        COMMAND(module_eeprom),
+        COMMAND(monitor),
+        COMMAND(monitor_would_sleep),
         COMMAND(ports),
         COMMAND(query_descriptors),
         COMMAND(remove_device),
@@ -209,6 +242,7 @@ Commands port_commands() {
         COMMAND(soft_rss),
         COMMAND(supported_packet_types),
         COMMAND(take_events),
+        COMMAND(update_rss_without_key_length),
         COMMAND(wait_for_rx_interrupts),
         COMMAND(watch_rx_interrupt),
         COMMAND(xstat_by_name),
@@ -222,7 +256,9 @@ Commands port_commands() {
         COMMAND(rte_eth_dev_default_mac_addr_set),
         COMMAND(rte_eth_dev_flow_ctrl_get),
         COMMAND(rte_eth_dev_flow_ctrl_set),
+        COMMAND(rte_eth_dev_get_module_info),
         COMMAND(rte_eth_dev_get_mtu),
+        COMMAND(rte_eth_dev_hairpin_capability_get),
         COMMAND(rte_eth_dev_info_get),
         COMMAND(rte_eth_dev_is_removed),
         COMMAND(rte_eth_dev_mac_addr_add),

@@ -62,8 +62,9 @@ class Port:
     """Any other attribute is a call on this port: port.dev_stop() is rte_eth_dev_stop(id)."""
 
     SHELL_COMMANDS = ("adjust_descriptors", "firmware_version", "flow_destroy", "flow_flush",
-                      "flow_isolate", "reta_query", "reta_update", "rss_hash_conf",
-                      "set_multicast_list", "set_packet_types", "supported_packet_types",
+                      "flow_isolate", "module_eeprom", "monitor", "reta_query", "reta_update",
+                      "rss_hash_conf", "set_multicast_list", "set_packet_types",
+                      "supported_packet_types", "update_rss_without_key_length",
                       "watch_rx_interrupt", "xstat_by_name")
 
     def __init__(self, rig, shell, port_id, wire):

@@ -60,10 +60,12 @@ public:
     virtual Owned<ibv_qp> create_sq(ibv_cq* cq, DirectTxRing& ring, unsigned queue_count,
                                     SendStyle& style) = 0;
 
-    // RSS. Hash QPs can be made only while the port's RQs are attached.
+    // RSS. Hash QPs can be made only while the port's RQs are attached. A queue that was not set up
+    // has a null RQ. `describes_inner` asks for CQEs that describe the packet inside a tunnel.
 
     virtual void check_rss(const RssConfig& rss) const;
-    virtual void attach_rqs(const std::vector<ibv_wq*>& rqs, bool /*with_checksums*/) {
+    virtual RssConfig nearest_rss(RssConfig rss) const { return rss; }
+    virtual void attach_rqs(const std::vector<ibv_wq*>& rqs, bool /*describes_inner*/) {
         rqs_ = rqs;
     }
     virtual void detach_rqs() { rqs_.clear(); }
@@ -94,15 +96,15 @@ protected:
     static void require_stride(unsigned found, unsigned expected);
 
     // Rules that hash alike share one hash QP, which goes with the last of them.
-    HashQp hash_qp(const RssConfig& rss, uint64_t fields);
-    virtual Owned<ibv_qp> create_hash_qp(ibv_qp_init_attr_ex& attributes) = 0;
+    HashQp hash_qp(const RssConfig& rss, uint64_t fields, bool parses_tunnels = false);
+    virtual Owned<ibv_qp> create_hash_qp(ibv_qp_init_attr_ex& attributes, bool parses_tunnels) = 0;
 
 private:
     using Queues = std::vector<uint16_t>;
 
     std::vector<ibv_wq*> rqs_;
     std::map<Queues, std::weak_ptr<ibv_rwq_ind_table>> tables_;
-    std::map<std::tuple<Queues, uint64_t, RssKey>, std::weak_ptr<ibv_qp>> hash_qps_;
+    std::map<std::tuple<Queues, uint64_t, RssKey, bool>, std::weak_ptr<ibv_qp>> hash_qps_;
 };
 
 constexpr const char* find_ring = "find a queue's ring (try path=verbs)";

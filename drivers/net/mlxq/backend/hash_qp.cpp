@@ -54,20 +54,23 @@ void Backend::check_rss(const RssConfig& rss) const {
 }
 
 // With no field to hash, only the first queue matters. Such QPs are then equal whatever the key.
-HashQp Backend::hash_qp(const RssConfig& rss, uint64_t fields) {
+HashQp Backend::hash_qp(const RssConfig& rss, uint64_t fields, bool parses_tunnels) {
     const Queues queues =
         fields == 0 ? Queues{rss.queues.front()} : table_for(rss.queues, caps_.reta_size);
     RssKey key = fields == 0 ? default_rss_key : rss.key;
     const auto make_table = [&] {
         std::vector<ibv_wq*> entries;
         for (const uint16_t queue : queues) {
-            entries.push_back(rqs_.at(queue));
+            if (entries.emplace_back(rqs_.at(queue)) == nullptr) {
+                throw Error(EINVAL, "Rx queue %u is not set up, and a rule or the RETA names it",
+                            queue);
+            }
         }
         ibv_rwq_ind_table_init_attr attributes{rte_log2_u32(entries.size()), entries.data()};
         return std::pair(
             own(ibv_create_rwq_ind_table(context(), &attributes), "create an RSS table"), nullptr);
     };
-    return share(hash_qps_, {queues, fields, key}, [&] {
+    return share(hash_qps_, {queues, fields, key, parses_tunnels}, [&] {
         const auto table = share(tables_, queues, make_table);
         ibv_qp_init_attr_ex attributes{
             .qp_type = IBV_QPT_RAW_PACKET,
@@ -77,7 +80,7 @@ HashQp Backend::hash_qp(const RssConfig& rss, uint64_t fields) {
             .rwq_ind_tbl = table.get(),
             .rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, sizeof key, key.data(), fields},
         };
-        return std::pair(create_hash_qp(attributes), table);
+        return std::pair(create_hash_qp(attributes, parses_tunnels), table);
     });
 }
 

@@ -16,12 +16,15 @@ public:
         check(mlx4dv_set_context_attr(context(), MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &allocators),
               "give the provider an allocator");
         caps.parses_tunnels = location.function.model()->is_connectx3_pro();
-        query_capabilities(location.function, /*has_verbs_tso=*/false);
+        const ibv_device_attr_ex card =
+            query_capabilities(location.function, /*has_verbs_tso=*/false);
+        inner_field_ = card.rss_caps.rx_hash_fields_mask & IBV_RX_HASH_INNER;
         caps.max_tx_segments = caps.is_direct ? 18 : 14;
         caps.max_mtu = 9600;
         caps.flow_priorities = 4095;
         caps.has_receive_modes = !caps.is_vf;
         caps.modes_yield_to_kernel = true;
+        caps.is_lenient = true;
     }
 
     // Queues
@@ -114,19 +117,29 @@ public:
                     count - 1);
             }
         }
-        if (!hashes_exactly(rss.types)) {
-            throw Error(ENOTSUP,
-                        "a ConnectX-3 cannot hash just the RSS types %#" PRIx64
-                        "; with TCP or UDP, add RTE_ETH_RSS_IP, and treat IPv4 and IPv6 alike",
-                        rss.types);
+        if (const uint64_t hashed = types_hashed_for(rss.types); hashed != rss.types) {
+            log(RTE_LOG_WARNING,
+                "a ConnectX-3 cannot hash just a rule's RSS types %#" PRIx64
+                ", so it hashes %#" PRIx64,
+                rss.types, hashed);
         }
     }
 
+    RssConfig nearest_rss(RssConfig rss) const override {
+        if (rss.types != 0) {
+            rss.types = types_hashed_for(rss.types);
+            rss.queues.resize(std::bit_floor(rss.queues.size()));
+        }
+        return rss;
+    }
+
     // The kernel resets an RQ when its last hash QP goes, so each RQ keeps one.
-    void attach_rqs(const std::vector<ibv_wq*>& rqs, bool with_checksums) override {
-        Backend::attach_rqs(rqs, with_checksums);
+    void attach_rqs(const std::vector<ibv_wq*>& rqs, bool describes_inner) override {
+        Backend::attach_rqs(rqs, describes_inner);
         for (size_t queue = 0; queue < rq_count(); ++queue) {
-            anchors_.push_back(hash_qp({.queues = {static_cast<uint16_t>(queue)}}, 0));
+            if (rqs[queue] != nullptr) {
+                anchors_.push_back(hash_qp({.queues = {static_cast<uint16_t>(queue)}}, 0));
+            }
         }
     }
 
@@ -200,8 +213,7 @@ public:
     // One hash QP has one set of fields for all packet types, so a rule stays one rule.
     std::vector<Rule> expand(Rule rule) override {
         const auto* rss = rule.find<RssConfig>();
-        rule.actions.emplace_back(rss != nullptr ? hash_qp(*rss, all_fields_of(rss->types))
-                                                 : idle_qp());
+        rule.actions.emplace_back(rss != nullptr ? hash_qp(*rss, fields_of(*rss)) : idle_qp());
         rule.remove<RssConfig>();
         rule.remove<Drop>();
         rule.priority = rule.match.outer.destination.is_whole() ? rule.priority : 0;
@@ -227,6 +239,14 @@ public:
     }
 
 private:
+    // net/mlx4's own RSS hashes every field, and of a tunnel the inner packet if the card can. A
+    // port that hashes every field does the same.
+    uint64_t fields_of(const RssConfig& rss) const {
+        const uint64_t fields = all_fields_of(rss.types);
+        const bool is_as_stock = rss.is_ports_own && fields == all_fields_of(caps_.rss_types);
+        return fields | when(is_as_stock, inner_field_);
+    }
+
     static uint64_t all_fields_of(uint64_t types) {
         uint64_t fields = 0;
         for (const Network network : networks) {
@@ -238,24 +258,28 @@ private:
     }
 
     // The card hashes ports for both IP versions or neither, and the addresses of any other packet.
-    static bool hashes_exactly(uint64_t types) {
-        const auto has = [types](Network network, Transport transport) {
-            return (types & rss_types_of(network, transport)) != 0;
+    static uint64_t types_hashed_for(uint64_t wanted) {
+        const auto has = [wanted](Network network, Transport transport) {
+            return (wanted & rss_types_of(network, transport)) != 0;
         };
+        uint64_t hashed = wanted;
         for (const Network network : networks) {
-            for (const Transport transport : transports) {
-                const bool hashed =
-                    has(network, Transport::any) &&
-                    (has(Network::ipv4, transport) || has(Network::ipv6, transport));
-                if (hashed != has(network, transport)) {
-                    return false;
-                }
+            if (!has(network, Transport::any) && !has(network, Transport::tcp) &&
+                !has(network, Transport::udp)) {
+                continue;
+            }
+            for (const Transport transport : {Transport::any, Transport::tcp, Transport::udp}) {
+                const bool is_hashed = transport == Transport::any ||
+                                       has(Network::ipv4, transport) ||
+                                       has(Network::ipv6, transport);
+                hashed |=
+                    when(is_hashed && !has(network, transport), rss_types_of(network, transport));
             }
         }
-        return true;
+        return hashed;
     }
 
-    Owned<ibv_qp> create_hash_qp(ibv_qp_init_attr_ex& attributes) override {
+    Owned<ibv_qp> create_hash_qp(ibv_qp_init_attr_ex& attributes, bool) override {
         Owned<ibv_qp> qp =
             own(ibv_create_qp_ex(context(), &attributes), "create an RSS queue pair");
         bring_up(qp.get(), IBV_QPS_RTR);
@@ -279,6 +303,7 @@ private:
     }
 
     bool has_sriov_;
+    uint64_t inner_field_ = 0;
     std::vector<HashQp> anchors_;
     std::weak_ptr<ibv_qp> idle_qp_;
 };

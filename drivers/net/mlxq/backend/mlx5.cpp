@@ -47,7 +47,7 @@ public:
         caps.max_mtu = 9978;
         caps.flow_priorities = 4;
         caps.marks_packets = caps.has_receive_modes = caps.counts_missed = true;
-        caps.has_rule_for_unhashed = true;
+        caps.has_rule_for_unhashed = caps.masks_addresses = true;
         caps.pads_writes = (card.device_cap_flags_ex & IBV_DEVICE_PCI_WRITE_END_PADDING) != 0;
         caps.relaxed_ordering = gains_from_relaxed_ordering();
         if (caps.is_direct) {
@@ -145,10 +145,9 @@ public:
 
     // RSS and rules
 
-    // With Rx checksums, CQEs are to describe the packet inside a tunnel.
-    void attach_rqs(const std::vector<ibv_wq*>& rqs, bool with_checksums) override {
-        Backend::attach_rqs(rqs, with_checksums);
-        offloads_tunnels_ = with_checksums && caps_.parses_tunnels;
+    void attach_rqs(const std::vector<ibv_wq*>& rqs, bool describes_inner) override {
+        Backend::attach_rqs(rqs, describes_inner);
+        describes_inner_ = describes_inner;
     }
 
     // The kernel puts the rules for multicast addresses in a table of their own, after the others.
@@ -172,6 +171,8 @@ public:
         const RssConfig rss = given != nullptr ? *given : RssConfig();
         rule.remove<RssConfig>();
         const Headers& outer = rule.match.outer;
+        // As with net/mlx5, the CQEs of a rule for a tunnel describe the inner packet.
+        const bool tunnels = caps_.parses_tunnels && (describes_inner_ || rule.match.has_vxlan);
         std::vector<Rule> rules;
         const auto add = [&](Network network, Transport transport) {
             const unsigned rank = transport != Transport::any ? 0 : network != Network::any ? 1 : 2;
@@ -179,7 +180,8 @@ public:
                 rules.emplace_back(Rule{rule.match, rule.priority * 3 + rank, rule.actions});
             added.match.outer.network = network;
             added.match.outer.transport = transport;
-            added.actions.emplace_back(hash_qp(rss, hash_fields_of(network, transport, rss.types)));
+            added.actions.emplace_back(
+                hash_qp(rss, hash_fields_of(network, transport, rss.types), tunnels));
         };
         for (const Network network : networks) {
             if (outer.transport != Transport::any || !outer.admits(network)) {
@@ -247,9 +249,9 @@ private:
         return command == map_uncached || (command >= first_allocated && asked_for_uncached_);
     }
 
-    Owned<ibv_qp> create_hash_qp(ibv_qp_init_attr_ex& attributes) override {
+    Owned<ibv_qp> create_hash_qp(ibv_qp_init_attr_ex& attributes, bool parses_tunnels) override {
         mlx5dv_qp_init_attr options{};
-        if (offloads_tunnels_) {
+        if (parses_tunnels) {
             options.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
             options.create_flags = MLX5DV_QP_CREATE_TUNNEL_OFFLOADS;
         }
@@ -260,7 +262,7 @@ private:
                                       MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS};
     bool needs_inlined_header_;
     bool asked_for_uncached_ = false;
-    bool offloads_tunnels_ = false;
+    bool describes_inner_ = false;
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ struct RssConfig {
     std::vector<uint16_t> queues{0};  // These repeat to fill the indirection table.
     uint64_t types = 0;               // What is not hashed goes to the first queue.
     RssKey key = default_rss_key;
+    bool is_ports_own = false;  // It is not a flow rule's, so the card may choose a tunnel's layer.
 
     bool operator==(const RssConfig&) const = default;
 };

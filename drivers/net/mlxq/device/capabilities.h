@@ -31,6 +31,7 @@ struct Capabilities {
     bool steers;
     bool marks_packets;
     bool has_receive_modes;  // Promiscuous and all-multicast.
+    bool masks_addresses;    // A rule can match part of a MAC address.
     bool counts_missed;
     bool strips_vlan;
     bool parses_tunnels;
@@ -42,6 +43,10 @@ struct Capabilities {
     bool modes_yield_to_kernel;
     // RSS has a rule for each packet type and one for the rest, and not one rule for all.
     bool has_rule_for_unhashed;
+    // The card's stock driver starts with mbufs too short for the MTU, with an RSS key of any
+    // length and in a loopback mode that it lacks. Programs that were written for it may rely on
+    // that.
+    bool is_lenient;
 };
 
 }  // namespace mlxq

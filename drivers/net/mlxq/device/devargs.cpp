@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -107,6 +108,15 @@ Path path_in(const Pair& pair) {
     return name == "verbs" ? Path::verbs : Path::direct;
 }
 
+bool asks_for_stock_name(const Pair& pair) {
+    const std::string name = lower_case(pair.value);
+    if (name != "mlxq" && name != "stock") {
+        throw Error(EINVAL, "driver_name=%.40s is not valid; give mlxq or stock",
+                    pair.value.c_str());
+    }
+    return name == "stock";
+}
+
 void apply(const Pair& pair, Devargs& devargs) {
     constexpr unsigned max_poll_batch = 256;
     const std::string& key = pair.key;
@@ -116,6 +126,8 @@ void apply(const Pair& pair, Devargs& devargs) {
         devargs.ports.insert(number_in(pair, 0, 1));
     } else if (key == "path") {
         devargs.path = path_in(pair);
+    } else if (key == "driver_name") {
+        devargs.has_stock_name = asks_for_stock_name(pair);
     } else if (key == "poll_batch" && to_number(pair.value) > max_poll_batch) {
         devargs.notes.emplace_back("poll_batch is clamped to 256");
     } else if (key == "poll_batch") {
@@ -129,10 +141,38 @@ void apply(const Pair& pair, Devargs& devargs) {
         devargs.notes.push_back(key + " has no effect in mlxq");
     } else if (key != "class" && key != "driver") {
         throw Error(EINVAL,
-                    "unknown devarg '%.40s'; mlxq takes path, poll_batch, tx_signal, iface, port "
-                    "and the keys of net/mlx5",
+                    "unknown devarg '%.40s'; mlxq takes path, poll_batch, tx_signal, iface, port, "
+                    "driver_name and the keys of net/mlx5",
                     key.c_str());
     }
+}
+
+void apply_all(const std::string& text, Devargs& devargs) {
+    std::map<std::string, std::string> seen;
+    for (const Pair& pair : split(text)) {
+        const std::string& earlier = seen.emplace(pair.key, pair.value).first->second;
+        if (earlier != pair.value && pair.key != "port") {
+            throw Error(EINVAL, "%.40s is given as both '%.40s' and '%.40s'; keep one",
+                        pair.key.c_str(), earlier.c_str(), pair.value.c_str());
+        }
+        apply(pair, devargs);
+    }
+}
+
+Devargs defaults_in_environment() {
+    const char* variable = getenv("MLXQ_DEVARGS");
+    const std::string text = variable != nullptr ? variable : "";
+    Devargs defaults;
+    try {
+        const std::string key = interface_in(text) ? "iface" : key_for_stock_driver(text);
+        if (!key.empty()) {
+            throw Error(EINVAL, "%s cannot be a default; give it with its device", key.c_str());
+        }
+        apply_all(text, defaults);
+    } catch (const Error& error) {
+        throw Error(error.code(), "in MLXQ_DEVARGS: %s", error.what());
+    }
+    return defaults;
 }
 
 }  // namespace
@@ -154,15 +194,11 @@ std::optional<std::string> interface_in(const std::string& text) {
 }
 
 Devargs parse_devargs(const std::string& text) {
-    Devargs devargs;
-    std::map<std::string, std::string> seen;
-    for (const Pair& pair : split(text)) {
-        const std::string& earlier = seen.emplace(pair.key, pair.value).first->second;
-        if (earlier != pair.value && pair.key != "port") {
-            throw Error(EINVAL, "%.40s is given as both '%.40s' and '%.40s'; keep one",
-                        pair.key.c_str(), earlier.c_str(), pair.value.c_str());
-        }
-        apply(pair, devargs);
+    Devargs devargs = defaults_in_environment();
+    std::set<unsigned> default_ports = std::exchange(devargs.ports, {});
+    apply_all(text, devargs);
+    if (devargs.ports.empty() && devargs.interface.empty()) {
+        devargs.ports = std::move(default_ports);
     }
     if (devargs.rxq_cqe_comp_en > 1) {
         devargs.notes.emplace_back("rxq_cqe_comp_en picks a format; mlxq always uses format 1");

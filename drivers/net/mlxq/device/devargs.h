@@ -16,6 +16,7 @@ struct Devargs {
     Path path = Path::direct;
     unsigned poll_batch = 256;
     std::optional<unsigned> tx_signal;
+    bool has_stock_name = false;
 
     // As in net/mlx5.
     unsigned rxq_cqe_comp_en = 1;
@@ -37,6 +38,7 @@ std::string key_for_stock_driver(const std::string& text);
 // Returns the value of iface, even if other keys are wrong.
 std::optional<std::string> interface_in(const std::string& text);
 
+// The environment's MLXQ_DEVARGS gives the keys that `text` leaves out.
 Devargs parse_devargs(const std::string& text);
 
 }  // namespace mlxq

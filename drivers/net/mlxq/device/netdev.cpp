@@ -191,6 +191,28 @@ void Netdev::set_pause(const rte_eth_fc_conf& pause) const {
     }
 }
 
+rte_eth_dev_module_info Netdev::module_info() const {
+    ethtool_modinfo command{.cmd = ETHTOOL_GMODULEINFO};
+    if (const int code = ethtool(&command)) {
+        throw_netdev_error(code, "identify the port's module");
+    }
+    return {command.type, command.eeprom_len};  // ethdev numbers the types as ethtool does.
+}
+
+void Netdev::read_module(unsigned offset, std::span<uint8_t> bytes) const {
+    if (const unsigned size = module_info().eeprom_len; offset + bytes.size() > size) {
+        throw Error(EINVAL, "cannot read %zu bytes at offset %u: the module's EEPROM has %u",
+                    bytes.size(), offset, size);
+    }
+    Sized<ethtool_eeprom> command(ETHTOOL_GMODULEEEPROM, bytes.size());
+    command->offset = offset;
+    command->len = bytes.size();
+    if (const int code = ethtool(command.get())) {
+        throw_netdev_error(code, "read the module's EEPROM");
+    }
+    std::memcpy(bytes.data(), command->data, bytes.size());
+}
+
 unsigned Netdev::statistic_count() const {
     ethtool_drvinfo command{.cmd = ETHTOOL_GDRVINFO};
     return ethtool(&command) == 0 ? command.n_stats : 0;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <net/if.h>
+#include <rte_dev_info.h>
 #include <rte_ethdev.h>
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,7 @@ public:
     std::optional<rte_ether_addr> mac() const;
 
     std::optional<unsigned> mtu() const;
+    std::optional<unsigned> max_mtu() const;
     void set_mtu(unsigned mtu) const;
 
     std::optional<unsigned> flags() const;
@@ -38,6 +41,13 @@ public:
     LinkSettings link_settings() const;
     rte_eth_fc_conf pause() const;
     void set_pause(const rte_eth_fc_conf& pause) const;
+
+    // As `bridge fdb add ADDRESS dev INTERFACE self` does, or `del`. Returns 0 or an errno.
+    int change_address(const Mac& address, bool add) const;
+
+    // The EEPROM of the cable or transceiver.
+    rte_eth_dev_module_info module_info() const;
+    void read_module(unsigned offset, std::span<uint8_t> bytes) const;
 
     // These are ethtool's, whose list changes with the kernel's own queues.
     std::vector<uint64_t> statistics() const;

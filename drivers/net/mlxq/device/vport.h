@@ -18,7 +18,6 @@ public:
     void admit(const std::set<Mac>& addresses, bool promiscuous, bool all_multicast);
 
 private:
-    int change_address(const Mac& address, bool add) const;
     void want_flag(unsigned flag, bool wanted, const char* action);
 
     Netdev netdev_;

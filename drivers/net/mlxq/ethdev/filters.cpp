@@ -61,31 +61,24 @@ void set_vlan_offloads(rte_eth_dev& dev, int changed) {
     Port::of(dev).update_slow_offloads();
 }
 
-template <typename Change>
-void change_rss(rte_eth_dev& dev, Change change) {
-    Port::of(dev).change_filters([&](Filters& filters) {
-        change(filters.rss);
-        Port::of(dev).backend().check_rss(filters.rss);
-    });
-}
-
 void update_hash(rte_eth_dev& dev, rte_eth_rss_conf* rss) {
-    change_rss(dev, [&](RssConfig& config) {
-        config.types = rss->rss_hf;
-        if (rss->rss_key != nullptr) {
-            config.key = rss_key_from(rss->rss_key, rss->rss_key_len);
-        }
-    });
+    RssConfig config = Port::of(dev).steering().filters().rss;
+    config.types = rss->rss_hf;
+    if (rss->rss_key != nullptr && rss->rss_key_len == 0) {
+        log(RTE_LOG_WARNING, "%s: the RSS key stays as it is, because rss_key_len is 0",
+            dev.data->name);
+    } else if (rss->rss_key != nullptr) {
+        config.key = rss_key_from(rss->rss_key, rss->rss_key_len);
+    }
+    Port::of(dev).set_rss(config);
 }
 
+// Many programs leave the length 0, and rely on hash_key_size. As with net/mlx5, a buffer that is
+// too short gets no key, and its owner the length that it needs.
 void get_hash(rte_eth_dev& dev, rte_eth_rss_conf* rss) {
     const RssConfig& config = Port::of(dev).steering().filters().rss;
-    if (rss->rss_key != nullptr) {
-        // Many programs leave the length 0, and rely on hash_key_size.
-        if (rss->rss_key_len != 0 && rss->rss_key_len < sizeof config.key) {
-            throw Error(EINVAL, "the RSS key has %zu bytes, and the buffer %u", sizeof config.key,
-                        rss->rss_key_len);
-        }
+    if (rss->rss_key != nullptr &&
+        (rss->rss_key_len == 0 || rss->rss_key_len >= sizeof config.key)) {
         store(rss->rss_key, config.key);
     }
     rss->rss_key_len = sizeof config.key;
@@ -100,7 +93,7 @@ void for_each_picked(const rte_eth_dev& dev, rte_eth_rss_reta_entry64* groups, u
     if (reta_size == 0) {
         throw Error(ENOTSUP, "this card has no RSS redirection table");
     }
-    if (size != reta_size) {
+    if (size > reta_size) {
         throw Error(EINVAL, "the RSS redirection table has %u entries, not %u", reta_size, size);
     }
     for (unsigned index = 0; index < size; ++index) {
@@ -118,16 +111,16 @@ void query_table(rte_eth_dev& dev, rte_eth_rss_reta_entry64* groups, uint16_t si
     });
 }
 
+// As with net/mlx5, the table takes the size that the caller gives. It repeats to fill the card's.
 void update_table(rte_eth_dev& dev, rte_eth_rss_reta_entry64* groups, uint16_t size) {
-    change_rss(dev, [&](RssConfig& config) {
-        std::vector<uint16_t> table(shared_of(dev).capabilities.reta_size);
-        for (size_t index = 0; index < table.size(); ++index) {
-            table[index] = config.queues[index % config.queues.size()];
-        }
-        for_each_picked(dev, groups, size,
-                        [&](unsigned index, uint16_t entry) { table[index] = entry; });
-        config.queues = std::move(table);
-    });
+    const std::vector<uint16_t>& queues = Port::of(dev).steering().filters().rss.queues;
+    std::vector<uint16_t> table(size);
+    for (size_t index = 0; index < table.size(); ++index) {
+        table[index] = queues[index % queues.size()];
+    }
+    for_each_picked(dev, groups, size,
+                    [&](unsigned index, uint16_t entry) { table[index] = entry; });
+    Port::of(dev).set_reta(std::move(table));
 }
 
 }  // namespace

@@ -1,4 +1,8 @@
 // What a port and its queues are and can do.
+#include <rte_power_intrinsics.h>
+
+#include "burst/common/mlx4_cqe.h"
+#include "burst/common/mlx5_cqe.h"
 #include "burst/rx/packet_type.h"
 #include "burst/tx/frame.h"
 #include "operations.h"
@@ -10,6 +14,9 @@ namespace {
 int get_info(rte_eth_dev* dev, rte_eth_dev_info* info) {
     const SharedPort& shared = shared_of(*dev);
     const Capabilities& caps = shared.capabilities;
+    if (shared.has_stock_name) {
+        take_stock_name(*dev);
+    }
     info->if_index = shared.netdev.index();
     info->speed_capa = shared.supported_speeds;
     info->min_mtu = RTE_ETHER_MIN_MTU;
@@ -86,6 +93,15 @@ void get_pause(rte_eth_dev& dev, rte_eth_fc_conf* pause) {
     *pause = shared_of(dev).netdev.pause();
 }
 
+void get_module_info(rte_eth_dev& dev, rte_eth_dev_module_info* info) {
+    *info = shared_of(dev).netdev.module_info();
+}
+
+void read_module(rte_eth_dev& dev, rte_dev_eeprom_info* request) {
+    shared_of(dev).netdev.read_module(request->offset,
+                                      {static_cast<uint8_t*>(request->data), request->length});
+}
+
 unsigned frames_waiting(RxRing& ring) {
     return shared_of(rte_eth_devices[ring.port]).rx_choice.bursts().frames_waiting(ring);
 }
@@ -120,6 +136,39 @@ MLXQ_RACY_QUERY int tx_descriptor_status(void* queue, uint16_t offset) {
     return offset < ring.size() - in_flight ? RTE_ETH_TX_DESC_DONE : RTE_ETH_TX_DESC_FULL;
 }
 
+// rte_power_monitor calls this with the watched byte, and does not sleep if it returns -1.
+enum { monitored_lap, monitor_must_poll };
+template <typename Cqe>
+int has_work(uint64_t op_own, const uint64_t* opaque) {
+    const bool is_written = Cqe::is_written(op_own, opaque[monitored_lap]);
+    return is_written || opaque[monitor_must_poll] != 0 ? -1 : 0;
+}
+
+// The byte to watch is the last of the next CQE, which holds the owner bit. No CQE would wake a
+// queue that waits for a burst to reset it, or to give it buffers once its pool has some.
+int get_monitor_address(void* queue, rte_power_monitor_cond* condition) {
+    if (queue == nullptr) {
+        return -EINVAL;
+    }
+    const SharedPort& shared = shared_of(rte_eth_devices[static_cast<Ring*>(queue)->port]);
+    if (!shared.capabilities.is_direct) {
+        return -ENOTSUP;
+    }
+    if (!shared.running) {
+        return -EINVAL;
+    }
+    const auto& ring = *static_cast<DirectRxRing*>(queue);
+    const size_t slot = ring.cq.index & ring.cq.mask;
+    condition->addr = ring.cq.cqes + (slot + 1) * shared.rx_choice.cqe_size - 1;
+    condition->size = sizeof(uint8_t);
+    condition->fn = shared.rx_choice.format == RingFormat::mlx4 ? has_work<mlx4::Cqe<64>>
+                                                                : has_work<mlx5::Cqe<64>>;
+    condition->opaque[monitored_lap] = ring.cq.index >> ring.cq.log_size;
+    condition->opaque[monitor_must_poll] =
+        ring.state == State::failed || (ring.state == State::running && ring.head == ring.tail);
+    return 0;
+}
+
 // Since 25.11, ethdev calls its fast operations without looking for null.
 template <typename Result, typename... Arguments>
 Result unsupported(Arguments...) {
@@ -148,6 +197,9 @@ void add_information(eth_dev_ops& operations) {
     operations.fw_version_get = get_firmware;
     operations.dev_supported_ptypes_get = supported_ptypes<packet_types>;
     operations.flow_ctrl_get = entry<get_pause>;
+    operations.get_module_info = entry<get_module_info>;
+    operations.get_module_eeprom = entry<read_module>;
+    operations.get_monitor_addr = get_monitor_address;
     operations.is_removed = [](rte_eth_dev* dev) -> int { return shared_of(*dev).removed; };
     operations.tx_done_cleanup = [](void* queue, uint32_t limit) -> int {
         auto& ring = *static_cast<TxRing*>(queue);

@@ -17,6 +17,9 @@ void add_flows(eth_dev_ops& operations);
 // Gives ethdev the port's chosen bursts or, if it is not running, ones that do nothing.
 void set_bursts(rte_eth_dev& dev, bool running);
 
+// For driver_name=stock: gives the port's device the name of the card's stock driver.
+void take_stock_name(const rte_eth_dev& dev);
+
 // An entry point that calls `function(dev, arguments...)`, and reports what it throws.
 template <auto function, typename... Arguments>
 int entry(rte_eth_dev* dev, Arguments... arguments) {

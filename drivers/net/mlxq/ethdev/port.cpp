@@ -1,12 +1,19 @@
 // A port's life: probe, configure, start, stop and close.
 #include "port.h"
 
-#include <numeric>
-
 #include "operations.h"
 #include "processes.h"
 
 namespace mlxq {
+namespace {
+
+// A program that asks for one of these ends tunnels, and so wants their inner packets checked.
+constexpr uint64_t tunnel_offloads =
+    RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO |
+    RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO | RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO |
+    RTE_ETH_TX_OFFLOAD_IP_TNL_TSO | RTE_ETH_TX_OFFLOAD_UDP_TNL_TSO;
+
+}  // namespace
 
 Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
     : dev_(dev),
@@ -27,6 +34,8 @@ Port::Port(rte_eth_dev& dev, const Location& location, const Devargs& devargs)
     if (!shared_.capabilities.steers) {
         warn(problem::no_steering());
     }
+    shared_.has_stock_name = devargs.has_stock_name;
+    shared_.capabilities.max_mtu = shared_.netdev.max_mtu().value_or(shared_.capabilities.max_mtu);
     shared_.supported_speeds = shared_.netdev.link_settings().supported_speeds;
     shared_.ethtool_counters.open(shared_.netdev);
     shared_.sysfs_counters.open(location.function, location.port);
@@ -63,44 +72,6 @@ void Port::require_present() const {
     }
 }
 
-void Port::configure() {
-    require_present();
-    const rte_eth_conf& wanted = dev_.data->dev_conf;
-    const rte_eth_rss_conf& rss = wanted.rx_adv_conf.rss_conf;
-    if ((wanted.rxmode.mq_mode & ~RTE_ETH_MQ_RX_RSS_FLAG) != 0 ||
-        wanted.txmode.mq_mode != RTE_ETH_MQ_TX_NONE || wanted.lpbk_mode != 0) {
-        throw Error(ENOTSUP, "there is no DCB, VMDq or loopback mode; use RSS or none");
-    }
-    if (wanted.link_speeds != RTE_ETH_LINK_SPEED_AUTONEG) {
-        log(RTE_LOG_NOTICE, "%s: link_speeds has no effect; set the speed with ethtool",
-            dev_.data->name);
-    }
-    RssConfig config = steering_.filters().rss;
-    const unsigned queues = std::max<unsigned>(dev_.data->nb_rx_queues, 1);
-    if (queues != rss_queue_count_) {
-        config.queues.resize(queues);
-        std::iota(config.queues.begin(), config.queues.end(), 0);
-    }
-    config.types = (wanted.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG) != 0 ? rss.rss_hf : 0;
-    if (rss.rss_key != nullptr) {
-        config.key = rss_key_from(rss.rss_key, rss.rss_key_len);
-    }
-    backend_->check_rss(config);
-    shared_.netdev.set_mtu(dev_.data->mtu);
-    change_filters([&](Filters& filters) { filters.rss = config; });
-    rss_queue_count_ = queues;
-    choose_bursts();
-}
-
-// A stopped port's queues may yet be replaced, so the start checks those.
-void Port::set_mtu(unsigned mtu) {
-    require_present();
-    for (uint16_t index = 0; shared_.running && index < dev_.data->nb_rx_queues; ++index) {
-        rx_queue(index).check_mtu(mtu);
-    }
-    shared_.netdev.set_mtu(mtu);
-}
-
 // The program may change EAL's limit on SIMD until the start. Each queue completes its direction's
 // choice when it is opened.
 void Port::choose_bursts() {
@@ -112,39 +83,39 @@ void Port::choose_bursts() {
     }
 }
 
-void Port::require_queues() const {
-    for (const Direction direction : {Direction::rx, Direction::tx}) {
-        const std::span<void*> queues = queues_of(dev_, direction);
-        if (const auto missing = std::ranges::find(queues, nullptr); missing != queues.end()) {
-            throw Error(EINVAL, "%s queue %zu of %zu is not set up",
-                        direction == Direction::rx ? "Rx" : "Tx", missing - queues.begin(),
-                        queues.size());
-        }
-    }
-}
-
+// As with the stock drivers, a port starts without the queues that were never set up.
 void Port::open_queues() {
-    const unsigned rx_count = dev_.data->nb_rx_queues;
-    const unsigned tx_count = dev_.data->nb_tx_queues;
-    const std::unique_ptr<QueueBatch> batch = backend_->begin_queues(rx_count);
-    std::vector<ibv_wq*> rqs;
-    uint64_t rx_offloads = 0;
-    for (unsigned index = 0; index < rx_count; ++index) {
-        if (batch && index != 0) {
+    const std::vector<uint16_t> rx = queues_set_up(Direction::rx);
+    const std::vector<uint16_t> tx = queues_set_up(Direction::tx);
+    if (rx.size() != dev_.data->nb_rx_queues || tx.size() != dev_.data->nb_tx_queues) {
+        log(RTE_LOG_WARNING,
+            "%s: only %zu of %u Rx queues and %zu of %u Tx queues are set up; do not use the "
+            "others",
+            dev_.data->name, rx.size(), dev_.data->nb_rx_queues, tx.size(),
+            dev_.data->nb_tx_queues);
+    }
+    const std::unique_ptr<QueueBatch> batch = backend_->begin_queues(rx.size());
+    std::vector<ibv_wq*> rqs(rx.empty() ? 0 : rx.back() + 1);
+    bool with_checksums = false;
+    for (const uint16_t index : rx) {
+        if (batch && index != rx.front()) {
             batch->between_queues(/*both_are_rx=*/true);
         }
         RxQueue& queue = rx_queue(index);
         queue.open();
-        rqs.push_back(queue.wq());
-        rx_offloads |= queue.ring().offloads;
+        queue.check_room(dev_.data->mtu);
+        rqs[index] = queue.wq();
+        with_checksums |= (queue.ring().offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0;
     }
-    for (unsigned index = 0; index < tx_count; ++index) {
-        if (batch && rx_count + index != 0) {
+    bool with_tunnels = false;
+    for (const uint16_t index : tx) {
+        if (batch && (!rx.empty() || index != tx.front())) {
             batch->between_queues(/*both_are_rx=*/false);
         }
         queue(Direction::tx, index)->open();
+        with_tunnels |= (queue(Direction::tx, index)->ring().offloads & tunnel_offloads) != 0;
     }
-    backend_->attach_rqs(rqs, (rx_offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
+    backend_->attach_rqs(rqs, with_checksums && with_tunnels);
 }
 
 void Port::offer_interrupts() {
@@ -163,30 +134,41 @@ void Port::offer_interrupts() {
     }
     for (int index = 0; index < count; ++index) {
         rte_intr_vec_list_index_set(handle, index, RTE_INTR_VEC_RXTX_OFFSET + index);
-        rte_intr_efds_index_set(handle, index, rx_queue(index).interrupt_descriptor());
+        rte_intr_efds_index_set(
+            handle, index,
+            queue(Direction::rx, index) ? rx_queue(index).interrupt_descriptor() : -1);
     }
     rte_intr_nb_efd_set(handle, count);
+}
+
+// The stock drivers leave the interface as it is, so being denied this does not fail the start.
+void Port::bring_interface_up() const {
+    try {
+        if (shared_.netdev.flags()) {
+            shared_.netdev.set_flag(IFF_UP, true, "bring the interface up");
+        }
+    } catch (const Error& error) {
+        log(RTE_LOG_WARNING, "%s: the link stays down: %s", dev_.data->name, error.what());
+    }
 }
 
 // The RQs get their buffers before any rule leads to them, so that no frame is missed.
 void Port::start() {
     require_present();
-    require_queues();
+    spread_over_queues_set_up();
     try {
         open_queues();
         choose_bursts();
         update_slow_offloads();
         offer_interrupts();
         for (const Direction direction : {Direction::rx, Direction::tx}) {
-            for (size_t index = 0; index < queues_of(dev_, direction).size(); ++index) {
+            for (const uint16_t index : queues_set_up(direction)) {
                 if (!queue(direction, index)->ring().deferred_start) {
                     start_queue(direction, index);
                 }
             }
         }
-        if (shared_.netdev.flags()) {
-            shared_.netdev.set_flag(IFF_UP, true, "bring the interface up");
-        }
+        bring_interface_up();
         steering_.install();
         update_link(dev_, backend_.get());
     } catch (...) {
@@ -203,9 +185,10 @@ void Port::stop() {
     shared_.running = false;
     tell_secondaries(dev_, Message::Kind::port_stopping);
     set_bursts(dev_, false);
-    for (uint16_t index = 0; index < dev_.data->nb_rx_queues; ++index) {
-        RxRing& ring = rx_queue(index).ring();
-        ring.counters(Count::lost).add(shared_.rx_choice.bursts().frames_waiting(ring));
+    for (void* queue : queues_of(dev_, Direction::rx)) {
+        if (auto* ring = static_cast<RxRing*>(queue)) {
+            ring->counters(Count::lost).add(shared_.rx_choice.bursts().frames_waiting(*ring));
+        }
     }
     close_queues();
 }

@@ -27,6 +27,8 @@ public:
     void start();
     void stop();
     void set_mtu(unsigned mtu);
+    void set_rss(const RssConfig& wanted);  // Takes the nearest that the card has, with a warning.
+    void set_reta(std::vector<uint16_t> table);
 
     void set_up_rx(uint16_t index, unsigned descriptors, int socket, const rte_eth_rxconf* options,
                    rte_mempool* pool);
@@ -54,11 +56,14 @@ public:
 private:
     Mac own_address() const;
     void require_present() const;
-    void require_queues() const;
+    RssKey configured_key() const;
+    void spread_over_queues_set_up();
+    std::vector<uint16_t> queues_set_up(Direction direction) const;
     void open_queues();
     void close_queues();
     void choose_bursts();
     void offer_interrupts();
+    void bring_interface_up() const;
     void add_queue(std::unique_ptr<Queue> queue, Direction direction, uint16_t index,
                    unsigned descriptors, uint64_t offloads, bool deferred_start);
     std::unique_ptr<Queue>& queue(Direction direction, uint16_t index);
@@ -70,7 +75,8 @@ private:
     MrCache mrs_;
     std::array<std::array<std::unique_ptr<Queue>, max_queues>, 2> queues_;  // By Direction.
     Steering steering_;
-    unsigned rss_queue_count_ = 0;  // The number of queues that the RSS table was made for.
+    // The queues that the default RETA was made for. It is empty once the program sets its own.
+    std::vector<uint16_t> reta_made_for_;
     std::atomic<bool> warned_of_memory_ = false;
     InterruptHandle interrupts_{nullptr, rte_intr_instance_free};
     std::optional<LinkWatch> link_watch_;

@@ -16,6 +16,17 @@ RxQueue& Port::rx_queue(uint16_t index) {
     return static_cast<RxQueue&>(*queue(Direction::rx, index));
 }
 
+std::vector<uint16_t> Port::queues_set_up(Direction direction) const {
+    const std::span<void*> rings = queues_of(dev_, direction);
+    std::vector<uint16_t> indices;
+    for (size_t index = 0; index < rings.size(); ++index) {
+        if (rings[index] != nullptr) {
+            indices.push_back(index);
+        }
+    }
+    return indices;
+}
+
 uint8_t& Port::queue_state(Direction direction, uint16_t index) {
     return (direction == Direction::rx ? dev_.data->rx_queue_state
                                        : dev_.data->tx_queue_state)[index];
@@ -33,6 +44,9 @@ void Port::add_queue(std::unique_ptr<Queue> added, Direction direction, uint16_t
     ring.offloads = offloads;
     ring.deferred_start = deferred_start;
     ring.lkeys.attach(ring.port, &shared_.mr_table);
+    if (direction == Direction::rx && !shared_.capabilities.is_lenient) {
+        static_cast<RxQueue&>(*added).require_room(dev_.data->mtu);
+    }
     added->open();
     added->close();
     queues_of(dev_, direction)[index] = &ring;
@@ -81,7 +95,7 @@ void Port::stop_queue(Direction direction, uint16_t index) {
 
 void Port::reset_queue(Direction direction, uint16_t index) {
     if (!shared_.running || shared_.removed || index >= queues_of(dev_, direction).size() ||
-        queue(direction, index)->ring().state != State::failed) {
+        !queue(direction, index) || queue(direction, index)->ring().state != State::failed) {
         return;
     }
     Queue& failed = *queue(direction, index);

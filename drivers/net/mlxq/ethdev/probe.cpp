@@ -3,6 +3,7 @@
 #include <rte_devargs.h>
 
 #include "command_line.h"
+#include "operations.h"
 #include "port.h"
 #include "processes.h"
 
@@ -209,7 +210,31 @@ rte_vdev_driver vdev_driver{
     .dma_unmap = change_mapping<false, rte_vdev_device>,
 };
 
+template <typename Driver>
+Driver renamed(Driver driver, const char* name) {
+    driver.driver.name = name;
+    return driver;
+}
+
+// A bus may find the whole driver from the record that a device points at, so this gives a copy.
+template <auto& driver>
+const rte_driver* under_stock_name(const Capabilities& caps) {
+    static const std::array copies{renamed(driver, "net_mlx4"), renamed(driver, "mlx5_pci")};
+    return &copies[std::string_view(caps.family) == "mlx4" ? 0 : 1].driver;
+}
+
 }  // namespace
+
+// ethdev reports the name in the device's driver record. The bus sets that once the probe has
+// returned, so the record can be replaced only later, when the program first asks.
+void take_stock_name(const rte_eth_dev& dev) {
+    const rte_driver*& record = dev.device->driver;
+    if (record == &pci_driver.driver) {
+        record = under_stock_name<pci_driver>(shared_of(dev).capabilities);
+    } else if (record == &vdev_driver.driver) {
+        record = under_stock_name<vdev_driver>(shared_of(dev).capabilities);
+    }
+}
 
 // The bus offers a device to its drivers in the order of their loading. loader/autoload.cpp calls
 // this too, as EAL's plugin directory is loaded in no particular order.

@@ -51,7 +51,9 @@ void begin_bursts(rte_eth_dev& dev, int device) {
         return;
     }
     for (void* queue : queues_of(dev, Direction::tx)) {
-        map_doorbell(*static_cast<DirectTxRing*>(queue), device, attached.at(dev.data->port_id));
+        if (const auto* ring = static_cast<DirectTxRing*>(queue)) {
+            map_doorbell(*ring, device, attached.at(dev.data->port_id));
+        }
     }
     publish_bursts(dev, true);
 }

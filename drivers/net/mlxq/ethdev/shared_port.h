@@ -48,6 +48,7 @@ struct SharedPort {
     Capabilities capabilities{};
     Netdev netdev;
     uint32_t supported_speeds = 0;
+    bool has_stock_name = false;
     RxChoice rx_choice;
     TxChoice tx_choice;
     std::atomic<bool> running = false;  // It is set last, when all else is complete.

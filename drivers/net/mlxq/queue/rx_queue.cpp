@@ -33,40 +33,51 @@ unsigned RxQueue::segments_for(unsigned mtu) const {
     if (frame <= first) {
         return 1;
     }
-    if (!has(RTE_ETH_RX_OFFLOAD_SCATTER)) {
+    const unsigned rest = frame + (has(RTE_ETH_RX_OFFLOAD_KEEP_CRC) ? RTE_VLAN_HLEN : 0) - first;
+    return std::bit_ceil(1 + (rest + ring().buffer_size - 1) / ring().buffer_size);
+}
+
+unsigned RxQueue::max_segments() const {
+    return has(RTE_ETH_RX_OFFLOAD_SCATTER) ? backend_.capabilities().max_rx_segments : 1;
+}
+
+void RxQueue::require_room(unsigned mtu) const {
+    const unsigned segments = segments_for(mtu);
+    if (segments > 1 && !has(RTE_ETH_RX_OFFLOAD_SCATTER)) {
         throw Error(
             EINVAL,
             "Rx queue %u: MTU %u makes frames of %u bytes, and its mbufs hold %u; use larger "
             "mbufs, or the scatter offload",
-            ring_->queue, mtu, frame, first);
+            ring_->queue, mtu, mtu + frame_overhead, ring().buffer_size - RTE_PKTMBUF_HEADROOM);
     }
-    const unsigned rest = frame + (has(RTE_ETH_RX_OFFLOAD_KEEP_CRC) ? RTE_VLAN_HLEN : 0) - first;
-    const unsigned segments =
-        std::bit_ceil(1 + (rest + ring().buffer_size - 1) / ring().buffer_size);
-    if (segments > backend_.capabilities().max_rx_segments) {
+    if (segments > max_segments()) {
         throw Error(
             EINVAL,
             "Rx queue %u: MTU %u needs %u mbufs of %u bytes for a frame, and the card takes "
             "%u; use larger mbufs",
-            ring_->queue, mtu, segments, ring().buffer_size,
-            backend_.capabilities().max_rx_segments);
+            ring_->queue, mtu, segments, ring().buffer_size, max_segments());
     }
-    return segments;
 }
 
-void RxQueue::check_mtu(unsigned mtu) const {
-    if (const unsigned needed = segments_for(mtu); needed > 1U << ring().log_segments) {
-        throw Error(EBUSY,
-                    "Rx queue %u: MTU %u needs %u mbufs for a frame, and it was started with %u; "
-                    "stop the port first",
-                    ring_->queue, mtu, needed, 1U << ring().log_segments);
+void RxQueue::check_room(unsigned mtu) const {
+    const unsigned needed = segments_for(mtu);
+    if (needed > 1U << ring().log_segments) {
+        log(RTE_LOG_WARNING,
+            "%s: Rx queue %u takes frames of up to %u bytes, and counts longer ones in ierrors; "
+            "for "
+            "MTU %u, %s",
+            dev_.data->name, ring_->queue,
+            (ring().buffer_size << ring().log_segments) - RTE_PKTMBUF_HEADROOM, mtu,
+            needed <= max_segments()          ? "stop and start the port"
+            : has(RTE_ETH_RX_OFFLOAD_SCATTER) ? "use larger mbufs"
+                                              : "use larger mbufs, or the scatter offload");
     }
 }
 
 // As in the stock drivers, the descriptors that the application asks for count buffers.
 void RxQueue::lay_out() {
     RxRing& ring = this->ring();
-    const unsigned segments = segments_for(dev_.data->mtu);
+    const unsigned segments = std::min(segments_for(dev_.data->mtu), max_segments());
     const unsigned frames = std::max(ring.descriptors / segments, min_frames);
     mbufs_ =
         make_in_eal<rte_mbuf*>(socket_, frames * segments + 4);  // Bursts prefetch by four more.

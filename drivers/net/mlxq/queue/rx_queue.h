@@ -21,8 +21,10 @@ public:
     RxRing& ring() const { return static_cast<RxRing&>(*ring_); }
     ibv_wq* wq() const { return wq_.get(); }
 
-    // Throws unless the open queue has room for such frames.
-    void check_mtu(unsigned mtu) const;
+    // Throws unless the queue, once opened anew, would have room for such frames.
+    void require_room(unsigned mtu) const;
+    // Warns unless the open queue has room for them.
+    void check_room(unsigned mtu) const;
     void strip_vlan(bool on);
 
     int interrupt_descriptor() const { return channel_->fd; }
@@ -31,6 +33,7 @@ public:
 
 private:
     unsigned segments_for(unsigned mtu) const;
+    unsigned max_segments() const;
     void lay_out();
     void describe_packets();
     void change_state(ibv_wq_state state);

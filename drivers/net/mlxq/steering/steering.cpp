@@ -13,7 +13,11 @@ std::set<Mac> addresses_of(const Filters& filters) {
 
 // No two of these match one packet at the same priority. Where the rules of the receive modes take
 // only what the kernel's rules leave, the port's addresses always need rules of their own.
-std::vector<Masked<Mac>> destinations_of(const Filters& filters, bool modes_yield) {
+// As with net/mlx5, IPv6's groups always get in if the card can mask an address, because neighbour
+// discovery needs them.
+std::vector<Masked<Mac>> destinations_of(const Filters& filters, const Capabilities& caps) {
+    constexpr Masked<Mac> ipv6_groups{{0x33, 0x33}, {0xff, 0xff}};
+    const bool modes_yield = caps.modes_yield_to_kernel;
     std::vector<Masked<Mac>> destinations;
     if (filters.promiscuous) {
         destinations.emplace_back();
@@ -23,6 +27,11 @@ std::vector<Masked<Mac>> destinations_of(const Filters& filters, bool modes_yiel
     }
     std::set<Mac> addresses = addresses_of(filters);
     addresses.insert(broadcast);
+    if (caps.masks_addresses && destinations.empty()) {
+        destinations.push_back(ipv6_groups);
+        std::erase_if(addresses,
+                      [](const Mac& each) { return each[0] == 0x33 && each[1] == 0x33; });
+    }
     for (const Mac& address : addresses) {
         const bool is_multicast = (address[0] & RTE_ETHER_GROUP_ADDR) != 0;
         if (modes_yield || !(filters.promiscuous || (is_multicast && filters.all_multicast))) {
@@ -66,8 +75,7 @@ void Steering::add_filters(unsigned priority, bool only_if_tried_in_order, Refer
     if (filters_.isolated || backend_.rq_count() == 0) {
         return;
     }
-    for (const Masked<Mac>& destination :
-         destinations_of(filters_, backend_.capabilities().modes_yield_to_kernel)) {
+    for (const Masked<Mac>& destination : destinations_of(filters_, backend_.capabilities())) {
         const Match match{.outer = {destination}};
         if (!only_if_tried_in_order || backend_.order_of(match) != RuleOrder::last) {
             add({match, priority, {filters_.rss}}, added);
