@@ -53,7 +53,7 @@ def selftest(tmp_path):
 
 
 NOT_ON_CX3 = {"single-sends", "inlining", "single-inlining", "padded-writes", "compression",
-              "no-compression", "no-vectors", "rss-table", "flow-mark"}
+              "no-compression", "no-vectors", "rss-table", "rss-vxlan", "flow-mark"}
 
 
 @pytest.mark.parametrize("name, ports", [("cx3", ("3b:00.0", "3B:00.0")),
