@@ -28,14 +28,15 @@ public:
              limits_.outside_rdma_core);
     }
 
-    // On `verbs`, rdma-core writes the WQEs and has no multi-packet send, so their bytes are not
-    // judged.
+    // On `verbs`, rdma-core writes the WQEs and has no multi-packet send, and every burst is
+    // signalled, so no bytes are judged.
     void bus() {
         const BusLoad& mlxq = result_.mlxq.counted.bus;
         const BusLoad& stock = result_.stock.counted.bus;
         hold("doorbells per packet", mlxq.doorbells, stock.doorbells);
         if (result_.cell.is_direct()) {
             hold("descriptor bytes per packet", mlxq.descriptor_bytes, stock.descriptor_bytes);
+            hold("completion bytes per packet", mlxq.completion_bytes, stock.completion_bytes);
         }
     }
 

@@ -74,7 +74,7 @@ void interrupts(Rig& rig) {
     CHECKED(rte_eth_dev_rx_intr_ctl_q, port, 0, RTE_EPOLL_PER_THREAD, RTE_INTR_EVENT_DEL, nullptr);
 }
 
-// On ConnectX-4 and later, tx_done_cleanup posts a NOP WQE to get a CQE.
+// On the direct paths, tx_done_cleanup posts a NOP WQE to get a CQE.
 void tx_cleanup(Rig& rig) {
     rig.skip_unless_mlxq("the stock drivers have no tx_done_cleanup");
     rte_mempool* pool = rig.add_pool(255, RTE_MBUF_DEFAULT_DATAROOM);

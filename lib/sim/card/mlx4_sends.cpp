@@ -33,6 +33,8 @@ constexpr uint32_t known_flags = 0xffff0000 | MLX4_WQE_CTRL_SOLICIT | MLX4_WQE_C
                                  MLX4_WQE_CTRL_IP_HDR_CSUM | MLX4_WQE_CTRL_TCP_UDP_CSUM |
                                  MLX4_WQE_CTRL_STRONG_ORDER;
 
+constexpr uint32_t opcode_nop = 0;  // MLX4_OPCODE_NOP in the kernel's include/linux/mlx4/device.h.
+
 // The card reads this far ahead, so that much of the ring must hold no WQE in flight.
 constexpr size_t prefetch_size = 2048;
 
@@ -84,12 +86,17 @@ private:
     }
 
     void execute(const SendWqe& wqe) override {
+        const auto control = load<mlx4_wqe_ctrl_seg>(wqe.bytes.data());
+        if (wqe.opcode == opcode_nop) {
+            begin_shape("mlx4 nop");
+            read_control(control);
+            return;
+        }
         if (wqe.opcode != MLX4_OPCODE_SEND && wqe.opcode != MLX4_OPCODE_LSO) {
             reject("opcode", "no driver is known to post opcode {:#x} on a raw mlx4 queue",
                    wqe.opcode);
         }
         begin_shape(wqe.opcode == MLX4_OPCODE_SEND ? "mlx4 send" : "mlx4 lso");
-        const auto control = load<mlx4_wqe_ctrl_seg>(wqe.bytes.data());
         const Checksums checksums = read_control(control);
         Mac& destination = wqe_destination_.emplace();
         store(&destination[0], control.srcrb_flags16[0]);

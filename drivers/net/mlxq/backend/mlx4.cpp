@@ -20,6 +20,7 @@ public:
             query_capabilities(location.function, /*has_verbs_tso=*/false);
         inner_field_ = card.rss_caps.rx_hash_fields_mask & IBV_RX_HASH_INNER;
         caps.max_tx_segments = caps.is_direct ? 18 : 14;
+        caps.default_tx_signal = caps.is_direct ? 64 : 0;  // The first is net/mlx4's.
         caps.max_mtu = 9600;
         caps.flow_priorities = 4095;
         caps.has_receive_modes = !caps.is_vf;

@@ -8,6 +8,10 @@
 
 #define MLXQ_INLINE [[gnu::always_inline]] inline
 
+// A loop of a burst that has the registers to itself. Its lambdas are inlined early, as GCC would
+// otherwise keep all that they capture on the stack.
+#define MLXQ_LOOP [[gnu::noinline, gnu::flatten]]
+
 namespace mlxq {
 
 template <typename Value>
@@ -70,12 +74,13 @@ MLXQ_INLINE void copy_short(uint8_t* to, const uint8_t* from, size_t length) {
         std::memcpy(to + length - 16, from + length - 16, 16);
         return;
     }
+    const size_t last = length - 32;
     copy_32_bytes(to, from);
-    for (size_t at = 32; at + 32 < length; at += 32) {
+    for (size_t at = 32; at < last; at += 32) {
         copy_32_bytes(to + at, from + at);
         asm("");  // This keeps the compiler from turning the loop back into a call.
     }
-    copy_32_bytes(to + length - 32, from + length - 32);
+    copy_32_bytes(to + last, from + last);
 }
 
 static_assert(RTE_BYTE_ORDER == RTE_LITTLE_ENDIAN && sizeof(void*) == 8,

@@ -22,8 +22,13 @@ constexpr unsigned ds_for(unsigned bytes) {
     return (bytes + ds_size - 1) / ds_size;
 }
 
+inline unsigned ds_between(const uint8_t* start, const uint8_t* end) {
+    return static_cast<size_t>(end - start) / ds_size;
+}
+
 constexpr unsigned wqebbs_for(unsigned ds_count) {
-    return (ds_count * ds_size + wqebb_size - 1) / wqebb_size;
+    constexpr unsigned ds_per_wqebb = wqebb_size / ds_size;
+    return (ds_count + ds_per_wqebb - 1) / ds_per_wqebb;
 }
 
 enum class SegmentFormat { wqe, sge };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rte_branch_prediction.h>
+
 #include "slow_path.h"
 
 namespace mlxq {
@@ -24,7 +26,7 @@ public:
 
     // Makes the buffer's range the latest. False if the buffer cannot be registered.
     bool select(uintptr_t address, uint32_t length) {
-        return latest_.covers(address, length) || search(address, length);
+        return likely(latest_.covers(address, length)) || search(address, length);
     }
 
 private:

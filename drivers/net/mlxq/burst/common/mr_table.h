@@ -2,7 +2,10 @@
 // it without a lock while the primary process changes it.
 #pragma once
 
+#include <rte_common.h>
+
 #include <atomic>
+#include <bit>
 
 #include "counters.h"
 
@@ -58,13 +61,20 @@ struct MrTable {
 };
 
 inline MrRange MrTable::Copy::find(uintptr_t address, uint32_t length) {
-    const Entry* last_below = entries();
-    for (size_t left = sorted.get(); left > 1; left -= left / 2) {
-        const Entry* middle = last_below + left / 2;
-        last_below = middle->start.get() <= address ? middle : last_below;
-    }
-    if (sorted.get() != 0 && last_below->get().covers(address, length)) [[likely]] {
-        return last_below->get();
+    if (const size_t size = sorted.get(); size != 0) [[likely]] {
+        // A binary search with no branches. Its first step leaves a power of two of entries.
+        const Entry* last_below = entries();
+        const auto advance = [&](size_t bytes) {
+            const auto* later = static_cast<const Entry*>(RTE_PTR_ADD(last_below, bytes));
+            last_below = later->start.get() <= address ? later : last_below;
+        };
+        advance((size - std::bit_floor(size)) * sizeof(Entry));
+        for (size_t step = std::bit_floor(size) * sizeof(Entry); step != sizeof(Entry);) {
+            advance(step /= 2);
+        }
+        if (const MrRange range = last_below->get(); range.covers(address, length)) [[likely]] {
+            return range;
+        }
     }
     for (size_t index = sorted.get(); index < count.get(); ++index) {
         if (const MrRange range = entries()[index].get(); range.covers(address, length)) {

@@ -15,7 +15,8 @@ template <bool with_hash>
 class MbufWriter {
 public:
     explicit MbufWriter(const RearmData& rearm)
-        : unhashed_(_mm256_zextsi128_si256(load<__m128i>(&rearm))),
+        : unhashed_(_mm256_blend_epi32(_mm256_broadcastsi128_si256(load<__m128i>(&rearm)),
+                                       _mm256_setzero_si256(), 0xf0)),
           hashed_(unhashed_ | _mm256_setr_epi64x(0, RTE_MBUF_F_RX_RSS_HASH, 0, 0)) {}
 
     MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* length,
@@ -41,7 +42,7 @@ public:
         finish(mbuf, _mm256_shuffle_epi8(words, length_bytes()), words);
     }
 
-    uint32_t bytes() const { return _mm256_extract_epi32(sums_, 5); }
+    uint32_t bytes() const { return sums_[5]; }
 
 private:
     static constexpr size_t start = offsetof(rte_mbuf, rearm_data);
@@ -69,27 +70,36 @@ private:
         const __m256i rest =
             with_hash ? _mm256_blendv_epi8(hashed_, unhashed_, no_hash) : unhashed_;
         store(&mbuf->rearm_data, fields | rest);
-        sums_ = _mm256_add_epi32(sums_, fields);
+        sums_ += reinterpret_cast<__v8su>(fields);
     }
 
     __m256i unhashed_;
     __m256i hashed_;
-    __m256i sums_ = _mm256_setzero_si256();
+    __v8su sums_{};
 };
 
 // The arguments hold four buffers in the order 0, 2, 1, 3, which unpacking puts right.
-template <SegmentFormat format>
+template <SegmentFormat format, size_t stride = ds_size>
 MLXQ_INLINE void store_four_segments(uint8_t* to, __m256i addresses, __m256i lengths_and_lkeys) {
+    const auto store_two = [](uint8_t* first, __m256i two) {
+        if constexpr (stride == ds_size) {
+            store(first, two);
+        } else {
+            store(first, _mm256_castsi256_si128(two));
+            store(first + stride, _mm256_extracti128_si256(two, 1));
+        }
+    };
     if constexpr (format == SegmentFormat::wqe) {
         const __m256i swap =
             _mm256_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 15, 14, 13, 12, 11, 10, 9, 8,  //
                              3, 2, 1, 0, 7, 6, 5, 4, 15, 14, 13, 12, 11, 10, 9, 8);
-        store(to, _mm256_shuffle_epi8(_mm256_unpacklo_epi64(lengths_and_lkeys, addresses), swap));
-        store(to + 2 * ds_size,
-              _mm256_shuffle_epi8(_mm256_unpackhi_epi64(lengths_and_lkeys, addresses), swap));
+        store_two(to,
+                  _mm256_shuffle_epi8(_mm256_unpacklo_epi64(lengths_and_lkeys, addresses), swap));
+        store_two(to + 2 * stride,
+                  _mm256_shuffle_epi8(_mm256_unpackhi_epi64(lengths_and_lkeys, addresses), swap));
     } else {
-        store(to, _mm256_unpacklo_epi64(addresses, lengths_and_lkeys));
-        store(to + 2 * ds_size, _mm256_unpackhi_epi64(addresses, lengths_and_lkeys));
+        store_two(to, _mm256_unpacklo_epi64(addresses, lengths_and_lkeys));
+        store_two(to + 2 * stride, _mm256_unpackhi_epi64(addresses, lengths_and_lkeys));
     }
 }
 
@@ -121,7 +131,7 @@ public:
           wanted_(_mm256_unpacklo_epi64(all(1ULL << 32), all(test.flags))),
           checked_(_mm256_unpacklo_epi64(_mm256_slli_epi64(low_word_, 32), all(test.flag_mask))) {}
 
-    template <SegmentFormat format>
+    template <SegmentFormat format, size_t stride>
     MLXQ_INLINE bool write_four(uint8_t* segments, rte_mbuf* const* packets) {
         // These load 16 bytes from each of two mbufs, and 8 bytes from each of four.
         const auto two = [&](size_t first, size_t offset) {
@@ -141,11 +151,12 @@ public:
 
         const __m256i negative_if_unfit =
             (addresses - start_) | (end_ - addresses - lengths) | (lengths - all(min_send_length));
-        if (_mm256_movemask_pd(_mm256_castsi256_pd(negative_if_unfit)) != 0 ||
+        if (_mm256_testz_pd(_mm256_castsi256_pd(negative_if_unfit),
+                            _mm256_castsi256_pd(negative_if_unfit)) == 0 ||
             _mm256_testz_si256((low ^ wanted_) | (high ^ wanted_), checked_) == 0) [[unlikely]] {
             return false;
         }
-        store_four_segments<format>(segments, addresses, lengths | lkey_);
+        store_four_segments<format, stride>(segments, addresses, lengths | lkey_);
         sums_ += lengths;
         return true;
     }

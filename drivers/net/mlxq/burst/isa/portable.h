@@ -59,8 +59,9 @@ class SegmentWriter {
 public:
     MLXQ_INLINE explicit SegmentWriter(const PlainTest& test) : test_(test) {}
 
-    // Returns false unless all four pass the test. The segments are then undefined.
-    template <SegmentFormat format>
+    // The segments lie `stride` bytes apart. Returns false unless all four pass the test, and the
+    // segments are then undefined.
+    template <SegmentFormat format, size_t stride>
     MLXQ_INLINE bool write_four(uint8_t* segments, rte_mbuf* const* packets) {
         uint64_t bytes = bytes_;
 #pragma GCC unroll 4
@@ -69,7 +70,7 @@ public:
             if (!test_.passes(*packets[index], buffer)) {
                 return false;
             }
-            store_data_segment<format>(segments + index * ds_size, buffer);
+            store_data_segment<format>(segments + index * stride, buffer);
             bytes += buffer.length;
         }
         bytes_ = bytes;

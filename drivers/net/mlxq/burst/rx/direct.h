@@ -18,8 +18,8 @@ inline namespace MLXQ_ISA {
 // owner bit and the opcode) equals that of the first CQE, which the caller has checked.
 // A bad FCS ends the run.
 template <typename Cqe, bool with_hash>
-[[gnu::noinline]] Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
-                                     unsigned wanted) {
+MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
+                               unsigned wanted) {
     // Only CQEs are prefetched. The mbufs are just written, and prefetching them costs cycles.
     constexpr size_t lookahead = 8;
     const uint8_t op_own = cqe[Cqe::size - 1];
@@ -67,9 +67,7 @@ template <typename Cqe, bool with_hash>
 template <typename Cqe>
 [[gnu::noinline]] void add_slow_offloads(DirectRxRing& ring, const uint8_t* cqe, size_t step,
                                          rte_mbuf** packets, unsigned count) {
-    for (unsigned index = 0; index < count; ++index, cqe += step) {
-        Cqe::add_slow_offloads(ring, cqe, *packets[index]);
-    }
+    Cqe::add_slow_offloads(ring, {cqe, step, {packets, count}});
     trim_crc_and_chain(ring, packets, count);
 }
 
@@ -86,9 +84,30 @@ template <typename Cqe>
     return false;
 }
 
+// Gives the card the WQEs up to `head`, which cannot fail here as it can through verbs.
+inline bool hand_over_wqes(RxRing& ring) {
+    order_wqe_before_handover();
+    write_doorbell_record(static_cast<DirectRxRing&>(ring).doorbell_record, ring.head & 0xffff);
+    ring.counters(Count::doorbells).add(1);
+    return true;
+}
+
+[[gnu::noinline]] inline void post_wqes(DirectRxRing& ring) {
+    if (refill<SegmentFormat::wqe>(ring, ring.refillable_wqes()) != 0) {
+        hand_over_wqes(ring);
+    }
+}
+
+MLXQ_INLINE void refill_if_due(DirectRxRing& ring) {
+    if (ring.refillable_wqes() >= ring.refill_threshold) {
+        post_wqes(ring);
+    }
+}
+
+// The burst, once it has seen a first CQE with this status.
 template <typename Cqe, bool with_hash>
-[[gnu::noinline]] unsigned take_cqes(DirectRxRing& ring, rte_mbuf** packets, unsigned wanted,
-                                     CqeStatus status) {
+MLXQ_LOOP uint16_t take_cqes(DirectRxRing& ring, rte_mbuf** packets, unsigned wanted,
+                             CqeStatus status) {
     const uint32_t first = ring.cq.index;
     Taken all{};
     while (true) {
@@ -96,7 +115,7 @@ template <typename Cqe, bool with_hash>
         const unsigned limit = std::min(wanted - all.packets, ring.until_end(ring.tail));
         rte_mbuf** next = packets + all.packets;
         Taken run{};
-        if (status == CqeStatus::done) {
+        if (status == CqeStatus::done) [[likely]] {
             run = take_packets<Cqe, with_hash>(ring, cqe, next, limit);
             if (unlikely(run.packets == 0) && Cqe::has_bad_fcs(cqe, 1)) {
                 take_error<Cqe>(ring, status);
@@ -114,28 +133,16 @@ template <typename Cqe, bool with_hash>
         }
         ring.tail += run.packets;
         all = {all.packets + run.packets, all.bytes + run.bytes};
-        if (all.packets == wanted ||
-            (status = ring.cq.status<Cqe>(ring.cq.index)) == CqeStatus::none) {
+        if (likely(all.packets == wanted) ||
+            likely((status = ring.cq.status<Cqe>(ring.cq.index)) == CqeStatus::none)) {
             break;
         }
     }
     ring.cq.release();
     ring.counters(Count::completions).add(ring.cq.index - first);
-    return deliver(ring, packets, all.packets, all.bytes);
-}
-
-// Gives the card the WQEs up to `head`, which cannot fail here as it can through verbs.
-inline bool hand_over_wqes(RxRing& ring) {
-    order_wqe_before_handover();
-    write_doorbell_record(static_cast<DirectRxRing&>(ring).doorbell_record, ring.head & 0xffff);
-    ring.counters(Count::doorbells).add(1);
-    return true;
-}
-
-[[gnu::noinline]] inline void post_wqes(DirectRxRing& ring) {
-    if (refill<SegmentFormat::wqe>(ring, ring.refillable_wqes()) != 0) {
-        hand_over_wqes(ring);
-    }
+    const unsigned count = deliver(ring, packets, all.packets, all.bytes);
+    refill_if_due(ring);
+    return count;
 }
 
 template <typename Cqe>
@@ -145,15 +152,12 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
         return 0;
     }
     const CqeStatus status = ring.cq.status<Cqe>(ring.cq.index);
-    unsigned count = 0;
-    if (status != CqeStatus::none) {
-        count = ring.with_hash ? take_cqes<Cqe, true>(ring, packets, wanted, status)
-                               : take_cqes<Cqe, false>(ring, packets, wanted, status);
+    if (status == CqeStatus::none) {
+        refill_if_due(ring);
+        return 0;
     }
-    if (ring.refillable_wqes() >= ring.refill_threshold) {
-        post_wqes(ring);
-    }
-    return count;
+    return ring.with_hash ? take_cqes<Cqe, true>(ring, packets, wanted, status)
+                          : take_cqes<Cqe, false>(ring, packets, wanted, status);
 }
 
 template <typename Cqe>

@@ -48,21 +48,22 @@ struct RxCqe : Cqe<stride> {
     static constexpr bool compresses = false;
 
     static const TypeAndFlags& type(const uint8_t* cqe, uint32_t mask) {
-        const uint32_t status = load_be32(cqe + offsetof(mlx4_cqe, status));
+        // The product has bits 12 and 2 of the status again at 29 and 31, above bits 22 to 28.
+        const uint32_t status =
+            load_be32(cqe + offsetof(mlx4_cqe, status)) & (0x7f << 22 | 1 << 12 | 1 << 2);
+        const uint32_t headers = status * (1 + (1U << 17) + (1U << 29)) >> 22;
         const uint32_t tunnel = uint32_t{cqe[offsetof(mlx4_cqe, vlan_my_qpn)]} << 7;
-        return types[((status >> 22 & 0x7f) | (status >> 5 & type_bit::ipv6_fragment) |
-                      (status << 7 & type_bit::l4_good) |
-                      (tunnel & (type_bit::outer_ipv4 | type_bit::tunnel))) &
-                     mask];
+        return types[(headers | (tunnel & (type_bit::outer_ipv4 | type_bit::tunnel))) & mask];
     }
 
-    static void add_slow_offloads(const RxRing& ring, const uint8_t* bytes, rte_mbuf& packet) {
-        const auto& cqe = *reinterpret_cast<const mlx4_cqe*>(bytes);
+    MLXQ_INLINE static void add_slow_offloads(const RxRing& ring, const CqeRun& run) {
         if ((ring.slow_offloads.get() & SlowOffloads::timestamp) != 0) {
-            // The card carries into the high part one tick late.
-            const uint16_t low = cqe.ts_15_8 << 8 | cqe.ts_7_0;
-            const uint32_t high = rte_be_to_cpu_32(cqe.ts_47_16) + (low == 0 ? 1 : 0);
-            set_timestamp(ring, packet, uint64_t{high} << 16 | low);
+            run.for_each<mlx4_cqe>([&](const mlx4_cqe& cqe, rte_mbuf& packet) {
+                // The card carries into the high part one tick late.
+                const uint16_t low = cqe.ts_15_8 << 8 | cqe.ts_7_0;
+                const uint32_t high = rte_be_to_cpu_32(cqe.ts_47_16) + (low == 0 ? 1 : 0);
+                set_timestamp(ring, packet, uint64_t{high} << 16 | low);
+            });
         }
     }
 };

@@ -42,8 +42,8 @@ MLXQ_INLINE void close_session(Cq& cq, uint32_t length) {
 
 // Takes up to `wanted` packets of the session. A later burst carries on where this one stops.
 template <typename Cqe, bool with_hash>
-[[gnu::noinline]] Taken take_session(DirectRxRing& ring, const uint8_t* title, rte_mbuf** packets,
-                                     unsigned wanted) {
+MLXQ_LOOP Taken take_session(DirectRxRing& ring, const uint8_t* title, rte_mbuf** packets,
+                             unsigned wanted) {
     const Cq cq = ring.cq;
     const uint32_t length = load_be32(title + Cqe::length_at);
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);

@@ -49,18 +49,25 @@ struct RxCqe : Cqe<stride> {
         return types[(headers & mask) | (cqe[0] & (type_bit::tunnel | type_bit::outer_ipv6))];
     }
 
-    static void add_slow_offloads(const RxRing& ring, const uint8_t* bytes, rte_mbuf& packet) {
-        const auto& cqe = *reinterpret_cast<const mlx5_cqe64*>(bytes);
+    MLXQ_INLINE static void add_slow_offloads(const RxRing& ring, const CqeRun& run) {
         const uint8_t offloads = ring.slow_offloads.get();
-        if ((offloads & SlowOffloads::stripped_vlan) != 0 && (cqe.l4_hdr_type_etc & 1) != 0) {
-            packet.ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
-            packet.vlan_tci = rte_be_to_cpu_16(cqe.vlan_info);
+        if ((offloads & SlowOffloads::stripped_vlan) != 0) {
+            run.for_each<mlx5_cqe64>([](const mlx5_cqe64& cqe, rte_mbuf& packet) {
+                if ((cqe.l4_hdr_type_etc & 1) != 0) {
+                    packet.ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
+                    packet.vlan_tci = rte_be_to_cpu_16(cqe.vlan_info);
+                }
+            });
         }
         if ((offloads & SlowOffloads::mark) != 0) {
-            set_mark(packet, rte_be_to_cpu_32(cqe.sop_drop_qpn) & flag_tag);
+            run.for_each<mlx5_cqe64>([](const mlx5_cqe64& cqe, rte_mbuf& packet) {
+                set_mark(packet, load_be32(&cqe.sop_drop_qpn) & flag_tag);
+            });
         }
         if ((offloads & SlowOffloads::timestamp) != 0) {
-            set_timestamp(ring, packet, rte_be_to_cpu_64(cqe.timestamp));
+            run.for_each<mlx5_cqe64>([&](const mlx5_cqe64& cqe, rte_mbuf& packet) {
+                set_timestamp(ring, packet, __builtin_bswap64(cqe.timestamp));
+            });
         }
     }
 };

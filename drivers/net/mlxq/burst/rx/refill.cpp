@@ -1,5 +1,6 @@
 #include "refill.h"
 
+#include <functional>
 #include <span>
 
 namespace mlxq {
@@ -12,34 +13,41 @@ uintptr_t buffer_of(const rte_mbuf* mbuf) {
 }
 
 unsigned buffers_missing(const RxRing& ring, uint32_t index) {
-    rte_mbuf* const* more = ring.more_mbufs_of(index);
-    const unsigned segments = 1 << ring.log_segments;
-    unsigned missing = 1;
-    while (missing < segments && more[missing - 1] == nullptr) {
-        ++missing;
-    }
-    return missing;
+    rte_mbuf* const* const more = ring.more_mbufs_of(index);
+    rte_mbuf* const* const end = more + (1U << ring.log_segments) - 1;
+    return 1 + (std::find_if(more, end, std::identity()) - more);
 }
 
-// Writes one WQE. Only its first buffer keeps the headroom. Returns false if one has no lkey.
+// Gives the WQE at the head these mbufs. Only its first buffer keeps the headroom. Returns false if
+// one has no lkey.
 template <SegmentFormat format>
-bool point_at(RxRing& ring, uint8_t* segment, rte_mbuf* const* mbufs, unsigned count) {
-    const uint32_t offset = ring.buffer_offset;
-    unsigned headroom = RTE_PKTMBUF_HEADROOM;
-    for (const rte_mbuf* mbuf : std::span(mbufs, count)) {
-        if (offset != 0) {
-            store_address<format>(segment, reinterpret_cast<uintptr_t>(mbuf) + offset + headroom);
-        } else {
-            const Buffer buffer{buffer_of(mbuf) + headroom, ring.buffer_size - headroom};
-            if (!ring.lkeys.select(buffer.address, buffer.length)) {
+bool fill_wqe(RxRing& ring, rte_mbuf* const* mbufs, size_t count) {
+    const size_t slot = ring.head & ring.mask;
+    uint8_t* wqe = ring.segments + (slot << ring.log_segments) * ds_size;
+    rte_mbuf** more = ring.more_mbufs_of(slot);
+    if (const uintptr_t offset = ring.buffer_offset; offset != 0) {
+        store_address<format>(
+            wqe, reinterpret_cast<uintptr_t>(mbufs[0]) + offset + RTE_PKTMBUF_HEADROOM);
+        for (size_t index = 1; index < count; ++index) {
+            rte_mbuf* mbuf = more[index - 1] = mbufs[index];
+            store_address<format>(wqe + index * ds_size,
+                                  reinterpret_cast<uintptr_t>(mbuf) + offset);
+        }
+    } else {
+        for (size_t index = 0; index < count; ++index) {
+            const unsigned headroom = index == 0 ? RTE_PKTMBUF_HEADROOM : 0;
+            const uintptr_t address = buffer_of(mbufs[index]) + headroom;
+            const uint32_t length = ring.buffer_size - headroom;
+            if (!ring.lkeys.select(address, length)) {
                 return false;
             }
-            store_data_segment<format>(segment,
-                                       {buffer.address, buffer.length, ring.lkeys.latest().lkey});
+            store_data_segment<format>(wqe + index * ds_size,
+                                       {address, length, ring.lkeys.latest().lkey});
         }
-        segment += ds_size;
-        headroom = 0;
+        std::copy(mbufs + 1, mbufs + count, more);
     }
+    ring.mbufs[slot] = mbufs[0];
+    ++ring.head;
     return true;
 }
 
@@ -57,15 +65,11 @@ bool fill_wqes(RxRing& ring, unsigned count) {
     }
     rte_mbuf** next = allocated;
     for (const unsigned buffers : std::span(missing, count)) {
-        const size_t slot = ring.head & ring.mask;
-        uint8_t* wqe = ring.segments + (slot << ring.log_segments) * ds_size;
-        if (!point_at<format>(ring, wqe, next, buffers)) {
+        if (!fill_wqe<format>(ring, next, buffers)) {
             rte_mempool_put_bulk(ring.pool, reinterpret_cast<void**>(next),
                                  allocated + needed - next);
             return false;
         }
-        ring.mbufs[slot] = next[0];
-        std::copy(next + 1, next + buffers, ring.more_mbufs_of(ring.head++));
         next += buffers;
     }
     return true;

@@ -11,35 +11,43 @@ namespace {
 
 constexpr unsigned addresses_size = 2 * RTE_ETHER_ADDR_LEN;
 
-void chain_segments(const RxRing& ring, rte_mbuf& packet, rte_mbuf** more) {
-    packet.data_len = std::min<uint32_t>(packet.pkt_len, ring.buffer_size - RTE_PKTMBUF_HEADROOM);
-    rte_mbuf* last = &packet;
-    for (uint32_t left = packet.pkt_len - packet.data_len; left != 0; left -= last->data_len) {
-        last = last->next = std::exchange(*more++, nullptr);
-        store(&last->rearm_data, ring.rearm);
-        last->data_off = 0;
-        last->data_len = std::min<uint32_t>(left, ring.buffer_size);
-        ++packet.nb_segs;
-    }
+// A tag with only a priority passes.
+MLXQ_INLINE bool is_allowed(const uint64_t* allowed, uint32_t tci) {
+    const uint32_t id = tci & RTE_ETHER_MAX_VLAN_ID;
+    return likely((__atomic_load_n(&allowed[id / 64], __ATOMIC_RELAXED) >> id % 64 & 1) != 0) ||
+           id == 0;
 }
 
-const uint8_t* vlan_tag_in(const rte_mbuf& packet) {
-    const auto* type = rte_pktmbuf_mtod_offset(&packet, const uint8_t*, addresses_size);
-    const bool tagged = packet.data_len >= RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN &&
-                        load_be16(type) == RTE_ETHER_TYPE_VLAN;
-    return tagged ? type + sizeof(uint16_t) : nullptr;
+// Untagged frames pass, and so do those too short to hold a tag.
+template <bool card_strips>
+MLXQ_INLINE bool passes_vlan_filter(const uint64_t* allowed, const rte_mbuf& packet) {
+    if (card_strips && (packet.ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0) {
+        return is_allowed(allowed, packet.vlan_tci);
+    }
+    const auto* frame = static_cast<const uint8_t*>(packet.buf_addr) + RTE_PKTMBUF_HEADROOM;
+    const uint32_t tci = load_be32(frame + addresses_size) - (uint32_t{RTE_ETHER_TYPE_VLAN} << 16);
+    return tci > UINT16_MAX || is_allowed(allowed, tci) ||
+           packet.data_len < RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
 }
 
-// Untagged frames pass, and so do those with only a priority.
-bool passes_vlan_filter(const RxRing& ring, const rte_mbuf& packet) {
-    unsigned id = 0;
-    if ((packet.ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0) {
-        id = packet.vlan_tci & RTE_ETHER_MAX_VLAN_ID;
-    } else if (const uint8_t* tag = vlan_tag_in(packet)) {
-        id = load_be16(tag) & RTE_ETHER_MAX_VLAN_ID;
+// Frees the packets of other VLANs, and takes their lengths off `bytes`. Returns how many remain.
+template <bool card_strips>
+unsigned filter_vlans(RxRing& ring, rte_mbuf** packets, unsigned count, uint64_t& bytes) {
+    const auto passes = [allowed = ring.allowed_vlans](const rte_mbuf* packet) {
+        return passes_vlan_filter<card_strips>(allowed, *packet);
+    };
+    rte_mbuf** const end = packets + count;
+    rte_mbuf** kept = std::find_if_not(packets, end, passes);
+    for (rte_mbuf* packet : std::span(kept, end)) {
+        if (passes(packet)) {
+            *kept++ = packet;
+        } else {
+            bytes -= packet->pkt_len;
+            rte_pktmbuf_free(packet);
+        }
     }
-    return id == 0 ||
-           (__atomic_load_n(&ring.allowed_vlans[id / 64], __ATOMIC_RELAXED) >> id % 64 & 1) != 0;
+    ring.counters(Count::filtered).add(end - kept);
+    return kept - packets;
 }
 
 }  // namespace
@@ -82,39 +90,46 @@ void SlowOffloads::count_frames(unsigned frames) {
     });
 }
 
-void trim_crc_and_chain(RxRing& ring, rte_mbuf** packets, unsigned count) {
-    const uint8_t offloads = ring.slow_offloads.get();
-    for (unsigned index = 0; index < count; ++index) {
-        rte_mbuf& packet = *packets[index];
-        if ((offloads & SlowOffloads::crc) != 0) {
-            packet.data_len = packet.pkt_len -= RTE_ETHER_CRC_LEN;
+void chain_segments(const RxRing& ring, std::span<rte_mbuf*> packets) {
+    const uint32_t room = ring.buffer_size;
+    RearmData rearm = ring.rearm;
+    rearm.rearm_data &= ~uint64_t{UINT16_MAX};  // Later segments have a data_off of 0.
+    uint32_t index = ring.tail;
+    for (rte_mbuf* packet : packets) {
+        rte_mbuf** const more = ring.more_mbufs_of(index++);
+        rte_mbuf** next = more;
+        rte_mbuf* last = packet;
+        uint32_t left = packet->pkt_len;
+        for (uint32_t fits = room - RTE_PKTMBUF_HEADROOM; left > fits; fits = room) {
+            last->data_len = fits;
+            left -= fits;
+            last = last->next = std::exchange(*next++, nullptr);
+            store(&last->rearm_data, rearm);
         }
-        if ((offloads & SlowOffloads::scatter) != 0) {
-            chain_segments(ring, packet, ring.more_mbufs_of(ring.tail + index));
-        }
+        last->data_len = left;
+        packet->nb_segs = 1 + (next - more);
     }
 }
 
-unsigned deliver_slowly(RxRing& ring, rte_mbuf** packets, unsigned count) {
+unsigned deliver_slowly(RxRing& ring, rte_mbuf** packets, unsigned count, uint64_t bytes) {
     const uint8_t offloads = ring.slow_offloads.get();
-    unsigned kept = 0;
-    uint64_t bytes = 0;
-    for (rte_mbuf* packet : std::span(packets, count)) {
-        if ((offloads & SlowOffloads::filter_vlan) != 0 && !passes_vlan_filter(ring, *packet)) {
-            rte_pktmbuf_free(packet);
-            continue;
-        }
-        if ((offloads & SlowOffloads::strip_vlan) != 0) {
-            rte_vlan_strip(packet);
-        }
-        bytes += packet->pkt_len;
-        packets[kept++] = packet;
-    }
     ring.slow_offloads.count_frames(count);
-    ring.counters(Count::packets).add(kept);
+    if ((offloads & SlowOffloads::crc) != 0) {
+        bytes -= uint64_t{count} * RTE_ETHER_CRC_LEN;
+    }
+    if ((offloads & SlowOffloads::filter_vlan) != 0) {
+        count = (offloads & SlowOffloads::stripped_vlan) != 0
+                    ? filter_vlans<true>(ring, packets, count, bytes)
+                    : filter_vlans<false>(ring, packets, count, bytes);
+    }
+    if ((offloads & SlowOffloads::strip_vlan) != 0) {
+        for (rte_mbuf* packet : std::span(packets, count)) {
+            bytes -= rte_vlan_strip(packet) == 0 ? RTE_VLAN_HLEN : 0;
+        }
+    }
+    ring.counters(Count::packets).add(count);
     ring.counters(Count::bytes).add(bytes);
-    ring.counters(Count::filtered).add(count - kept);
-    return kept;
+    return count;
 }
 
 }  // namespace mlxq

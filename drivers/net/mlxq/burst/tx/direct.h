@@ -2,13 +2,14 @@
 // the WQEs, and `Cqe` is that family's CQE format. A burst
 //
 //   1. reads CQEs, and frees in bulk the mbufs that they cover;
-//   2. writes WQEs: for a run of plain packets at a time, and for any other packet as a Frame;
+//   2. writes WQEs for a run of packets at a time: of plain ones, or of others, each as a Frame;
 //   3. signals a WQE after every `signal_interval` packets;
 //   4. rings the doorbell once.
 #pragma once
 
 #include "direct_ring.h"
 #include "frame.h"
+#include "plain_run.h"
 
 namespace mlxq::direct {
 inline namespace MLXQ_ISA {
@@ -18,13 +19,13 @@ template <typename Sender, typename Cqe>
 [[gnu::cold, gnu::noinline]] void take_send_error(DirectTxRing& ring) {
     const uint8_t* cqe = ring.cq.cqe<Cqe>(ring.cq.index);
     const uint16_t failed = load_be16(cqe + Cqe::wqe_index_at);
-    uint32_t& at = ring.wqebb_completed;
-    while (at != ring.wqebb_head && ((at - failed) & ring.wqebb_mask) != 0) {
+    bool has_failed = false;
+    for (uint32_t at = ring.wqebb_completed; at != ring.wqebb_head;) {
         const SendPosition size = Sender::measure_wqe(ring, at);
-        ring.completed += size.packets;
+        has_failed = has_failed || ((at - failed) & ring.wqebb_mask) == 0;
+        ring.counters(Count::lost).add(has_failed ? size.packets : 0);
         at += size.wqebbs;
     }
-    ring.counters(Count::lost).add(ring.head - ring.completed);
     ring.fail("syndrome", cqe[Cqe::syndrome_at], cqe[Cqe::syndrome_at - 1]);
 }
 
@@ -77,38 +78,100 @@ MLXQ_INLINE void signal_if_due(DirectTxRing& ring) {
     }
 }
 
-MLXQ_INLINE bool may_be_plain(const TxRing& ring, const rte_mbuf& packet) {
-    return packet.nb_segs == 1 &&
-           (packet.ol_flags & ring.flag_mask & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN)) == 0;
+// Packets that were inlined whole need no CQE of their own. Unless an earlier packet still lacks
+// one, the last `count` can be freed now, or with those of the last CQE that was asked for.
+MLXQ_INLINE void skip_signal(DirectTxRing& ring, unsigned count) {
+    if (ring.unsignalled() == count) {
+        uint32_t& covered =
+            ring.cq.index == ring.requested_cqes
+                ? ring.completed
+                : ring.cqe_positions[(ring.requested_cqes - 1) & ring.cq.mask].packets;
+        covered = ring.signalled = ring.head;
+    }
 }
 
-// Posts or drops the first packet, and those after it that are not plain. Returns how many.
 template <typename Sender>
-[[gnu::noinline]] unsigned post_frames(typename Sender::Ring& ring, rte_mbuf* const* packets,
-                                       unsigned offered) {
+MLXQ_INLINE bool may_be_plain(const TxRing& ring, const rte_mbuf& packet) {
+    return packet.nb_segs == 1 && (packet.ol_flags & ring.flag_mask & Sender::frame_flags) == 0;
+}
+
+// Posts the first packet, and those after it that make the same request and are not plain. If it
+// posts none, the outcome says why.
+template <typename Sender>
+MLXQ_LOOP Posted post_frames(typename Sender::Ring& ring, rte_mbuf* const* packets,
+                             unsigned offered) {
+    rte_mbuf* const* next = packets;
+    rte_mbuf* const* const end = packets + std::min(offered, ring.until_signal());
+    const Request request(ring, **packets);
+    const bool excludes_plain = (request.flags & Sender::frame_flags) != 0;
+    unsigned frames = 0;
+    uint64_t bytes = 0;
+    Outcome outcome{};
+    do {
+        const rte_mbuf& packet = **next;
+        Frame frame(ring, packet, request);
+        outcome = likely(frame.is_sendable())
+                      ? Sender::post_frame(ring, packet, frame, next - packets)
+                      : Outcome::unsendable;
+        if (outcome != Outcome::posted) [[unlikely]] {
+            break;
+        }
+        if (packet.nb_segs != 1) {
+            ring.fast_free = false;
+        }
+        frames += frame.frames_on_wire();
+        bytes += frame.bytes_on_wire();
+    } while (++next != end && request.is_made_by(**next) &&
+             (excludes_plain || (*next)->nb_segs != 1));
+    ring.count_sent(frames, bytes);
+    return {static_cast<uint32_t>(next - packets), outcome};
+}
+
+// A lone plain packet, as a lightly loaded queue mostly gets, skips the set-up of a run.
+template <typename Sender>
+MLXQ_INLINE bool post_lone(typename Sender::Ring& ring, const rte_mbuf& packet) {
+    const PlainTest test = PlainRun(ring, packet).test();
+    const Buffer buffer = test.buffer_of(packet);
+    if (!Sender::can_point_at_all(ring) || ring.free_wqebbs() == 0 ||
+        !test.passes(packet, buffer)) {
+        return false;
+    }
+    Sender::post_buffer(ring, buffer, test.flags);
+    ring.count_sent(1, buffer.length);
+    return true;
+}
+
+// Posts or drops as many packets as there is room for, and returns how many.
+template <typename Sender, auto post_plain>
+MLXQ_INLINE unsigned post_runs(typename Sender::Ring& ring, rte_mbuf* const* packets,
+                               unsigned wanted) {
     unsigned count = 0;
     do {
-        rte_mbuf* packet = packets[count];
-        Frame frame(ring, *packet);
-        const Outcome outcome =
-            frame.is_sendable() ? Sender::post_frame(ring, *packet, frame) : Outcome::unsendable;
-        if (outcome == Outcome::posted) [[likely]] {
-            ring.fast_free &= packet->nb_segs == 1;
-            ring.count_sent(frame.frames_on_wire(), frame.bytes_on_wire());
-            ring.hold(&packet, 1);
+        rte_mbuf* const* next = packets + count;
+        Posted run =
+            may_be_plain<Sender>(ring, **next) ? post_plain(ring, next, wanted - count) : Posted{};
+        if (run.packets == 0) [[unlikely]] {
+            run = post_frames<Sender>(ring, next, wanted - count);
+        }
+        if (run.packets != 0) [[likely]] {
+            ring.hold(next, run.packets);
+            if (run.outcome == Outcome::inlined) {
+                skip_signal(ring, run.packets);
+            }
             signal_if_due<Sender>(ring);
-        } else if (outcome == Outcome::unsendable) {
-            ring.drop(packet);
+            count += run.packets;
+        } else if (run.outcome == Outcome::unsendable) {
+            ring.drop(packets[count++]);
         } else {
             break;
         }
-    } while (++count < offered && !may_be_plain(ring, *packets[count]));
+    } while (count != wanted);
     return count;
 }
 
 // The burst. `post_plain` is one of the Sender's ways to send a run of plain packets.
 template <typename Sender, typename Cqe, auto post_plain>
-uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
+MLXQ_LOOP uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     auto& ring = *static_cast<typename Sender::Ring*>(queue);
     if (!ring.is_usable() || !poll_sends<Sender, Cqe>(ring)) {
         return 0;
@@ -120,18 +183,12 @@ uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     ring.lkeys.drop_stale_lkey();
 
     const uint32_t first = ring.head;
-    const unsigned wanted = std::min<unsigned>(offered, ring.room());
-    unsigned count = 0;
-    while (count < wanted) {
-        rte_mbuf* const* next = packets + count;
-        unsigned taken = may_be_plain(ring, **next) ? post_plain(ring, next, wanted - count) : 0;
-        if (taken != 0) [[likely]] {
-            ring.hold(next, taken);
-            signal_if_due<Sender>(ring);
-        } else if ((taken = post_frames<Sender>(ring, next, wanted - count)) == 0) {
-            break;
-        }
-        count += taken;
+    unsigned count = std::min<unsigned>(offered, ring.room());
+    if (count == 1 && post_lone<Sender>(ring, **packets)) {
+        ring.hold(packets, 1);
+        signal_if_due<Sender>(ring);
+    } else if (count != 0) {
+        count = post_runs<Sender, post_plain>(ring, packets, count);
     }
 
     if (ring.head != first) {

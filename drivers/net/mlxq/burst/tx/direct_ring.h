@@ -14,6 +14,19 @@ struct SendPosition {
     uint32_t wqebbs = 0;
 };
 
+enum class Outcome : uint8_t {
+    posted,
+    inlined,  // Posted, and copied whole: the card will not read the mbufs.
+    ring_full,
+    unsendable,
+};
+
+// What became of a run of packets.
+struct Posted {
+    uint32_t packets = 0;
+    Outcome outcome = Outcome::posted;
+};
+
 // A WQE takes one or more WQEBBs, so the SQ has indices of its own beside those of the mbufs.
 struct DirectTxRing : TxRing {
     Cq cq;
@@ -52,7 +65,8 @@ struct DirectTxRing : TxRing {
 };
 
 struct Mlx4TxRing : DirectTxRing {
-    uint32_t held_word = 0;           // The first word of `last_wqe`, until it is handed over.
+    uint32_t held_word = 0;  // The first word of `last_wqe`, until it is handed over.
+    bool holds_word = false;
     bool repeat_destination = false;  // With SR-IOV, the embedded switch reads the MAC in the WQE.
 };
 

@@ -9,8 +9,6 @@
 
 namespace mlxq {
 
-enum class Outcome { posted, ring_full, unsendable };
-
 // The bytes before a TSO packet's payload, as they are in the mbuf.
 inline unsigned tso_header_length(const rte_mbuf& packet) {
     const bool tunnel = (packet.ol_flags & RTE_MBUF_F_TX_TUNNEL_MASK) != 0;
@@ -28,18 +26,69 @@ struct Cursor {
 // zeros past the end. Returns where the rest begins.
 Cursor gather_header(const rte_mbuf& packet, bool tagged, uint8_t* to, unsigned length);
 
+// Copies a frame's Ethernet header with a VLAN tag put in, which makes `min_send_length` bytes.
+MLXQ_INLINE void copy_with_tag(uint8_t* to, const uint8_t* frame, uint16_t tci) {
+    constexpr size_t addresses = 2 * RTE_ETHER_ADDR_LEN;
+    std::memcpy(to, frame, addresses);
+    store_be32(to + addresses, uint32_t{RTE_ETHER_TYPE_VLAN} << 16 | tci);
+    std::memcpy(to + addresses + RTE_VLAN_HLEN, frame + addresses, RTE_ETHER_TYPE_LEN);
+}
+
+// What a packet's ol_flags and header lengths ask of the card. Neighbours mostly ask the same, so a
+// burst works this out once for a run of them.
+class Request {
+public:
+    MLXQ_INLINE Request(const TxRing& ring, const rte_mbuf& packet)
+        : flags(packet.ol_flags & ring.flag_mask),
+          tag_size((flags & RTE_MBUF_F_TX_VLAN) != 0 ? RTE_VLAN_HLEN : 0),
+          is_tso((flags & RTE_MBUF_F_TX_TCP_SEG) != 0),
+          ol_flags_(packet.ol_flags),
+          tx_offload_(packet.tx_offload) {
+        if (is_tso) {
+            flags |= l4_checksum_flag;
+            tso_header = tso_header_length(packet);
+            if (tso_header >= min_send_length && tso_header + tag_size <= max_tso_header) {
+                mss = packet.tso_segsz;
+            }
+        }
+    }
+
+    bool is_made_by(const rte_mbuf& packet) const {
+        return ((packet.ol_flags ^ ol_flags_) & RTE_MBUF_F_TX_OFFLOAD_MASK) == 0 &&
+               (likely(packet.tx_offload == tx_offload_) || flags == 0);
+    }
+
+    uint64_t flags;
+    unsigned tag_size;
+    bool is_tso;
+    unsigned tso_header = 0;  // As in the mbuf, without the tag.
+    unsigned mss = 0;         // It stays 0 if the card cannot do this TSO.
+
+private:
+    uint64_t ol_flags_;
+    uint64_t tx_offload_;
+};
+
 class Frame {
 public:
     MLXQ_INLINE Frame(const TxRing& ring, const rte_mbuf& packet)
-        : packet_(packet),
-          rest_{&packet, 0},
-          flags_(packet.ol_flags & ring.flag_mask),
-          tag_size_((flags_ & RTE_MBUF_F_TX_VLAN) != 0 ? RTE_VLAN_HLEN : 0),
-          sendable_(packet.pkt_len >= RTE_ETHER_HDR_LEN) {
-        if ((flags_ & RTE_MBUF_F_TX_TCP_SEG) != 0) {
-            plan_segmentation(ring);
-        } else if (tag_size_ != 0 || packet.data_len < min_send_length) {
-            header_ = min_send_length;
+        : Frame(ring, packet, Request(ring, packet)) {}
+
+    MLXQ_INLINE Frame(const TxRing& ring, const rte_mbuf& packet, const Request& request)
+        : packet_(packet), rest_{&packet, 0}, flags_(request.flags), tag_size_(request.tag_size) {
+        if (request.is_tso) {
+            const uint32_t payload = packet.pkt_len - request.tso_header;
+            sendable_ = request.mss != 0 && payload <= ring.max_tso_payload;
+            if (sendable_ && payload != 0) [[likely]] {
+                header_ = request.tso_header + tag_size_;
+                mss_ = request.mss;
+                more_frames_ = (payload - 1) / mss_;
+            } else {
+                header_ = min_send_length;  // Headers alone go as an ordinary frame.
+            }
+        } else {
+            sendable_ = packet.pkt_len >= RTE_ETHER_HDR_LEN;
+            header_ = tag_size_ != 0 || packet.data_len < min_send_length ? min_send_length : 0;
         }
     }
 
@@ -49,69 +98,62 @@ public:
     unsigned length() const { return packet_.pkt_len + tag_size_; }
     unsigned header_length() const { return header_; }
 
-    // Lengthens the copied header, unless it is a TSO header, which must be exact.
+    // Lengthens the copied header. This is not for a TSO header, which must be exact.
     void copy_at_least(unsigned bytes) {
-        if (mss_ == 0) {
-            header_ = std::max(header_, std::min(bytes, std::max(length(), min_send_length)));
-        }
+        header_ = std::max(header_, std::min(bytes, std::max(length(), min_send_length)));
     }
 
     // Copies the header, which must not be empty, and inserts any VLAN tag.
     MLXQ_INLINE void copy_header(uint8_t* to) {
+        const auto* frame = rte_pktmbuf_mtod(&packet_, const uint8_t*);
         if (tag_size_ == 0 && header_ <= packet_.data_len) [[likely]] {
-            copy_short(to, rte_pktmbuf_mtod(&packet_, const uint8_t*), header_);
+            copy_short(to, frame, header_);
             rest_.offset = header_;
+        } else if (tag_size_ != 0 && header_ - RTE_VLAN_HLEN <= packet_.data_len) {
+            rest_.offset = header_ - RTE_VLAN_HLEN;
+            std::memcpy(to + RTE_VLAN_HLEN, frame, rest_.offset);
+            copy_with_tag(to, frame, packet_.vlan_tci);
         } else {
             rest_ = gather_header(packet_, tag_size_ != 0, to, header_);
         }
     }
 
-    // Calls `write(index, buffer)` for each buffer after the header. Returns how many there are, or
-    // -1 if they are more than `limit` or one has no lkey.
-    template <typename Write>
-    MLXQ_INLINE int for_each_buffer(LkeyCache& lkeys, unsigned limit, Write write) {
-        unsigned count = 0;
-        unsigned offset = rest_.offset;
-        for (const rte_mbuf* segment = rest_.segment; segment != nullptr; segment = segment->next) {
-            const uintptr_t address = rte_pktmbuf_mtod(segment, uintptr_t) + offset;
-            const uint32_t length = segment->data_len - offset;
-            offset = 0;
-            if (length == 0) {
-                continue;  // A card reads a byte_count of 0 as 2 GiB.
+    // Writes a data segment for each buffer after the header, from `to` on. Returns where they end,
+    // or null if that would be past `limit` or a buffer has no lkey.
+    template <SegmentFormat format = SegmentFormat::wqe>
+    MLXQ_INLINE uint8_t* write_segments(LkeyCache& lkeys, uint8_t* to, const uint8_t* limit) {
+        const auto write = [&](const rte_mbuf& segment, size_t offset) {
+            const uintptr_t address = rte_pktmbuf_mtod(&segment, uintptr_t) + offset;
+            const uint32_t length = segment.data_len - offset;
+            if (length == 0) [[unlikely]] {
+                return true;  // It is left out, as a card reads a byte_count of 0 as 2 GiB.
             }
-            if (count == limit || !lkeys.select(address, length)) {
-                return -1;
+            if (to == limit || !lkeys.select(address, length)) [[unlikely]] {
+                return false;
             }
-            write(count++, Buffer{address, length, lkeys.latest().lkey});
+            store_data_segment<format>(to, {address, length, lkeys.latest().lkey});
+            to += ds_size;
+            return true;
+        };
+        const rte_mbuf* segment = rest_.segment;
+        bool is_sound = segment == nullptr || write(*segment, rest_.offset);
+        while (is_sound && segment != nullptr && (segment = segment->next) != nullptr) {
+            is_sound = write(*segment, 0);
         }
-        return count;
+        return is_sound ? to : nullptr;
     }
 
-    unsigned frames_on_wire() const {
-        return mss_ == 0 ? 1 : (length() - header_ + mss_ - 1) / mss_;
-    }
-    unsigned bytes_on_wire() const { return length() + (frames_on_wire() - 1) * header_; }
+    unsigned frames_on_wire() const { return 1 + more_frames_; }
+    unsigned bytes_on_wire() const { return length() + more_frames_ * header_; }
 
 private:
-    MLXQ_INLINE void plan_segmentation(const TxRing& ring) {
-        const unsigned header = tso_header_length(packet_);
-        header_ = header + tag_size_;
-        sendable_ = packet_.tso_segsz != 0 && header >= min_send_length &&
-                    header_ <= max_tso_header && packet_.pkt_len - header <= ring.max_tso_payload;
-        flags_ |= l4_checksum_flag;
-        if (packet_.pkt_len > header) {
-            mss_ = packet_.tso_segsz;
-        } else {
-            header_ = min_send_length;  // Headers alone go as an ordinary frame.
-        }
-    }
-
     const rte_mbuf& packet_;
     Cursor rest_;
     uint64_t flags_;
     unsigned tag_size_;
     unsigned header_ = 0;
-    uint16_t mss_ = 0;
+    unsigned mss_ = 0;
+    unsigned more_frames_ = 0;  // Those that TSO makes after the first.
     bool sendable_;
 };
 

@@ -22,6 +22,7 @@
 namespace mlxq::mlx4 {
 
 constexpr unsigned max_ds = 32;
+constexpr uint32_t opcode_nop = 0;  // MLX4_OPCODE_NOP in Linux's mlx4/device.h.
 
 inline namespace MLXQ_ISA {
 
@@ -71,51 +72,72 @@ MLXQ_INLINE void write_first_word(uint8_t* wqebb, uint32_t value) {
 
 MLXQ_INLINE void hand_over_held(Mlx4TxRing& ring) {
     order_wqe_before_handover();
-    if (ring.held_word != 0) {
+    if (ring.holds_word) {
         write_first_word(ring.last_wqe, ring.held_word);
-        ring.held_word = 0;
+        ring.holds_word = false;
     }
+}
+
+// Makes the WQE at the head the newest, whose first word is still to be written.
+MLXQ_INLINE void hold_back(Mlx4TxRing& ring, uint32_t opcode, unsigned wqebbs) {
+    ring.last_wqe = ring.wqebb(ring.wqebb_head);
+    ring.held_word = opcode | owner_bit(ring, ring.wqebb_head);
+    ring.wqebb_head += wqebbs;
+    ring.holds_word = true;
 }
 
 // Copies the staged WQE into the SQ. Each WQEBB's first word tells the card's prefetcher that the
 // rest of that WQEBB is valid, so it is written after the rest.
 MLXQ_INLINE void post_staged(Mlx4TxRing& ring, uint32_t opcode, unsigned ds_count) {
     constexpr size_t word = sizeof(uint32_t);
-    const unsigned wqebbs = wqebbs_for(ds_count);
-    for (unsigned index = 0; index < wqebbs; ++index) {
-        std::memcpy(ring.wqebb(ring.wqebb_head + index) + word,
-                    ring.staging + index * wqebb_size + word, wqebb_size - word);
+    const size_t size = size_t{wqebbs_for(ds_count)} * wqebb_size;
+    uint8_t* const sq = ring.wqebbs;
+    const size_t first = size_t{ring.wqebb_head} * wqebb_size;
+    const size_t mask = size_t{ring.wqebb_mask} * wqebb_size;
+    for (size_t at = 0; at != size; at += wqebb_size) {
+        copy_short(sq + ((first + at) & mask) + word, ring.staging + at + word, wqebb_size - word);
     }
     hand_over_held(ring);
-    for (unsigned index = wqebbs - 1; index != 0; --index) {
-        write_first_word(ring.wqebb(ring.wqebb_head + index),
-                         load_be32(ring.staging + index * wqebb_size));
+    for (size_t at = size - wqebb_size; at != 0; at -= wqebb_size) {
+        write_first_word(sq + ((first + at) & mask), load_be32(ring.staging + at));
     }
-    ring.last_wqe = ring.wqebb(ring.wqebb_head);
-    ring.held_word = opcode | owner_bit(ring, ring.wqebb_head);
-    ring.wqebb_head += wqebbs;
+    hold_back(ring, opcode, size / wqebb_size);
 }
 
 struct Sender {
     using Ring = Mlx4TxRing;
 
+    static constexpr uint64_t frame_flags = RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN;
+
+    static bool can_point_at_all(const Mlx4TxRing&) { return true; }
+
     // Each plain packet takes one WQEBB: a control segment and a data segment.
-    MLXQ_INLINE static unsigned post_plain(Mlx4TxRing& ring, rte_mbuf* const* packets,
-                                           unsigned offered) {
-        const unsigned limit = std::min({offered, ring.signal_interval - ring.unsignalled(),
-                                         ring.free_wqebbs(), ring.wqebbs_until_end()});
+    MLXQ_INLINE static void post_buffer(Mlx4TxRing& ring, Buffer buffer, uint64_t flags) {
+        const Control control(flags);
+        uint8_t* wqe = ring.wqebb(ring.wqebb_head);
+        control.write(wqe, 2, ring.repeat_destination ? buffer.bytes() : nullptr);
+        store_data_segment(wqe + ds_size, buffer);
+        hand_over_held(ring);
+        hold_back(ring, control.opcode, 1);
+    }
+
+    MLXQ_LOOP static Posted post_plain(Mlx4TxRing& ring, rte_mbuf* const* packets,
+                                       unsigned offered) {
+        const unsigned limit =
+            std::min({offered, ring.until_signal(), ring.free_wqebbs(), ring.wqebbs_until_end()});
         uint8_t* wqebbs = ring.wqebb(ring.wqebb_head);
-        const bool has_sriov = ring.repeat_destination;
         PlainRun run(ring, *packets[0]);
-        const Control control(run.flags());
-        const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
-            uint8_t* wqe = wqebbs + index * wqebb_size;
-            control.write(wqe, 2, has_sriov ? buffer.bytes() : nullptr);
-            store_data_segment(wqe + ds_size, buffer);
-            return true;
-        });
+        const unsigned count =
+            run.write_segments<SegmentFormat::wqe, wqebb_size>(wqebbs + ds_size, packets, limit);
         if (count == 0) {
-            return 0;
+            return {};
+        }
+        const Control control(run.flags());
+        const bool has_sriov = ring.repeat_destination;
+#pragma GCC unroll 4
+        for (size_t index = 0; index < count; ++index) {
+            control.write(wqebbs + index * wqebb_size, 2,
+                          has_sriov ? rte_pktmbuf_mtod(packets[index], void*) : nullptr);
         }
         hand_over_held(ring);
         const uint32_t word = control.opcode | owner_bit(ring, ring.wqebb_head);
@@ -123,14 +145,15 @@ struct Sender {
         for (size_t index = 0; index < count - 1; ++index) {
             write_first_word(wqebbs + index * wqebb_size, word);
         }
-        ring.last_wqe = wqebbs + size_t{count - 1} * wqebb_size;
-        ring.held_word = word;
-        ring.wqebb_head += count;
+        ring.wqebb_head += count - 1;
+        hold_back(ring, control.opcode, 1);
         ring.count_sent(count, run.bytes());
-        return count;
+        return {count};
     }
 
-    MLXQ_INLINE static Outcome post_frame(Mlx4TxRing& ring, const rte_mbuf& packet, Frame& frame) {
+    // `place` is the packet's place in its run, which starts at `ring.head`.
+    MLXQ_INLINE static Outcome post_frame(Mlx4TxRing& ring, const rte_mbuf& packet, Frame& frame,
+                                          unsigned place) {
         constexpr uint32_t reread = 1 << 6;  // net/mlx4's MLX4_WQE_CTRL_RR, which it sets for LSO.
         uint8_t* wqe = ring.staging;
         Control control(frame.flags());
@@ -143,19 +166,17 @@ struct Sender {
             frame.copy_header(start = wqe + ds_size + sizeof(uint32_t));
             ds_count += ds_for(sizeof(uint32_t) + length);
         } else if (length != 0) {
-            frame.copy_header(start = ring.scratch_of(ring.head));
+            frame.copy_header(start = ring.scratch_of(ring.head + place));
             store_data_segment(wqe + ds_size,
                                {reinterpret_cast<uintptr_t>(start), length, ring.scratch_lkey});
             ++ds_count;
         }
-        const int buffers = frame.for_each_buffer(
-            ring.lkeys, max_ds - ds_count, [&](unsigned index, Buffer buffer) {
-                store_data_segment(wqe + (ds_count + index) * ds_size, buffer);
-            });
-        if (buffers < 0) {
+        const uint8_t* end =
+            frame.write_segments(ring.lkeys, wqe + ds_count * ds_size, wqe + max_ds * ds_size);
+        if (end == nullptr) [[unlikely]] {
             return Outcome::unsendable;
         }
-        ds_count += buffers;
+        ds_count = ds_between(wqe, end);
         if (wqebbs_for(ds_count) > ring.free_wqebbs()) {
             return Outcome::ring_full;
         }
@@ -164,9 +185,13 @@ struct Sender {
         return Outcome::posted;
     }
 
-    // No driver is known to post a NOP on this card.
-    static bool post_nop(TxRing&) {
-        return false;
+    static bool post_nop(Mlx4TxRing& ring) {
+        if (ring.free_wqebbs() == 0) {
+            return false;
+        }
+        Control(0).write(ring.staging, 1, nullptr);
+        post_staged(ring, opcode_nop, 1);
+        return true;
     }
 
     static void request_cqe(uint8_t* wqe) {
@@ -197,7 +222,8 @@ struct Sender {
 
     // Reads back how many packets and WQEBBs the WQE at `at` has.
     static SendPosition measure_wqe(const DirectTxRing& ring, uint32_t at) {
-        return {1, wqebbs_for(ring.wqebb(at)[offsetof(mlx4_wqe_ctrl_seg, fence_size)] & 0x3f)};
+        const unsigned ds_count = ring.wqebb(at)[offsetof(mlx4_wqe_ctrl_seg, fence_size)] & 0x3f;
+        return {ds_count == 1 ? 0U : 1U, wqebbs_for(ds_count)};  // Only a NOP is that short.
     }
 };
 

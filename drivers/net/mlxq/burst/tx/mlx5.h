@@ -31,13 +31,13 @@ inline namespace MLXQ_ISA {
 
 // A quick test, which is true of every frame whose link header is over 18 bytes, and of few others.
 // QinQ's and MPLS's EtherTypes both start with 0x88.
-MLXQ_INLINE bool may_have_long_link_header(const uint8_t* frame) {
-    const uint8_t type = frame[frame[12] == RTE_ETHER_TYPE_VLAN >> 8 ? 16 : 12];
+MLXQ_INLINE bool may_have_long_link_header(const uint8_t* frame, bool gets_tag) {
+    const uint8_t type = !gets_tag && frame[12] == RTE_ETHER_TYPE_VLAN >> 8 ? frame[16] : frame[12];
     return type == RTE_ETHER_TYPE_VLAN >> 8 || type == RTE_ETHER_TYPE_QINQ >> 8;
 }
 
 // Each short packet gets a WQE that holds all of it inline.
-MLXQ_INLINE unsigned post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
+MLXQ_LOOP inline Posted post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
     const unsigned longest = ring.inline_send;
     PlainRun run(ring, *packets[0]);
     const uint8_t checksums = checksum_bits(run.flags());
@@ -54,76 +54,117 @@ MLXQ_INLINE unsigned post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, uns
         return true;
     });
     ring.count_sent(count, run.bytes());
-    return count;
+    return {count, Outcome::inlined};
 }
 
-// Each longer packet gets one WQEBB, which holds `header` bytes inline and points at the rest.
-template <unsigned header>
-MLXQ_INLINE unsigned post_wqebbs(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
+// Each longer packet gets one WQEBB, which holds `header` bytes inline and points at the rest. With
+// `tagged`, a VLAN tag is put into that header.
+template <unsigned header, bool tagged = false>
+MLXQ_LOOP Posted post_wqebbs(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
     constexpr unsigned ds_count = ds_with_header(header);
+    constexpr unsigned tag_size = tagged ? RTE_VLAN_HLEN : 0;
+    constexpr unsigned copied = header - tag_size;
     const unsigned too_short = ring.inline_send;
+    const bool needs_link_header = header != 0 && (!tagged || ring.inline_min != 0);
     const uint32_t first = ring.wqebb_head;
-    const uint32_t qp_number = ring.qp_number;
-    uint8_t* wqebbs = ring.wqebb(first);
+    uint8_t* wqe = ring.wqebb(first);
     limit = std::min({limit, ring.free_wqebbs(), ring.wqebbs_until_end()});
-    PlainRun run(ring, *packets[0]);
-    const uint8_t checksums = checksum_bits(run.flags());
+    PlainRun run(ring, *packets[0], RTE_MBUF_F_TX_TCP_SEG | when(!tagged, RTE_MBUF_F_TX_VLAN));
+
+    // The WQEs' control and Ethernet segments differ only in their index.
+    uint8_t head[head_ds * ds_size];
+    write_control_segment(head, 0, MLX5_OPCODE_SEND, ring.qp_number, ds_count + 1);
+    write_ethernet_segment(head, checksum_bits(run.flags()), 0, header);
     const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
         if constexpr (header != 0) {
             prefetch_later_frame(packets, index, limit);
         }
-        if (buffer.length <= too_short ||
-            (header != 0 && may_have_long_link_header(buffer.bytes()))) {
+        if (buffer.length + tag_size <= too_short ||
+            (needs_link_header && may_have_long_link_header(buffer.bytes(), tagged))) {
             return false;
         }
-        uint8_t* wqe = wqebbs + index * wqebb_size;
-        write_control_segment(wqe, first + index, MLX5_OPCODE_SEND, qp_number, ds_count + 1);
-        write_ethernet_segment(wqe, checksums, 0, header);
-        std::memcpy(wqe + header_at, buffer.bytes(), header);
+        copy_32_bytes(wqe, head);
+        store_be16(wqe + 1, first + index);
+        if constexpr (tagged) {
+            copy_with_tag(wqe + header_at, buffer.bytes(), packets[index]->vlan_tci);
+        } else {
+            std::memcpy(wqe + header_at, buffer.bytes(), header);
+        }
         store_data_segment(wqe + ds_count * ds_size,
-                           {buffer.address + header, buffer.length - header, buffer.lkey});
+                           {buffer.address + copied, buffer.length - copied, buffer.lkey});
+        wqe += wqebb_size;
         return true;
     });
     if (count != 0) {
-        ring.last_wqe = wqebbs + size_t{count - 1} * wqebb_size;
+        ring.last_wqe = wqe - wqebb_size;
         ring.wqebb_head += count;
-        ring.count_sent(count, run.bytes());
+        ring.count_sent(count, run.bytes() + count * tag_size);
     }
-    return count;
+    return {count};
 }
 
-MLXQ_INLINE unsigned post_singly(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
-    const unsigned limit = std::min(offered, ring.signal_interval - ring.unsignalled());
+MLXQ_INLINE bool gets_tag(const TxRing& ring, const rte_mbuf& packet) {
+    return (packet.ol_flags & ring.flag_mask & RTE_MBUF_F_TX_VLAN) != 0;
+}
+
+[[gnu::noinline]] inline Posted post_singly(Mlx5TxRing& ring, rte_mbuf* const* packets,
+                                            unsigned offered) {
+    const unsigned limit = std::min(offered, ring.until_signal());
+    const bool has_short_header = ring.inline_min <= min_send_length;
+    if (gets_tag(ring, *packets[0])) {
+        return has_short_header ? post_wqebbs<min_send_length, true>(ring, packets, limit)
+                                : Posted{};
+    }
     if (packets[0]->data_len <= ring.inline_send) {
         return post_copies(ring, packets, limit);
     }
     if (ring.inline_min == 0) {
         return post_wqebbs<0>(ring, packets, limit);
     }
-    return ring.inline_min == min_send_length ? post_wqebbs<min_send_length>(ring, packets, limit)
-                                              : 0;
+    return has_short_header ? post_wqebbs<min_send_length>(ring, packets, limit) : Posted{};
 }
 
-// A lone packet gains nothing from a multi-packet WQE.
-MLXQ_INLINE unsigned post_inlined_or_singly(Mlx5TxRing& ring, rte_mbuf* const* packets,
-                                            unsigned count) {
-    return count > 1 ? post_inlined(ring, packets, count) : post_singly(ring, packets, count);
+// A multi-packet WQE gains nothing for a lone packet, and has no header to put a tag in.
+template <auto post_multi_packet>
+MLXQ_INLINE Posted post_together(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned count) {
+    return likely(count > 1 && !gets_tag(ring, *packets[0]))
+               ? post_multi_packet(ring, packets, count)
+               : post_singly(ring, packets, count);
+}
+
+// Inlines as much of a frame as the queue's settings ask for.
+MLXQ_INLINE void lengthen_header(const Mlx5TxRing& ring, const rte_mbuf& packet, Frame& frame) {
+    if (frame.length() <= ring.inline_send) {
+        frame.copy_at_least(std::max(frame.length(), min_send_length));
+    } else if (ring.inline_min != 0) {
+        const unsigned inserted = frame.length() - packet.pkt_len;
+        frame.copy_at_least(
+            std::max<unsigned>(ring.inline_min, link_header_length(packet) + inserted));
+    }
 }
 
 struct Sender {
     using Ring = Mlx5TxRing;
 
-    MLXQ_INLINE static Outcome post_frame(Mlx5TxRing& ring, const rte_mbuf& packet, Frame& frame) {
-        if (frame.length() <= ring.inline_send) {
-            frame.copy_at_least(std::max(frame.length(), min_send_length));
-        } else if (ring.inline_min != 0 && frame.mss() == 0) {
-            const unsigned inserted = frame.length() - packet.pkt_len;
-            frame.copy_at_least(
-                std::max<unsigned>(ring.inline_min, link_header_length(packet) + inserted));
+    static constexpr uint64_t frame_flags = RTE_MBUF_F_TX_TCP_SEG;
+
+    static bool can_point_at_all(const Mlx5TxRing& ring) { return ring.inline_send == 0; }
+
+    MLXQ_INLINE static void post_buffer(Mlx5TxRing& ring, Buffer buffer, uint64_t flags) {
+        uint8_t* wqe = ring.wqebb(ring.wqebb_head);
+        write_ethernet_segment(wqe, checksum_bits(flags), 0, 0);
+        store_data_segment(wqe + head_ds * ds_size, buffer);
+        finish_wqe(ring, wqe, MLX5_OPCODE_SEND, head_ds + 1);
+    }
+
+    MLXQ_INLINE static Outcome post_frame(Mlx5TxRing& ring, const rte_mbuf& packet, Frame& frame,
+                                          unsigned /*place*/) {
+        if (frame.mss() == 0 && ring.inline_send != 0) {
+            lengthen_header(ring, packet, frame);
         }
         const unsigned used = ds_with_header(frame.header_length());
         const unsigned most = std::min(used + packet.nb_segs, max_ds);
-        if (most > free_ds(ring)) {
+        if (wqebbs_for(most) > ring.free_wqebbs()) [[unlikely]] {
             return Outcome::ring_full;
         }
         uint8_t* wqe = begin_wqe(ring, most);
@@ -132,15 +173,13 @@ struct Sender {
         if (frame.header_length() != 0) {
             frame.copy_header(wqe + header_at);
         }
-        const int buffers =
-            frame.for_each_buffer(ring.lkeys, most - used, [&](unsigned index, Buffer buffer) {
-                store_data_segment(wqe + (used + index) * ds_size, buffer);
-            });
-        if (buffers < 0) {
+        const uint8_t* end =
+            frame.write_segments(ring.lkeys, wqe + used * ds_size, wqe + most * ds_size);
+        if (end == nullptr) [[unlikely]] {
             return Outcome::unsendable;
         }
         finish_wqe(ring, wqe, frame.mss() != 0 ? MLX5_OPCODE_TSO : MLX5_OPCODE_SEND,
-                   used + buffers);
+                   ds_between(wqe, end));
         return Outcome::posted;
     }
 

@@ -47,6 +47,9 @@ constexpr uint8_t checksum_bits(uint64_t flags) {
     const auto bit = [flags](uint64_t flag, uint8_t value) {
         return (flags & flag) != 0 ? value : 0;
     };
+    if (flags == 0) {
+        return 0;
+    }
     if ((flags & RTE_MBUF_F_TX_TUNNEL_MASK) != 0) {
         return bit(RTE_MBUF_F_TX_OUTER_IP_CKSUM, MLX5_ETH_WQE_L3_CSUM) |
                bit(RTE_MBUF_F_TX_IP_CKSUM, inner_ip) | bit(l4_checksum_flag, inner_l4);
@@ -71,8 +74,8 @@ MLXQ_INLINE void write_ethernet_segment(uint8_t* wqe, uint8_t checksums, uint16_
 
 // Returns where to write a WQE of up to `ds_count`: in place, unless it could wrap around the SQ.
 MLXQ_INLINE uint8_t* begin_wqe(DirectTxRing& ring, unsigned ds_count) {
-    return wqebbs_for(ds_count) <= ring.wqebbs_until_end() ? ring.wqebb(ring.wqebb_head)
-                                                           : ring.staging;
+    return likely(wqebbs_for(ds_count) <= ring.wqebbs_until_end()) ? ring.wqebb(ring.wqebb_head)
+                                                                   : ring.staging;
 }
 
 [[gnu::cold, gnu::noinline]] inline void copy_staged(DirectTxRing& ring, unsigned wqebbs) {

@@ -2,76 +2,65 @@
 // sends those in runs that have the same ol_flags, and tests each only by PlainTest.
 #pragma once
 
-#include <rte_prefetch.h>
-
 #include "burst/isa/isa.h"
 #include "ring.h"
 
 namespace mlxq {
 inline namespace MLXQ_ISA {
 
-// Prefetches the four mbufs after those at `at`, if the burst has that many.
-MLXQ_INLINE void prefetch_next_four(rte_mbuf* const* packets, size_t at, size_t limit) {
-    if (at + 8 <= limit) {
-        repeat<4>([&](size_t index) { rte_prefetch0(packets[at + 4 + index]); });
-    }
-}
-
 class PlainRun {
 public:
-    MLXQ_INLINE PlainRun(TxRing& ring, const rte_mbuf& first)
-        : ring_(ring),
-          flags_(first.ol_flags & ring.flag_mask & ~(RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN)) {}
+    // No packet of the run has any of the `excluded` ol_flags.
+    MLXQ_INLINE PlainRun(TxRing& ring, const rte_mbuf& first,
+                         uint64_t excluded = RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN)
+        : ring_(ring), flags_(first.ol_flags & ring.flag_mask & ~excluded) {}
 
     uint64_t flags() const { return flags_; }
     uint64_t bytes() const { return bytes_; }
-    MLXQ_INLINE PlainTest test() const { return {ring_.lkeys.latest(), ring_.flag_mask, flags_}; }
+    MLXQ_INLINE PlainTest test() const {
+        const MrRange& range = ring_.lkeys.latest();
+        return {{range.start, range.end, range.lkey}, ring_.flag_mask, flags_};
+    }
 
     // Calls `write(index, buffer)` for each packet from `count` on, until one is not of the run or
     // `write` returns false. Returns the index at which it stopped.
     template <typename Write>
-    MLXQ_INLINE unsigned for_each(rte_mbuf* const* packets, size_t limit, Write write,
-                                  size_t count = 0) {
+    MLXQ_INLINE size_t for_each(rte_mbuf* const* packets, size_t limit, Write write,
+                                size_t count = 0) {
         do {
-            count = flags_ == 0 ? take_with_latest_lkey<false>(packets, count, limit, write)
-                                : take_with_latest_lkey<true>(packets, count, limit, write);
+            for (const PlainTest test = this->test(); count != limit; ++count) {
+                const Buffer buffer = test.buffer_of(*packets[count]);
+                if (!test.passes(*packets[count], buffer) || !write(count, buffer)) [[unlikely]] {
+                    break;
+                }
+                bytes_ += buffer.length;
+            }
         } while (count != limit && switch_lkey(ring_.lkeys, *packets[count]));
         return count;
     }
 
-private:
-    template <bool has_flags, typename Write>
-    MLXQ_INLINE size_t take_with_latest_lkey(rte_mbuf* const* packets, size_t count, size_t limit,
-                                             Write& write) {
-        const PlainTest test{ring_.lkeys.latest(), ring_.flag_mask, has_flags ? flags_ : 0};
-        const auto take = [&](size_t index) __attribute__((always_inline)) {
-            const Buffer buffer = test.buffer_of(*packets[index]);
-            if (!test.passes(*packets[index], buffer) || !write(index, buffer)) {
-                return false;
+    // Writes a data segment for each packet of the run, `stride` bytes apart, and returns how many.
+    // The last few go one at a time, and so do those after a change of lkey.
+    template <SegmentFormat format, size_t stride = ds_size>
+    MLXQ_INLINE size_t write_segments(uint8_t* segments, rte_mbuf* const* packets, size_t limit) {
+        size_t count = 0;
+        if (const size_t fours = limit & ~size_t{3}; fours != 0) {
+            SegmentWriter writer(test());
+            while (writer.write_four<format, stride>(segments + count * stride, packets + count) &&
+                   (count += 4) != fours) {
             }
-            bytes_ += buffer.length;
+            bytes_ += writer.bytes();
+        }
+        const auto write_one = [&](size_t index, Buffer buffer) {
+            store_data_segment<format>(segments + index * stride, buffer);
             return true;
         };
-        for (; count + 4 <= limit; count += 4) {
-            prefetch_next_four(packets, count, limit);
-#pragma GCC unroll 4
-            for (size_t step = 0; step < 4; ++step) {
-                if (!take(count + step)) {
-                    return count + step;
-                }
-            }
-        }
-#pragma GCC unroll 1
-        for (; count < limit; ++count) {
-            if (!take(count)) {
-                break;
-            }
-        }
-        return count;
+        return count == limit ? count : for_each(packets, limit, write_one, count);
     }
 
+private:
     // Returns true if the packet needs another lkey than the latest, and has one.
-    static bool switch_lkey(LkeyCache& lkeys, const rte_mbuf& packet) {
+    MLXQ_INLINE static bool switch_lkey(LkeyCache& lkeys, const rte_mbuf& packet) {
         const auto address = rte_pktmbuf_mtod(&packet, uintptr_t);
         return packet.data_len != 0 && !lkeys.latest().covers(address, packet.data_len) &&
                lkeys.select(address, packet.data_len);

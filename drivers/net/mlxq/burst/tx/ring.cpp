@@ -1,5 +1,8 @@
 #include "ring.h"
 
+#include <span>
+#include <utility>
+
 namespace mlxq {
 namespace {
 
@@ -21,6 +24,30 @@ unsigned count_simple(rte_mbuf* const* packets, unsigned count) {
     return simple;
 }
 
+// As rte_pktmbuf_free_bulk, at about half its cost for the usual segment of a chain.
+void free_chains(std::span<rte_mbuf*> packets) {
+    std::array<void*, 64> pending;
+    size_t count = 0;
+    rte_mempool* pool = packets[0]->pool;
+    for (rte_mbuf* next : packets) {
+        do {
+            rte_mbuf* segment = std::exchange(next, next->next);
+            if (rte_mbuf_refcnt_read(segment) == 1 && RTE_MBUF_DIRECT(segment)) [[likely]] {
+                segment->next = nullptr;
+                segment->nb_segs = 1;
+            } else if (rte_pktmbuf_prefree_seg(segment) == nullptr) {
+                continue;
+            }
+            if (segment->pool != pool || count == pending.size()) [[unlikely]] {
+                rte_mempool_put_bulk(pool, pending.data(), std::exchange(count, 0));
+                pool = segment->pool;
+            }
+            pending[count++] = segment;
+        } while (next != nullptr);
+    }
+    rte_mempool_put_bulk(pool, pending.data(), count);
+}
+
 }  // namespace
 
 void TxRing::free_packets(unsigned count) {
@@ -32,11 +59,17 @@ void TxRing::free_packets(unsigned count) {
             rte_mempool_put_bulk(packets[0]->pool, reinterpret_cast<void**>(packets), simple);
         }
         if (simple != run) {
-            rte_pktmbuf_free_bulk(packets + simple, run - simple);
+            free_chains({packets + simple, run - simple});
         }
         tail += run;
         count -= run;
     }
+}
+
+void TxRing::hold_any(rte_mbuf* const* packets, unsigned count) {
+    const unsigned first = std::min(count, until_end(head));
+    std::copy_n(packets, first, mbufs + (head & mask));
+    std::copy_n(packets + first, count - first, mbufs);
 }
 
 void TxRing::drop(rte_mbuf* packet) {

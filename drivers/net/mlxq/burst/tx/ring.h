@@ -13,9 +13,7 @@ constexpr unsigned scratch_size = 32;
 constexpr uint64_t l4_checksum_flag = RTE_MBUF_F_TX_TCP_CKSUM & RTE_MBUF_F_TX_UDP_CKSUM;
 
 // `mbufs` holds each packet until a CQE says that it has left. Only some WQEs are signalled (ask
-// for a CQE), and that CQE covers every WQE before them too. A packet that was inlined whole is
-// held too, because freeing it in the burst, as net/mlx5 does, costs more cycles than one bulk
-// free.
+// for a CQE), and that CQE covers every WQE before them too.
 //
 //   tail ....... completed ....... signalled ....... head
 //    can be freed    a CQE will come     no CQE is asked for yet
@@ -36,17 +34,20 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
 
     unsigned room() const { return size() - (head - tail); }
     unsigned unsignalled() const { return head - signalled; }
+    unsigned until_signal() const { return signal_interval - unsignalled(); }
     uint8_t* scratch_of(uint32_t at) const { return scratch + size_t{at & mask} * scratch_size; }
 
     // Keeps packets whose WQEs are written.
-    void hold(rte_mbuf* const* packets, unsigned count) {
+    MLXQ_INLINE void hold(rte_mbuf* const* packets, unsigned count) {
+        rte_mbuf** slots = mbufs + (head & mask);
         if (count == 1) {
-            mbufs[head & mask] = *packets;
-        } else if (const unsigned first = until_end(head); count <= first) [[likely]] {
-            std::copy_n(packets, count, mbufs + (head & mask));
+            *slots = *packets;
+        } else if (count % 8 == 0 && count <= until_end(head)) [[likely]] {
+            for (size_t index = 0; index != count; index += 8) {
+                copy_pointers<8>(slots + index, packets + index);
+            }
         } else {
-            std::copy_n(packets, first, mbufs + (head & mask));
-            std::copy_n(packets + first, count - first, mbufs);
+            hold_any(packets, count);
         }
         head += count;
     }
@@ -78,6 +79,9 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
 
     // Call this only once the card has let go of the ring.
     void free_all();
+
+private:
+    void hold_any(rte_mbuf* const* packets, unsigned count);
 };
 
 }  // namespace mlxq

@@ -23,8 +23,8 @@ constexpr auto& mlx4_bursts =
 template <size_t cqe_size>
 constexpr std::array mlx5_bursts{
     direct_bursts<mlx5::Sender, mlx5::Cqe<cqe_size>, mlx5::post_singly>,
-    direct_bursts<mlx5::Sender, mlx5::Cqe<cqe_size>, mlx5::post_pointers>,
-    direct_bursts<mlx5::Sender, mlx5::Cqe<cqe_size>, mlx5::post_inlined_or_singly>,
+    direct_bursts<mlx5::Sender, mlx5::Cqe<cqe_size>, mlx5::post_together<mlx5::post_pointers>>,
+    direct_bursts<mlx5::Sender, mlx5::Cqe<cqe_size>, mlx5::post_together<mlx5::post_inlined>>,
 };
 
 // Verbs has no NOP to signal a tail with, and the provider discards a reset queue's CQEs itself.

@@ -6,6 +6,8 @@
 //   4. Post the whole chain with one call, which rings the doorbell once.
 #pragma once
 
+#include <rte_prefetch.h>
+
 #include <span>
 
 #include "frame.h"
@@ -62,6 +64,13 @@ inline unsigned send_flags(uint64_t offloads) {
     return (offloads & (RTE_MBUF_F_TX_IP_CKSUM | l4_checksum_flag)) != 0 ? IBV_SEND_IP_CSUM : 0;
 }
 
+// Prefetches the four mbufs after those at `at`, if the burst has that many.
+MLXQ_INLINE void prefetch_next_four(rte_mbuf* const* packets, size_t at, size_t limit) {
+    if (at + 8 <= limit) {
+        repeat<4>([&](size_t index) { rte_prefetch0(packets[at + 4 + index]); });
+    }
+}
+
 // Adds a run of plain packets, and returns how many.
 MLXQ_INLINE unsigned add_plain(VerbsTxRing& ring, Chain& chain, rte_mbuf* const* packets,
                                size_t limit) {
@@ -74,7 +83,8 @@ MLXQ_INLINE unsigned add_plain(VerbsTxRing& ring, Chain& chain, rte_mbuf* const*
         SegmentWriter writer(run.test());
         for (; count + 4 <= limit; count += 4) {
             prefetch_next_four(packets, count, limit);
-            if (!writer.write_four<SegmentFormat::sge>(sges + count * ds_size, packets + count)) {
+            if (!writer.write_four<SegmentFormat::sge, ds_size>(sges + count * ds_size,
+                                                                packets + count)) {
                 break;
             }
             repeat<4>([&](size_t step) { requests[count + step].wr_id = first_id + count + step; });
@@ -125,17 +135,16 @@ inline bool add_frame(VerbsTxRing& ring, Chain& chain, const rte_mbuf& packet) {
     if (header_length != 0) {
         frame.copy_header(header);
     }
-    const int buffers =
-        frame.for_each_buffer(ring.lkeys, ring.max_segments, [&](unsigned at, Buffer buffer) {
-            list[1 + at] = {buffer.address, buffer.length, buffer.lkey};
-        });
-    if (buffers < 0) {
+    auto* sges = reinterpret_cast<uint8_t*>(list + 1);
+    const uint8_t* end = frame.write_segments<SegmentFormat::sge>(
+        ring.lkeys, sges, sges + size_t{ring.max_segments} * ds_size);
+    if (end == nullptr) {
         return false;
     }
     ibv_send_wr& request = ring.alter(index);
     request.wr_id = ring.head + index;
     request.sg_list = list + 1;
-    request.num_sge = buffers;
+    request.num_sge = (end - sges) / ds_size;
     request.send_flags = send_flags(frame.flags());
     if (is_tso) {
         request.opcode = IBV_WR_TSO;
