@@ -39,6 +39,12 @@ struct CardType {
                         generation == "cx4" ? InlineMode::ethernet : InlineMode::none);
     }
     bool has_empw() const { return has_options && !is_mlx4() && generation != "cx4"; }
+    // Striding RQs came with the ConnectX-4 Lx.
+    bool has_strides() const {
+        return has_options && !is_mlx4() && pci_id != 0x1013 && pci_id != 0x1014;
+    }
+    // The firmware's ext_stride_num_range and mini_cqe_resp_stride_index.
+    bool has_stride_extensions() const { return has_strides() && generation != "cx4"; }
     // Among the ConnectX-3 cards, only the Pro parses VXLAN.
     bool parses_vxlan() const { return has_options && (!is_mlx4() || pci_id == 0x1007); }
     bool shows_clock() const { return has_options && !(is_mlx4() && is_vf); }

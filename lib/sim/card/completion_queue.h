@@ -36,6 +36,11 @@ struct Placement {
     uint32_t length;
     bool vlan_stripped;
     bool has_bad_fcs = false;
+
+    // These are for a striding RQ. A filler uses up the last strides of a WQE, and is no frame.
+    uint16_t first_stride = 0;
+    uint16_t strides = 0;
+    bool is_filler = false;
 };
 
 // The part of a CQ that both families share. A CQ's doorbell record has two big-endian words:
@@ -103,6 +108,7 @@ private:
     std::optional<uint32_t> answered_sequence_;
 };
 
+// The checksum comes with the index of the WQE or, on a striding RQ, of the first stride.
 enum class MiniCqeFormat : uint8_t { hash, checksum };
 
 struct Compression {

@@ -10,6 +10,7 @@ namespace {
 // in the kernel's include/linux/mlx5/device.h:
 //
 //    0  tunnel        tls_outer_l3_tunneled
+//    2  wqe_id        on a striding RQ, the WQE
 //   12  hash          rss_hash_result
 //   16  hash_type     rss_hash_type
 //   20  checksum      check_sum
@@ -17,14 +18,17 @@ namespace {
 //   29  header_types  l4_l3_hdr_type
 //   30  vlan          vlan_info
 //   32  user_index    srqn
-//   44  length        byte_cnt; in a title CQE, the number of mini-CQEs
+//   44  length        byte_cnt; in a title CQE, the number of mini-CQEs. On a striding RQ it is
+//                     bit 31: a filler; bits 29:16: the strides used; bits 15:0: the length
 //   48  timestamp     timestamp_h and timestamp_l
 //   56  tag_or_queue  sop_drop_qpn: the flow tag (Rx), or the opcode and QP number (Tx)
-//   60  index         wqe_counter
+//   60  index         wqe_counter: the WQE or, on a striding RQ, the first stride
 //   63  op_own        bits 7:4: opcode; bits 3:2: format; bit 0: owner, which flips each lap
 struct Cqe {
     uint8_t tunnel;
-    std::array<uint8_t, 11> unused0;
+    uint8_t reserved;
+    uint16_t wqe_id;
+    std::array<uint8_t, 8> unused0;
     uint32_t hash;
     uint8_t hash_type;
     std::array<uint8_t, 3> unused1;
@@ -55,6 +59,7 @@ struct MiniCqe {
 constexpr size_t mini_cqes_per_slot = 8;
 
 constexpr uint8_t format_compressed = 3 << 2;
+constexpr uint32_t filler = 1U << 31;
 constexpr uint8_t tunnel_present = 1 << 0;
 constexpr uint8_t tunnel_outer_ipv6 = 1 << 1;
 constexpr uint8_t vlan_stripped = 1 << 0;
@@ -102,6 +107,7 @@ Cqe shared_fields(const Origin& origin, const Arrival& arrival, Placement placem
     if (arrival.is_tunnel()) {
         cqe.tunnel = tunnel_present | (outer.ip_version == 6 ? tunnel_outer_ipv6 : 0);
     }
+    cqe.wqe_id = placement.strides != 0 ? htobe16(origin.index) : 0;
     cqe.hash_type = hash_type(arrival.hash);
     cqe.checks = checks(arrival);
     cqe.header_types = header_types(arrival.frame, arrival.described());
@@ -139,9 +145,10 @@ public:
         cqe.hash = htobe32(arrival.hash.value);
         cqe.checksum = internet_sum(arrival.frame.subspan(
             ethernet_header_size + (placement.vlan_stripped ? vlan_tag_size : 0)));
-        cqe.length = htobe32(placement.length);
+        cqe.length = htobe32((placement.is_filler ? filler : 0) |
+                             uint32_t{placement.strides} << 16 | placement.length);
         cqe.timestamp = htobe64(clock_.stamp());
-        cqe.index = htobe16(origin.index);
+        cqe.index = htobe16(placement.strides != 0 ? placement.first_stride : origin.index);
 
         if (mini_cqes_.empty()) {
             const uint32_t to_ring_end = ring_.count() - (*index & (ring_.count() - 1));

@@ -203,13 +203,15 @@ bool Port::has_room() {
         return true;
     case Pacing::lossless:
         return std::ranges::none_of(deliveries_, [&](const Delivery& delivery) {
-            return delivery.queue->starved() || delivery.queue->state() == QueueState::error ||
+            return delivery.queue->starved(delivery.arrival) ||
+                   delivery.queue->state() == QueueState::error ||
                    (!window_suspended_ &&
                     delivery.queue->completions().backlog() >= replay_window());
         });
     case Pacing::on_demand:
         return std::ranges::any_of(deliveries_, [](const Delivery& delivery) {
-            return delivery.queue->state() == QueueState::ready && !delivery.queue->starved();
+            return delivery.queue->state() == QueueState::ready &&
+                   !delivery.queue->starved(delivery.arrival);
         });
     }
     return true;

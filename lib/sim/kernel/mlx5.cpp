@@ -79,6 +79,17 @@ void describe_options(const CardType& card, ib_uverbs_ex_query_device_resp& devi
     response.flags =
         MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP | MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD;
     response.tunnel_offloads_caps = MLX5_IB_TUNNELED_OFFLOADS_VXLAN;
+    if (card.has_strides()) {
+        response.striding_rq_caps = {Strides::least_log_size,
+                                     Strides::most_log_size,
+                                     Strides::least_log_count(card),
+                                     Strides::most_log_count,
+                                     raw_packet,
+                                     0};
+    }
+    if (card.has_stride_extensions()) {
+        response.cqe_comp_caps.supported_format |= MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX;
+    }
     if (card.has_empw()) {
         response.mlx5_ib_support_multi_pkt_send_wqes = MLX5_IB_ALLOW_MPW | MLX5_IB_SUPPORT_EMPW;
     }
@@ -171,7 +182,9 @@ public:
         Compression compression;
         if (request.cqe_comp_en == 1) {
             const bool hashes = request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_HASH;
-            require(hashes || request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM,
+            require(hashes || request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM ||
+                        (request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX &&
+                         hardware_.card.has_stride_extensions()),
                     EOPNOTSUPP);
             compression = {run().config.compress,
                            hashes ? MiniCqeFormat::hash : MiniCqeFormat::checksum};
@@ -247,7 +260,8 @@ public:
     }
 
     void create_wq(Command& command, const ib_uverbs_ex_create_wq& request, Wq& wq) override {
-        const auto own = command.driver_request<mlx5_ib_create_wq>();
+        auto own = command.driver_request<mlx5_ib_create_wq>();
+        const bool is_striding = take_flag(own.comp_mask, MLX5_IB_CREATE_WQ_STRIDING_RQ);
         require((request.create_flags & IBV_WQ_FLAGS_DELAY_DROP) == 0 && own.comp_mask == 0 &&
                     own.flags == 0,
                 EOPNOTSUPP);
@@ -256,6 +270,13 @@ public:
             pin(receive_ring(own.buf_addr, own.rq_wqe_count, own.rq_wqe_shift, own.db_addr));
         wq.queue = std::make_unique<ReceiveQueue>(
             QueueSetup{take_numbers(1), own.user_index, ring, *wq.pd, *wq.cq->queue});
+        if (is_striding) {
+            require(hardware_.card.has_strides() && own.two_byte_shift_en == 0, EOPNOTSUPP);
+            wq.queue->strides = {own.single_stride_log_num_of_bytes,
+                                 own.single_wqe_log_num_of_strides};
+            require(wq.queue->strides->suit(hardware_.card, ring.stride()));
+            note_shape("mlx5 create_wq striding");
+        }
     }
 
     // The firmware allows these transitions: reset to ready, ready to any state, and error to

@@ -214,6 +214,66 @@ TEST_P(BothFamilies, AReceiveRecordMayNotRunAheadOfTheRing) {
     EXPECT_EQ(rig.fired(), "rq_overrun");
 }
 
+// Two WQEs point at one buffer of 256 strides of 64 bytes.
+class Striding : public testing::Test {
+protected:
+    Striding() {
+        rig.domain.add(key, Pages(Rig::address_of(buffer)),
+                       {Rig::address_of(buffer), buffer.size()}, true);
+        rig.rq = std::make_unique<ReceiveQueue>(
+            QueueSetup{Rig::number,
+                       0,
+                       {Rig::address_of(rig.rq_ring), 2, 32, Rig::address_of(rig.rq_record)},
+                       rig.domain,
+                       *rig.cq});
+        rig.rq->strides = {6, 8};
+        rig.rq->set_state(QueueState::ready);
+        for (uint8_t* segment : {&rig.rq_ring[16], &rig.rq_ring[48]}) {
+            store_be32(segment, buffer.size());
+            store_be32(segment + 4, key);
+            store(segment + 8, htobe64(Rig::address_of(buffer)));
+        }
+        rig.rq_record = htobe32(1);
+    }
+
+    // The WQE, the first stride and byte_cnt.
+    std::array<uint32_t, 3> completion(uint32_t index) const {
+        const uint8_t* cqe = rig.completion(index);
+        return {load_be16(cqe + 2), load_be16(cqe + 60), load_be32(cqe + 44)};
+    }
+
+    static constexpr uint32_t key = 0x78;
+    Rig rig{cx5};
+    std::array<uint8_t, 1 << 14> buffer{};
+};
+
+TEST_F(Striding, AFrameThatDoesNotFitFollowsAFillerIntoTheNextWqe) {
+    for (uint32_t count = 1; count <= 85; ++count) {
+        ASSERT_EQ(rig.receive(130), std::nullopt);
+        rig.cq_record[0] = htobe32(count);
+    }
+    EXPECT_EQ(rig.receive(65), Drop::no_buffer);
+    rig.rq_record = htobe32(2);
+    EXPECT_EQ(rig.receive(65), std::nullopt);
+    EXPECT_EQ(completion(84), (std::array<uint32_t, 3>{0, 252, 0x0003'0082}));
+    EXPECT_EQ(completion(85), (std::array<uint32_t, 3>{0, 255, 0x8001'0000}));
+    EXPECT_EQ(completion(86), (std::array<uint32_t, 3>{1, 0, 0x0002'0041}));
+    EXPECT_EQ(rig.fired(), "");
+}
+
+TEST_F(Striding, AWqeMayNotChangeUntilItsLastStride) {
+    rig.receive();
+    rig.rq_ring[31] ^= 0x40;
+    rig.receive();
+    EXPECT_EQ(rig.fired(), "rq_overrun");
+}
+
+TEST_F(Striding, ABufferHoldsExactlyItsStrides) {
+    store_be32(&rig.rq_ring[16], 4096);
+    EXPECT_EQ(rig.receive(), Drop::queue_error);
+    EXPECT_EQ(rig.fired(), "descriptor_size");
+}
+
 TEST_P(BothFamilies, AConsumerIndexOfSixteenBitsOverrunsAtItsWrap) {
     uint32_t count = 0;
     for (; count < 70000 && rig.fired().empty(); ++count) {
