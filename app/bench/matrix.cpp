@@ -201,6 +201,18 @@ void vary_memory(Family& family) {
     }
 }
 
+// net/mlx5 has no fast free with strides, and tries both its vector and its scalar burst.
+void vary_strides(Family& family) {
+    for (const unsigned size : {64, 1500}) {
+        Cell& cell = family.vary("strides-" + std::to_string(size));
+        cell.workload.frame_sizes = {size};
+        cell.workload.fast_free = false;
+        give_both_drivers(cell, "mprq_en=1,rxqs_min_mprq=1");
+        cell.peers.push_back(cell.peers.front());
+        cell.peers.back().device += ",rx_vec_en=0";
+    }
+}
+
 void vary_portable(Family& family) {
     Cell& cell = family.vary("portable");
     cell.mlxq.portable = true;
@@ -246,6 +258,8 @@ Family direct_cx5() {
     vary_direct(family);
     vary_mlx5_features(family);
     vary_loops(family);
+    vary_strides(family);
+    family.hold(0.65, {"strides-64", "strides-1500"});
     family.hold(0.50, {"vlan-strip", "vlan-filter", "timestamp", "mark", "inline"});
     family.hold(0.60, {"burst-1"});
     family.hold(0.65, {"vlan-insert", "tso", "scatter", "tunnel-checksum", "tunnel-tso"});

@@ -57,12 +57,10 @@ def test_a_poll_batch_over_256_is_clamped(rig, asked, batch):
 
 
 @pytest.mark.parametrize("devargs, noted", [
-    ("mprq_en=1,rxqs_min_mprq=1,mprq_log_stride_num=9,txq_inline_mpw=128,rxq_pkt_pad_en=1",
-     "mprq_en"),
     ("mprq_log_stride_size=11,mprq_max_memcpy_len=64,rx_vec_en=0,rxq_cqe_comp_en=0", "mprq_"),
     ("dv_flow_en=1,txq_inline=128,txq_inline_min=18,txqs_min_inline=0,txq_mpw_en=0", "dv_flow_en"),
     ("sq_db_nc=1,tx_db_nc=1,mr_ext_memseg_en=0,mr_mempool_reg_en=0", "mr_ext_memseg_en"),
-], ids=["popular", "rx", "tx", "rare"])
+], ids=["rx", "tx", "rare"])
 def test_the_stock_drivers_devargs_are_accepted_with_a_note(rig, devargs, noted):
     assert_carries_traffic(rig.open(devargs).start())
     assert any(noted in line for line in driver_lines(rig.log()))

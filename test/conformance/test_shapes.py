@@ -8,7 +8,8 @@ import inspect
 import pytest
 
 from conformance import (shapes, test_filters, test_flow, test_inlining, test_large_frames,
-                         test_life_cycle, test_queues, test_rx_offloads, test_tx_offloads)
+                         test_life_cycle, test_queues, test_rx_offloads, test_strides,
+                         test_tx_offloads)
 from support.ethdev.constants import Rss, RxOffload, TxOffload
 from support.ethdev.flow import item, mark, queue, rss, rule
 from support.ethdev.frames import OWN, mixed
@@ -86,6 +87,8 @@ def produce(rig, family):
         rig.switch(card=card)
         for workload in COMMON + MLX5 * (family == "mlx5"):
             run(rig, *workload)
+        if card == "cx5":
+            run(rig, test_strides.test_short_frames_are_copied_and_long_ones_attached, "", 128)
         produced |= perftest_shapes(card, 0) | perftest_shapes(card, 64)
     return produced | rig.shapes["stock"]
 

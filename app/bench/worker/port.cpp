@@ -148,6 +148,10 @@ Port::Port(const Driver& driver, const Workload& workload)
     const std::string tx = port_->tx_burst_mode();
     expect(rx.starts_with(driver.burst_mode) && tx.starts_with(driver.burst_mode),
            "the bursts are '{}' and '{}', not '{}'", rx, tx, driver.burst_mode);
+    // Either driver would only warn, and go on with a plain queue.
+    expect(driver.device.find("mprq_en=1") == std::string::npos || rx.find("striding") != rx.npos ||
+               rx.find("Multi-Packet") != rx.npos || rx.find("MPRQ") != rx.npos,
+           "the Rx burst '{}' has no strides", rx);
 }
 
 void Port::close() {

@@ -89,6 +89,44 @@ Json rx_burst(uint16_t port, uint16_t queue, uint16_t size, unsigned trailer) {
     return packets;
 }
 
+// Received mbufs that the program has not yet freed or sent, oldest first.
+Mbufs held;
+
+// Returns how many more it holds.
+size_t rx_hold(uint16_t port, uint16_t queue) {
+    const size_t before = held.size();
+    for (Mbufs burst; !(burst = receive(port, queue, 32)).empty();) {
+        held.insert(held.end(), burst.begin(), burst.end());
+    }
+    return held.size() - before;
+}
+
+// Uses all the room round each held frame, as a program that adds headers and trailers would.
+void scribble_round_held() {
+    for (const rte_mbuf* mbuf : held) {
+        std::memset(mbuf->buf_addr, 0xee, mbuf->data_off);
+        std::memset(rte_pktmbuf_mtod_offset(mbuf, void*, mbuf->data_len), 0xee,
+                    rte_pktmbuf_tailroom(mbuf));
+    }
+}
+
+// Returns the frames, and frees their mbufs.
+std::vector<Bytes> free_held() {
+    std::vector<Bytes> frames;
+    for (rte_mbuf* mbuf : std::exchange(held, {})) {
+        frames.push_back(describe(mbuf, 0)[0]);
+        rte_pktmbuf_free(mbuf);
+    }
+    return frames;
+}
+
+// Returns how many the driver took.
+uint16_t send_held(uint16_t port, uint16_t queue) {
+    const uint16_t taken = rte_eth_tx_burst(port, queue, held.data(), held.size());
+    held.erase(held.begin(), held.begin() + taken);
+    return taken;
+}
+
 rte_mbuf* new_mbuf(const std::string& pool) {
     rte_mbuf* mbuf = rte_pktmbuf_alloc(pool_named(pool));
     require(mbuf != nullptr, "the pool is empty");
@@ -223,8 +261,9 @@ uint32_t stream(uint16_t port, unsigned wire, const std::vector<Bytes>& samples,
 }  // namespace
 
 Commands traffic_commands() {
-    return {COMMAND(capture), COMMAND(inject), COMMAND(rx_burst), COMMAND(stream),
-            COMMAND(tx_burst)};
+    return {COMMAND(capture),   COMMAND(free_held), COMMAND(inject),
+            COMMAND(rx_burst),  COMMAND(rx_hold),   COMMAND(scribble_round_held),
+            COMMAND(send_held), COMMAND(stream),    COMMAND(tx_burst)};
 }
 
 }  // namespace shell

@@ -50,6 +50,7 @@ class Rx(IntFlag):
     IP_CKSUM_GOOD = 1 << 7
     L4_CKSUM_GOOD = 1 << 8
     FDIR_ID = 1 << 13
+    EXTERNAL = 1 << 61
     GOOD = IP_CKSUM_GOOD | L4_CKSUM_GOOD
     BAD = IP_CKSUM_BAD | L4_CKSUM_BAD | OUTER_IP_CKSUM_BAD
 

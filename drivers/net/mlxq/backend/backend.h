@@ -8,6 +8,7 @@
 
 #include "base/eal_memory.h"
 #include "burst/bursts.h"
+#include "burst/rx/striding_ring.h"
 #include "burst/tx/direct_ring.h"
 #include "burst/tx/verbs_tso.h"
 #include "device/device.h"
@@ -56,6 +57,10 @@ public:
     virtual MappedCq map_cq(ibv_cq* cq) const = 0;
     virtual void arm_cq(const MappedCq& cq, uint32_t index) const = 0;
     virtual void map_rq(ibv_wq* wq, DirectRxRing& ring) const = 0;
+    // Makes and maps an RQ of the ring's shape. Only a card with the capability is asked.
+    virtual Owned<ibv_wq> create_striding_rq(ibv_cq*, StridingRxRing&, uint32_t /*flags*/) {
+        throw Error(ENOTSUP, "the card has no striding queues");
+    }
     virtual std::shared_ptr<TxRing> make_tx_ring(int socket) const = 0;
     virtual Owned<ibv_qp> create_sq(ibv_cq* cq, DirectTxRing& ring, unsigned queue_count,
                                     SendStyle& style) = 0;

@@ -53,6 +53,11 @@ public:
         if (caps.is_direct) {
             caps.strips_vlan = (card.raw_packet_caps & IBV_RAW_PACKET_CAP_CVLAN_STRIPPING) != 0;
             caps.inlines_headers = true;
+            const mlx5dv_striding_rq_caps& strides = card_.striding_rq_caps;
+            caps.log_stride_size = {strides.min_single_stride_log_num_of_bytes,
+                                    strides.max_single_stride_log_num_of_bytes};
+            caps.log_stride_count = {strides.min_single_wqe_log_num_of_strides,
+                                     strides.max_single_wqe_log_num_of_strides};
             caps.default_tx_signal = 32;  // Only this path can signal an idle queue's tail later.
         } else {
             // libmlx5 sizes the SQ as if every request were the longest, and the card limits the
@@ -112,13 +117,20 @@ public:
     }
 
     void map_rq(ibv_wq* wq, DirectRxRing& ring) const override {
-        mlx5dv_rwq found{};
-        mlx5dv_obj object{.rwq = {wq, &found}};
-        check(mlx5dv_init_obj(&object, MLX5DV_OBJ_RWQ), find_ring);
-        require_stride(found.stride, ds_size << ring.log_segments);
-        ring.segments = static_cast<uint8_t*>(found.buf);
-        ring.doorbell_record = found.dbrec + MLX5_RCV_DBR;
-        ring.type_mask = mlx5::type_mask((ring.offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
+        map_wqes(wq, ring, ds_size << ring.log_segments);
+    }
+
+    Owned<ibv_wq> create_striding_rq(ibv_cq* cq, StridingRxRing& ring, uint32_t flags) override {
+        ibv_wq_init_attr attributes = wq_attributes(cq, ring.wqe_count, 1, flags);
+        mlx5dv_wq_init_attr strides{
+            .comp_mask = MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ,
+            .striding_rq_attrs = {.single_stride_log_num_of_bytes = ring.log_stride_size,
+                                  .single_wqe_log_num_of_strides = rte_log2_u32(ring.stride_count)},
+        };
+        Owned<ibv_wq> wq = own(mlx5dv_create_wq(context(), &attributes, &strides),
+                               "create a striding receive queue (try mprq_en=0)");
+        map_wqes(wq.get(), ring, StridingRxRing::wqe_size);
+        return wq;
     }
 
     std::shared_ptr<TxRing> make_tx_ring(int socket) const override {
@@ -208,6 +220,16 @@ public:
     }
 
 private:
+    static void map_wqes(ibv_wq* wq, DirectRxRing& ring, unsigned wqe_size) {
+        mlx5dv_rwq found{};
+        mlx5dv_obj object{.rwq = {wq, &found}};
+        check(mlx5dv_init_obj(&object, MLX5DV_OBJ_RWQ), find_ring);
+        require_stride(found.stride, wqe_size);
+        ring.segments = static_cast<uint8_t*>(found.buf);
+        ring.doorbell_record = found.dbrec + MLX5_RCV_DBR;
+        ring.type_mask = mlx5::type_mask((ring.offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
+    }
+
     bool compresses() const {
         const char* cqe_size = getenv("MLX5_CQE_SIZE");  // libmlx5 goes by this.
         const bool has_long_cqes = cqe_size != nullptr && atoi(cqe_size) == 128;
@@ -259,6 +281,7 @@ private:
     }
 
     mlx5dv_context card_{.comp_mask = MLX5DV_CONTEXT_MASK_CQE_COMPRESION |
+                                      MLX5DV_CONTEXT_MASK_STRIDING_RQ |
                                       MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS};
     bool needs_inlined_header_;
     bool asked_for_uncached_ = false;

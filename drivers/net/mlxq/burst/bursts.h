@@ -1,6 +1,6 @@
 // The way into the bursts. A port picks its Rx functions and its Tx functions apart.
 //
-//   rx/, tx/   direct.h or verbs.h is the burst; the other files hold its ring and formats
+//   rx/, tx/   direct.h, verbs.h or striding.h is the burst; the rest hold rings and formats
 //   isa/       one header of primitives for each instruction set
 //   common/    what Rx and Tx share: CQs, data segments, lkeys, barriers and counters
 #pragma once
@@ -55,7 +55,10 @@ struct BurstChoice {
 };
 
 struct RxChoice : BurstChoice {
+    bool is_striding = false;
+
     const RxBursts& bursts() const;
+    std::string mode() const { return BurstChoice::mode() + (is_striding ? " striding" : ""); }
 };
 
 struct TxChoice : BurstChoice {

@@ -4,6 +4,11 @@
 
 namespace mlxq {
 
+struct Bounds {
+    unsigned least;
+    unsigned most;
+};
+
 // What a port can do on its path. The back end fills this in, and all other code asks it and not
 // which family the card is of. It is plain data, which every process reads.
 struct Capabilities {
@@ -27,6 +32,10 @@ struct Capabilities {
     unsigned reta_size;
     unsigned flow_priorities;
     unsigned default_tx_signal;
+
+    // Of a striding RQ's buffer. They are 0 if the card has none.
+    Bounds log_stride_size;
+    Bounds log_stride_count;
 
     bool steers;
     bool marks_packets;

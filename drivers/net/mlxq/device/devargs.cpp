@@ -23,6 +23,11 @@ struct Number {
 };
 
 constexpr std::array numbers{
+    Number{"mprq_en", &Devargs::mprq_en, UINT32_MAX},
+    Number{"mprq_log_stride_num", &Devargs::mprq_log_stride_num, UINT32_MAX},
+    Number{"mprq_log_stride_size", &Devargs::mprq_log_stride_size, UINT32_MAX},
+    Number{"mprq_max_memcpy_len", &Devargs::mprq_max_memcpy_len, UINT32_MAX},
+    Number{"rxqs_min_mprq", &Devargs::rxqs_min_mprq, UINT32_MAX},
     Number{"rxq_cqe_comp_en", &Devargs::rxq_cqe_comp_en, 4},
     Number{"rxq_pkt_pad_en", &Devargs::rxq_pkt_pad_en, 1},
     Number{"rx_vec_en", &Devargs::rx_vec_en, 1},
@@ -40,9 +45,8 @@ constexpr std::array numbers{
 constexpr std::string_view without_effect =
     " allow_duplicate_pattern cnt_svc_cycle_time decap_en delay_drop dv_esw_en dv_flow_en"
     " dv_xmeta_en fdb_def_rule_en hp_buf_log_sz l3_vxlan_en lacp_by_user lro_timeout_usec"
-    " max_dump_files_num mprq_en mprq_log_stride_num mprq_log_stride_size mprq_max_memcpy_len"
-    " mr_ext_memseg_en mr_mempool_reg_en probe_opt_en reclaim_mem_mode repr_matching_en"
-    " rxqs_min_mprq service_core sq_db_nc svc_cycle_time sys_mem_en tx_db_nc tx_pp tx_skew"
+    " max_dump_files_num mr_ext_memseg_en mr_mempool_reg_en probe_opt_en reclaim_mem_mode"
+    " repr_matching_en service_core sq_db_nc svc_cycle_time sys_mem_en tx_db_nc tx_pp tx_skew"
     " tx_vec_en txq_mem_algn txq_mpw_hdr_dseg_en txqs_max_vec ";
 
 std::string trimmed(std::string_view text) {
@@ -199,6 +203,9 @@ Devargs parse_devargs(const std::string& text) {
     apply_all(text, devargs);
     if (devargs.ports.empty() && devargs.interface.empty()) {
         devargs.ports = std::move(default_ports);
+    }
+    if (devargs.mprq_en == 0 && (devargs.mprq_log_stride_num | devargs.mprq_log_stride_size) != 0) {
+        devargs.notes.emplace_back("the shape of strides has no effect without mprq_en=1");
     }
     if (devargs.rxq_cqe_comp_en > 1) {
         devargs.notes.emplace_back("rxq_cqe_comp_en picks a format; mlxq always uses format 1");

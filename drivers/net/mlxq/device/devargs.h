@@ -19,6 +19,11 @@ struct Devargs {
     bool has_stock_name = false;
 
     // As in net/mlx5.
+    unsigned mprq_en = 0;
+    unsigned mprq_log_stride_num = 0;  // For this and the next, 0 lets the queue choose.
+    unsigned mprq_log_stride_size = 0;
+    unsigned mprq_max_memcpy_len = 128;
+    unsigned rxqs_min_mprq = 12;
     unsigned rxq_cqe_comp_en = 1;
     unsigned rxq_pkt_pad_en = 0;
     unsigned rx_vec_en = 1;

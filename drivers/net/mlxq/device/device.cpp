@@ -99,8 +99,9 @@ Owned<ibv_cq> Device::create_cq(const CqRequest& request) {
     return own(ibv_create_cq(context(), attributes.cqe, nullptr, request.channel, 0), action);
 }
 
-Owned<ibv_wq> Device::create_wq(ibv_cq* cq, unsigned wqes, unsigned segments, uint32_t flags) {
-    ibv_wq_init_attr attributes{
+ibv_wq_init_attr Device::wq_attributes(ibv_cq* cq, unsigned wqes, unsigned segments,
+                                       uint32_t flags) const {
+    return {
         .wq_type = IBV_WQT_RQ,
         .max_wr = wqes,
         .max_sge = segments,
@@ -109,6 +110,10 @@ Owned<ibv_wq> Device::create_wq(ibv_cq* cq, unsigned wqes, unsigned segments, ui
         .comp_mask = flags != 0 ? uint32_t{IBV_WQ_INIT_ATTR_FLAGS} : 0,
         .create_flags = flags,
     };
+}
+
+Owned<ibv_wq> Device::create_wq(ibv_cq* cq, unsigned wqes, unsigned segments, uint32_t flags) {
+    ibv_wq_init_attr attributes = wq_attributes(cq, wqes, segments, flags);
     Owned<ibv_wq> wq = own(ibv_create_wq(context(), &attributes), "create a receive queue");
     if (attributes.max_wr != wqes || attributes.max_sge != segments) {
         throw Error(EINVAL, "the card gave %u WQEs of %u data segments, for %u of %u",

@@ -53,6 +53,9 @@ public:
     void bring_up(ibv_qp* qp, ibv_qp_state state) const;
 
 protected:
+    ibv_wq_init_attr wq_attributes(ibv_cq* cq, unsigned wqes, unsigned segments,
+                                   uint32_t flags) const;
+
     // The provider's allocator, whose argument is the Device.
     static void* allocate_ring(size_t size, void* device);
     static void free_ring(void* ring, void* device);

@@ -53,7 +53,9 @@ void get_rx_queue_info(rte_eth_dev* dev, uint16_t index, rte_eth_rxq_info* info)
     const auto& ring = *static_cast<RxRing*>(dev->data->rx_queues[index]);
     info->mp = ring.pool;
     info->nb_desc = ring.descriptors;
-    info->scattered_rx = ring.log_segments != 0;
+    info->scattered_rx =
+        ring.log_segments != 0 || (shared_of(*dev).rx_choice.is_striding &&
+                                   (ring.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0);
     info->rx_buf_size = ring.buffer_size - RTE_PKTMBUF_HEADROOM;
     info->conf.offloads = ring.offloads;
     info->conf.rx_free_thresh = ring.refill_threshold;
@@ -106,6 +108,15 @@ unsigned frames_waiting(RxRing& ring) {
     return shared_of(rte_eth_devices[ring.port]).rx_choice.bursts().frames_waiting(ring);
 }
 
+// The frames that wait, and those that the card has room for.
+MLXQ_RACY_QUERY unsigned frames_posted(const RxRing& ring) {
+    if (!shared_of(rte_eth_devices[ring.port]).rx_choice.is_striding) {
+        return ring.head - ring.tail;
+    }
+    return ring.state == State::stopped ? 0
+                                        : static_cast<const StridingRxRing&>(ring).strides_posted();
+}
+
 // ethdev's descriptors count buffers, and a frame takes all those of its WQE.
 DescriptorCount count_rx_descriptors(void* queue) {
     auto& ring = *static_cast<RxRing*>(queue);
@@ -118,9 +129,9 @@ MLXQ_RACY_QUERY int rx_descriptor_status(void* queue, uint16_t offset) {
         return -EINVAL;
     }
     const unsigned frame = offset >> ring.log_segments;
-    return frame < frames_waiting(ring)    ? RTE_ETH_RX_DESC_DONE
-           : frame < ring.head - ring.tail ? RTE_ETH_RX_DESC_AVAIL
-                                           : RTE_ETH_RX_DESC_UNAVAIL;
+    return frame < frames_waiting(ring)  ? RTE_ETH_RX_DESC_DONE
+           : frame < frames_posted(ring) ? RTE_ETH_RX_DESC_AVAIL
+                                         : RTE_ETH_RX_DESC_UNAVAIL;
 }
 
 // The offset is from the next descriptor to be used, so those in flight come last.
@@ -165,7 +176,7 @@ int get_monitor_address(void* queue, rte_power_monitor_cond* condition) {
                                                                 : has_work<mlx5::Cqe<64>>;
     condition->opaque[monitored_lap] = ring.cq.index >> ring.cq.log_size;
     condition->opaque[monitor_must_poll] =
-        ring.state == State::failed || (ring.state == State::running && ring.head == ring.tail);
+        ring.state == State::failed || (ring.state == State::running && frames_posted(ring) == 0);
     return 0;
 }
 

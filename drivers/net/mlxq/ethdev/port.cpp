@@ -94,6 +94,14 @@ void Port::open_queues() {
             dev_.data->name, rx.size(), dev_.data->nb_rx_queues, tx.size(),
             dev_.data->nb_tx_queues);
     }
+    if (const char* obstacle = obstacle_to_strides(*backend_, dev_);
+        backend_->devargs().mprq_en != 0 && obstacle != nullptr && !rx.empty()) {
+        log(RTE_LOG_WARNING, "%s: mprq_en has no effect, because %s", dev_.data->name, obstacle);
+    }
+    StrideBuffers::note_fast_free(dev_.data->port_id, std::ranges::any_of(tx, [&](uint16_t index) {
+                                      return (queue(Direction::tx, index)->ring().offloads &
+                                              RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0;
+                                  }));
     const std::unique_ptr<QueueBatch> batch = backend_->begin_queues(rx.size());
     std::vector<ibv_wq*> rqs(rx.empty() ? 0 : rx.back() + 1);
     bool with_checksums = false;
@@ -211,6 +219,8 @@ void Port::close_queues() {
             queue_state(direction, index) = RTE_ETH_QUEUE_STATE_STOPPED;
         }
     }
+    StrideBuffers::note_fast_free(dev_.data->port_id, false);
+    StrideBuffers::free_returned();  // The Tx rings may have held the last frames.
 }
 
 }  // namespace mlxq

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "burst/bursts.h"
+#include "burst/rx/striding_ring.h"
 #include "burst/tx/direct_ring.h"
 #include "card_counters.h"
 #include "device/capabilities.h"
@@ -40,7 +41,7 @@ private:
 struct SharedPort {
     // Tells a secondary process that the port is mlxq's, with the layout that it knows.
     static constexpr uint64_t expected_signature() {
-        return 0x7178'6c6d'0000'0000 + (sizeof(SharedPort) << 16) + sizeof(DirectRxRing) +
+        return 0x7178'6c6d'0000'0000 + (sizeof(SharedPort) << 16) + sizeof(StridingRxRing) +
                sizeof(Mlx5TxRing);
     }
     uint64_t signature = expected_signature();

@@ -12,16 +12,22 @@ constexpr unsigned min_frames = 4;
 // An untagged frame and its CRC, or a tagged one without.
 constexpr unsigned frame_overhead = RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN;
 
+// A ring that could have strides may yet be opened as a plain one.
+std::shared_ptr<Ring> make_rx_ring(const Device& device, int socket) {
+    if (!device.capabilities().is_direct) {
+        return make_in_eal<VerbsRxRing>(socket);
+    }
+    if (device.devargs().mprq_en != 0) {
+        return make_in_eal<StridingRxRing>(socket);
+    }
+    return make_in_eal<DirectRxRing>(socket);
+}
+
 }  // namespace
 
 RxQueue::RxQueue(Backend& backend, const rte_eth_dev& dev, int socket, RxChoice& choice,
                  MrCache& mrs, rte_mempool& pool)
-    : Queue(backend, dev, socket,
-            backend.capabilities().is_direct
-                ? std::shared_ptr<Ring>(make_in_eal<DirectRxRing>(socket))
-                : make_in_eal<VerbsRxRing>(socket)),
-      choice_(choice),
-      mrs_(mrs) {
+    : Queue(backend, dev, socket, make_rx_ring(backend, socket)), choice_(choice), mrs_(mrs) {
     ring().pool = &pool;
     ring().buffer_size = rte_pktmbuf_data_room_size(&pool);
     ring().allowed_vlans = dev.data->vlan_filter_conf.ids;
@@ -61,6 +67,9 @@ void RxQueue::require_room(unsigned mtu) const {
 
 void RxQueue::check_room(unsigned mtu) const {
     const unsigned needed = segments_for(mtu);
+    if (strides_ && has(RTE_ETH_RX_OFFLOAD_SCATTER)) {
+        return;  // A buffer of strides holds any frame.
+    }
     if (needed > 1U << ring().log_segments) {
         log(RTE_LOG_WARNING,
             "%s: Rx queue %u takes frames of up to %u bytes, and counts longer ones in ierrors; "
@@ -86,6 +95,30 @@ void RxQueue::lay_out() {
     ring.mbufs = mbufs_.get();
     ring.more_mbufs = ring.mbufs + frames;
     ring.refill_threshold = std::clamp(frames / 4, 1U, 64 / segments);
+}
+
+void RxQueue::lay_out_strides() {
+    constexpr unsigned mbufs_at_once = 64;
+    constexpr unsigned beyond_any_mtu = 1 << 14;
+    StridingRxRing& ring = striding_ring();
+    ring.crc_size = has(RTE_ETH_RX_OFFLOAD_KEEP_CRC) ? RTE_ETHER_CRC_LEN : 0;
+    if (!shape_strides(backend_, dev_.data->mtu + frame_overhead + ring.crc_size, ring) &&
+        !std::exchange(warned_of_strides_, true)) {
+        log(RTE_LOG_WARNING,
+            "%s: Rx queue %u has buffers of %u strides of %u bytes, the nearest to the mprq "
+            "devargs that the card and %u descriptors allow",
+            dev_.data->name, ring.queue, ring.stride_count, 1U << ring.log_stride_size,
+            ring.descriptors);
+    }
+    const unsigned room = ring.buffer_size - RTE_PKTMBUF_HEADROOM;
+    ring.longest_short = std::min(backend_.devargs().mprq_max_memcpy_len, room);
+    ring.longest_frame =
+        has(RTE_ETH_RX_OFFLOAD_SCATTER) ? beyond_any_mtu : std::min(room, beyond_any_mtu);
+    mbufs_ = make_in_eal<rte_mbuf*>(socket_, ring.size());
+    ring.mbufs = mbufs_.get();
+    ring.log_segments = 0;
+    ring.refill_threshold = std::min(ring.descriptors, mbufs_at_once);
+    strides_.emplace(ring, mrs_, socket_);
 }
 
 void RxQueue::describe_packets() {
@@ -114,7 +147,9 @@ void RxQueue::describe_packets() {
 
 void RxQueue::open() {
     const Capabilities& caps = backend_.capabilities();
-    lay_out();
+    choice_.is_striding =
+        backend_.devargs().mprq_en != 0 && obstacle_to_strides(backend_, dev_) == nullptr;
+    choice_.is_striding ? lay_out_strides() : lay_out();
     describe_packets();
     pool_lkey_ = mrs_.add_pool(*ring().pool);
 
@@ -133,7 +168,8 @@ void RxQueue::open() {
         when(has(RTE_ETH_RX_OFFLOAD_VLAN_STRIP) && caps.strips_vlan, IBV_WQ_FLAGS_CVLAN_STRIPPING) |
         when(backend_.devargs().rxq_pkt_pad_en != 0 && caps.pads_writes,
              IBV_WQ_FLAGS_PCI_WRITE_END_PADDING);
-    wq_ = backend_.create_wq(cq_.get(), ring().size(), 1 << ring().log_segments, flags);
+    wq_ = strides_ ? backend_.create_striding_rq(cq_.get(), striding_ring(), flags)
+                   : backend_.create_wq(cq_.get(), ring().size(), 1 << ring().log_segments, flags);
     vlan_strip_awaits_start_ = false;
 
     if (caps.is_direct) {
@@ -144,7 +180,9 @@ void RxQueue::open() {
         direct.session_position = 0;
         direct.with_hash = has(RTE_ETH_RX_OFFLOAD_RSS_HASH) ||
                            (dev_.data->dev_conf.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG) != 0;
-        backend_.map_rq(wq(), direct);
+        if (!strides_) {
+            backend_.map_rq(wq(), direct);
+        }
     } else {
         static_cast<VerbsRxRing&>(ring()).attach(cq_.get(), wq(), backend_.devargs().poll_batch);
     }
@@ -157,6 +195,7 @@ void RxQueue::close() {
     wq_.reset();
     cq_.reset();
     channel_.reset();
+    strides_.reset();
     if (mbufs_) {
         ring().free_buffers();
         mbufs_.reset();
@@ -180,7 +219,7 @@ void RxQueue::start(bool is_recovery) {
     stop();  // An earlier try may have come half way.
     choice_.bursts().fill_first(ring, pool_lkey_);
     try {
-        if (!is_recovery && ring.head != ring.size()) {
+        if (!is_recovery && !strides_ && ring.head != ring.size()) {
             throw Error(ENOMEM, "Rx queue %u needs %u mbufs, and the pool '%s' had about %u for it",
                         ring.queue, ring.size() << ring.log_segments, ring.pool->name,
                         ring.head << ring.log_segments);
