@@ -82,6 +82,12 @@ TEST_F(Striding, AFrameLongerThanItsStridesFailsTheQueue) {
     EXPECT_EQ(ring.counters(Count::errors).get(), 2U);
 }
 
+TEST_F(Striding, AnEmptyFrameFailsTheQueue) {
+    write_session({0x0001'0000, 0x801f'0000});
+    EXPECT_EQ(receive(8), std::vector<int>{});
+    EXPECT_EQ(ring.state, State::failed);
+}
+
 TEST_F(Striding, AFrameBeyondItsBufferFailsTheQueue) {
     write_session({0x001f'0040, 0x0002'0100});
     EXPECT_EQ(receive(8), std::vector{0});

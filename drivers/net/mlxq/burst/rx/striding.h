@@ -41,8 +41,9 @@ MLXQ_INLINE rte_mbuf** place_in_buffer(StridingRxRing& ring, rte_mbuf** packets,
         const uint32_t length = cqe.length();
         const uint32_t room = cqe.strides() << ring.log_stride_size;
         const size_t offset = stride << ring.log_stride_size;
-        if (unlikely(cqe.is_filler()) || unlikely(length > room) ||
-            unlikely(stride + cqe.strides() > ring.stride_count)) [[unlikely]] {
+        if (unlikely(cqe.is_filler()) || unlikely(length < RTE_ETHER_HDR_LEN) ||
+            unlikely(length > room) || unlikely(stride + cqe.strides() > ring.stride_count))
+            [[unlikely]] {
             if (!cqe.is_filler()) {
                 ring.fail("byte count", cqe.word, 0);
                 return packets;
