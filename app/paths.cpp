@@ -93,6 +93,20 @@ fs::path built_file(const fs::path& relative) {
     return path;
 }
 
+fs::path cache_directory() {
+    for (const fs::path& directory : cache_directories()) {
+        fs::path existing = directory;
+        while (access(existing.c_str(), F_OK) != 0) {
+            existing = existing.parent_path();
+        }
+        if (access(existing.c_str(), W_OK) == 0) {
+            return directory;
+        }
+    }
+    throw std::runtime_error(
+        "there is no place for a cache; set XDG_CACHE_HOME to a directory of yours");
+}
+
 bool eal_trusts(const fs::path& path) {
     std::error_code error;
     fs::path step = fs::weakly_canonical(path, error);

@@ -14,6 +14,9 @@ bool is_installed();
 // it is the file of that name that `install_privately` put there. Throws if missing.
 std::filesystem::path built_file(const std::filesystem::path& relative);
 
+// The user's own directory for what mlxq can fetch or make again. It may not exist yet.
+std::filesystem::path cache_directory();
+
 // EAL refuses a plugin when it, or any directory above it, is world-writable.
 bool eal_trusts(const std::filesystem::path& path);
 

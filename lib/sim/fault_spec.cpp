@@ -162,7 +162,7 @@ bool is_the_cards(Fault fault) {
     using enum Fault;
     constexpr std::array faults{corrupt,         rx_error,  rx_length_error, tx_error,     rx_stall,
                                 tx_stall,        link_down, bad_offloads,    bad_steering, fatal,
-                                no_capabilities, no_devx,   min_inline};
+                                no_capabilities, no_devx,   min_inline,      slow_pcie};
     return std::ranges::count(faults, fault) != 0;
 }
 

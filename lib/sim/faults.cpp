@@ -130,6 +130,14 @@ void Faults::advance() {
     }
 }
 
+void Faults::prolong(uint64_t ms) {
+    for (auto& ports : slots_) {
+        for (Slot& state : ports) {
+            state.until_ms += ms;
+        }
+    }
+}
+
 void Faults::advance(Fault fault, unsigned port) {
     Slot& state = slot(fault, port);
     if (state.active && state.ms != 0 && now_ms() >= state.until_ms) {

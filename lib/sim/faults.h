@@ -102,6 +102,8 @@ public:
     void clear_all();
     // Begins and ends the conditions whose time has come.
     void advance();
+    // Makes the conditions that are in force last this much longer.
+    void prolong(uint64_t ms);
 
     bool active(Fault fault, unsigned port = 0) const {
         return any_staged_ && slot(fault, port).active;

@@ -68,6 +68,26 @@ sim_core = declare_dependency(
     ),
 )
 
+# What Linux's own drivers meet under `mlxq sim --kernel linux`.
+sim_firmware = declare_dependency(
+    dependencies: sim_core,
+    link_with: static_library('mlxq-sim-firmware',
+        'firmware/adapter.cpp',
+        'firmware/capabilities.cpp',
+        'firmware/command_queue.cpp',
+        'firmware/device_commands.cpp',
+        'firmware/flow_commands.cpp',
+        'firmware/flow_tables.cpp',
+        'firmware/hca.cpp',
+        'firmware/pci_config.cpp',
+        'firmware/port_commands.cpp',
+        'firmware/queue_commands.cpp',
+        'firmware/rss_commands.cpp',
+        dependencies: sim_core,
+        override_options: ['optimization=1'],
+    ),
+)
+
 sim_library = shared_library('mlxq-sim',
     'api.cpp',
     'kernel/doorbell_trap.cpp',

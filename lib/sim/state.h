@@ -87,7 +87,29 @@ enum class Drop : uint8_t {
     tx_to_vf,
     count
 };
-enum class Object : uint8_t { context, pd, mr, channel, cq, qp, wq, table, flow, count };
+// Those from `uar` on are the firmware's alone.
+enum class Object : uint8_t {
+    context,
+    pd,
+    mr,
+    channel,
+    cq,
+    qp,
+    wq,
+    table,
+    flow,
+    uar,
+    eq,
+    transport_domain,
+    umem,
+    sq,
+    tir,
+    tis,
+    flow_table,
+    flow_group,
+    counter,
+    count
+};
 enum class Direction : uint8_t { rx, tx, count };
 enum class Cast : uint8_t { unicast, multicast, broadcast, count };
 enum class Switched : uint8_t {

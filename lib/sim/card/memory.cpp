@@ -18,7 +18,7 @@ namespace {
 }  // namespace
 
 DataSegment::DataSegment(const uint8_t* entry)
-    : length(load_be32(entry)),
+    : length(load_be32(entry) & ~may_pad_start),
       lkey(load_be32(entry + 4)),
       address(be64toh(load<uint64_t>(entry + 8))) {
     if (length == 0) {

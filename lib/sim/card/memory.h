@@ -45,6 +45,8 @@ struct DataSegment {
     static constexpr size_t size = 16;
     // This lkey ends a receive WQE's list early.
     static constexpr uint32_t end_of_list = 0x100;
+    // mlx5e sets this bit of the byte count, to let the card write before the buffer. It need not.
+    static constexpr uint32_t may_pad_start = 1U << 31;
 
     explicit DataSegment(const uint8_t* entry);
 

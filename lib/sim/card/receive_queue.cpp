@@ -103,7 +103,7 @@ void ReceiveQueue::finish() {
     if (run().config.until_drained && state_ == QueueState::ready && completions_.backlog() != 0) {
         run().rounds_with_unread.add();
     }
-    while (state_ == QueueState::error && posted() != 0) {
+    while (state_ == QueueState::error && options.flushes && posted() != 0) {
         fail({Syndrome::flushed, ""});
     }
 }

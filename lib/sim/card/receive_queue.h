@@ -8,6 +8,7 @@ struct ReceiveOptions {
     bool strips_vlan = false;
     bool keeps_crc = false;
     bool pads_end = false;
+    bool flushes = true;  // Whether, in the error state, the posted WQEs complete.
 };
 
 // A striding RQ packs many frames into the one buffer of each WQE. A frame takes whole strides, and

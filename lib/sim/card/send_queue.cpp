@@ -218,7 +218,8 @@ Headers SendQueue::parse_packet() const {
 }
 
 void SendQueue::check_offered(bool wanted, const char* offload) const {
-    if (wanted && !card_.has_options) {
+    // mlx5e does not load without these offloads, so a guest's card always has them.
+    if (wanted && !card_.has_options && !run().config.has_guest) {
         reject("unsupported_offload", "it asks for {}, which the card did not offer", offload);
     }
 }

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <bit>
+#include <utility>
 
 namespace mlxq::sim {
 
@@ -37,6 +38,10 @@ Hash Rss::hash(Bytes frame, const Headers& headers) const {
                 std::memcpy(&input[size], &frame[offset + side * length], length);
                 size += length;
             }
+        }
+        for (size_t at = before; is_symmetric && at + length < size; ++at) {
+            const uint8_t source = std::exchange(input[at], input[at] | input[at + length]);
+            input[at + length] ^= source;
         }
         return size != before;
     };

@@ -21,6 +21,9 @@ struct Rss {
     // With IBV_RX_HASH_INNER, mlx4 hashes the outer headers of a frame that is not tunnelled, and
     // mlx5 does not hash it.
     bool inner_falls_back = false;
+    // Each pair is hashed as (source | destination, source ^ destination), which is how Linux 6.15
+    // describes this card's symmetric hash to ethtool.
+    bool is_symmetric = false;
 
     Hash hash(Bytes frame, const Headers& headers) const;
 };
