@@ -1,13 +1,20 @@
 """Runs each test on every card and driver that its marks allow, and checks what it leaves."""
 
+import functools
+import os
+
 import pytest
 
 from conformance import features, shapes
 from conformance.cards import cards_of
-from conformance.known_differences import difference
+from conformance.known_differences import NEEDS_THE_IMITATION, difference
 from support import hugepages
+from support.ethdev.guest_rig import GuestRig, GuestSession, GuestShell
 from support.ethdev.rig import Rig, Shells
-from support.target import TARGETS
+from support.guest import needs_guest
+from support.target import LINUX_TARGETS, TARGETS
+
+IN_GUEST = (needs_guest, pytest.mark.xdist_group("guest"))
 
 
 def allowed(target, node):
@@ -22,10 +29,19 @@ def allowed(target, node):
                         for name in mark.args))
 
 
+def runs_on_linux(node):
+    if os.environ.get("MLXQ_ALL_ON_LINUX") == "1":
+        return "rig" in node.fixturenames and not node.name.startswith(NEEDS_THE_IMITATION)
+    return node.get_closest_marker("linux") is not None
+
+
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         targets = [target for target in TARGETS if allowed(target, metafunc.definition)]
         assert targets, f"{metafunc.definition.name} would run nowhere"
+        if runs_on_linux(metafunc.definition):
+            targets += [pytest.param(target, marks=IN_GUEST) for target in LINUX_TARGETS
+                        if allowed(target, metafunc.definition)]
         metafunc.parametrize("target", targets, ids=str)
 
 
@@ -51,16 +67,29 @@ def shells():
     idle.finish()
 
 
+@pytest.fixture(scope="session")
+def guest_shells(guest):
+    idle = Shells(functools.partial(GuestShell, guest), limit=4)
+    yield idle
+    idle.finish()
+
+
 @pytest.fixture
-def rig(target, shells):
-    made = Rig(target, shells)
+def rig(target, shells, request):
+    if target.kernel == "linux":
+        made = GuestRig(target, *map(request.getfixturevalue, ("guest_shells", "guest")))
+    else:
+        made = Rig(target, shells)
     yield made
     made.abandon()
 
 
 @pytest.fixture
-def session():
+def session(target):
     """Hugepages that several processes can share."""
+    if target.kernel == "linux":
+        yield GuestSession()
+        return
     if (reason := hugepages.why_not()) is not None:
         pytest.skip(reason)
     with hugepages.Session() as made:

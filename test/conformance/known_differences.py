@@ -64,6 +64,10 @@ if dpdk_version().startswith("24.11"):
     }
 
 
+# These tests of mlxq hold the card still between steps, which a guest's card never is.
+NEEDS_THE_IMITATION = ()
+
+
 def difference(target, test):
     for pattern, behaviour in DIFFERENCES[target.family].items() if target.is_stock else ():
         if re.match(f"test_(?:{pattern})", test):

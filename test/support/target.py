@@ -11,9 +11,10 @@ from .sim import CARDS, pci_address
 class Target:
     card: str
     path: str  # "direct", "verbs", or "stock" for DPDK's own driver
+    kernel: str = "preload"
 
     def __str__(self):
-        return f"{self.card}-{self.path}"
+        return f"{self.card}-{self.path}" + ("-linux" if self.kernel == "linux" else "")
 
     @property
     def is_stock(self):
@@ -29,8 +30,8 @@ class Target:
 
     def devargs(self, extra=""):
         if self.is_stock:
-            # The model has no DevX, which net/mlx5's default flow engine needs.
-            own = "dv_flow_en=0" if self.family == "mlx5" else ""
+            # The imitation has no DevX, which net/mlx5's default flow engine needs.
+            own = "dv_flow_en=0" if self.family == "mlx5" and self.kernel == "preload" else ""
         else:
             own = f"path={self.path}"
         return ",".join(filter(None, (own, extra)))
@@ -54,6 +55,7 @@ class Target:
 MLXQ_TARGETS = tuple(Target(card, path) for card in CARDS for path in ("direct", "verbs"))
 WITNESSES = tuple(Target(card, "stock") for card in CARDS)
 TARGETS = MLXQ_TARGETS + WITNESSES
+LINUX_TARGETS = tuple(Target("cx5", path, "linux") for path in ("direct", "verbs"))
 
 
 def floating_lcores(first, count):

@@ -51,6 +51,7 @@ control_parts = [
         'backend/hash_qp.cpp',
         'backend/mlx4.cpp',
         'backend/mlx5.cpp',
+        'backend/mlx5_min_inline.cpp',
         'backend/rss.cpp',
         'backend/verbs_flow.cpp',
         driver_errors,

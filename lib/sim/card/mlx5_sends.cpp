@@ -182,8 +182,9 @@ private:
         size_t needed = mode == InlineMode::none ? 0 : ethernet_header_size + vlan_tag_size;
         if (mode > InlineMode::ethernet && packet_.size() >= needed) {
             const Layer layer = parse_packet().outer;
-            needed =
-                std::max<size_t>({needed, layer.l4, mode == InlineMode::ip ? 0 : layer.payload});
+            const bool with_ports =
+                mode == InlineMode::transport && layer.transport != Transport::none;
+            needed = std::max<size_t>(needed, layer.l4 + (with_ports ? 2 * sizeof(uint16_t) : 0));
         }
         if (size < needed) {
             reject("inline_header", "{} header bytes are inlined, and this card needs {}", size,

@@ -78,7 +78,7 @@ struct Hca {
     ObjectTable<Sq> sqs{"SQ", Object::sq, 0x1100, limit};
     ObjectTable<Rqt> rqts{"RQT", Object::table, 0x500, limit};
     ObjectTable<Tir> tirs{"TIR", Object::tir, 0x600, limit};
-    ObjectTable<Plain> tises{"TIS", Object::tis, 0x700, limit};
+    ObjectTable<Tis> tises{"TIS", Object::tis, 0x700, limit};
     // mlx5_ib makes a few RDMA objects for itself, which raw packet verbs never use.
     ObjectTable<Plain> idle{"RDMA object", Object::qp, 0x20, 0x100};
 };

@@ -23,6 +23,11 @@ struct Umem {
     uint64_t size;
 };
 
+// What an SQ sends through.
+struct Tis : Plain {
+    uint32_t domain = 0;
+};
+
 struct Cq : Plain {
     std::unique_ptr<CompletionQueue> queue;
     uint32_t uar = 0;

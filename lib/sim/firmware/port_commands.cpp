@@ -1,6 +1,7 @@
 // The commands for the port: its vport, its registers and its counters.
 #include <net/if.h>
 
+#include "card/module.h"
 #include "firmware/hca.h"
 #include "kernel/sysfs.h"
 
@@ -130,6 +131,19 @@ void access_counters(Hca& hca, Command& command, bool /*writes*/) {
     set(0x300, port.drops[Drop::over_mtu].value());
 }
 
+// Each upper page of a QSFP module's EEPROM appears in turn at its addresses from 128.
+void access_module(Hca& hca, Command& command, bool writes) {
+    constexpr size_t half = 128;
+    const ModuleEeprom eeprom = module_eeprom(hca.card, hca.port.index());
+    const size_t page = command.get({data + 0x28, 8});
+    const size_t address = command.get({data + 0x30, 16});
+    const size_t size = command.get({data + 0x50, 16});
+    const size_t start = address + (address < half ? 0 : page * half);
+    refuse_unless(!writes && start + size <= eeprom.size(), bad_parameter,
+                  "the module has no such bytes to read");
+    command.copy(data + 0x80, Bytes(eeprom).subspan(start, size));
+}
+
 void access_nothing(Hca& /*hca*/, Command& /*command*/, bool /*writes*/) {}
 
 struct Register {
@@ -138,6 +152,7 @@ struct Register {
 };
 
 constexpr auto registers = std::to_array<Register>({
+    {0x5002, access_nothing},   // PMLP: the port has module 0.
     {0x5003, access_mtu},       // PMTU
     {0x5004, access_speed},     // PTYS
     {0x5006, access_state},     // PAOS
@@ -145,6 +160,7 @@ constexpr auto registers = std::to_array<Register>({
     {0x5008, access_counters},  // PPCNT
     {0x6001, access_nothing},   // NODE_DESC
     {0x7004, access_nothing},   // HOST_ENDIANNESS
+    {0x9014, access_module},    // MCIA
 });
 
 void access_register(Hca& hca, Command& command) {

@@ -250,9 +250,15 @@ void query_state(Hca& hca, Command& command) {
                 state == QueueState::error ? error_state : static_cast<unsigned>(state));
 }
 
+constexpr BitField tis_domain{0x128, 24};
+
 void create_tis(Hca& hca, Command& command) {
-    const Plain tis{{hca.domains.at(command.get({queue::start + 0x128, 24}))}};
-    command.set(object_number, hca.add(hca.tises, command, tis));
+    const uint32_t domain = command.get(tis_domain.in(queue::start));
+    command.set(object_number, hca.add(hca.tises, command, {{{hca.domains.at(domain)}}, domain}));
+}
+
+void query_tis(Hca& hca, Command& command) {
+    command.set(tis_domain.in(0x80), hca.tises.at(command.get(object_number))->domain);
 }
 
 constexpr auto handlers = std::to_array<Handler>({
@@ -269,6 +275,7 @@ constexpr auto handlers = std::to_array<Handler>({
     {0x90b, "QUERY_RQ", query_state<&Hca::rqs>},
     {0x912, "CREATE_TIS", create_tis},
     {0x914, "DESTROY_TIS", destroy<&Hca::tises>},
+    {0x915, "QUERY_TIS", query_tis},
 });
 
 }  // namespace

@@ -102,7 +102,10 @@ void modify_rqt(Hca& hca, Command& command) {
 void create_tir(Hca& hca, Command& command) {
     require_modelled(!command.has(tirc::merges_packets), "LRO");
     Tir tir;
-    tir.uses.push_back(hca.domains.at(command.get(tirc::domain)));
+    // net/mlx5 names domain 0 until it has made a Tx queue.
+    if (command.has(tirc::domain)) {
+        tir.uses.push_back(hca.domains.at(command.get(tirc::domain)));
+    }
     tir.rqt = command.has(tirc::is_indirect)
                   ? hca.rqts.at(command.get(tirc::rqt))
                   : std::make_shared<Rqt>(Rqt{{hca.rqs.at(command.get(tirc::rq))}, 1});

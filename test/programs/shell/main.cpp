@@ -89,11 +89,16 @@ Commands all_commands() {
         COMMAND(report),
         COMMAND(stop_repeating),
         COMMAND(within_memory_events),
-        {"clear", command(MODEL(mlxq_sim_clear))},
-        {"fault", command(MODEL(mlxq_sim_fault))},
-        {"step", command(MODEL(mlxq_sim_step))},
-        {"set_link", command(MODEL(mlxq_sim_set_link))},
     };
+    // Under the real kernel, the test itself stands in for these.
+    if (dlsym(RTLD_DEFAULT, "mlxq_sim_step") != nullptr) {
+        commands.merge(Commands{
+            {"clear", command(MODEL(mlxq_sim_clear))},
+            {"fault", command(MODEL(mlxq_sim_fault))},
+            {"step", command(MODEL(mlxq_sim_step))},
+            {"set_link", command(MODEL(mlxq_sim_set_link))},
+        });
+    }
     for (const auto more : {flow_commands, memory_commands, port_commands, traffic_commands}) {
         commands.merge(more());
     }

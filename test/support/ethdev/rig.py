@@ -25,18 +25,18 @@ SOUND_POOL = {"lost": 0, "freed_twice": 0, "unfit_for_reuse": 0}
 class Shells:
     """Idle shells. EAL takes longer to start than most tests take to run, so they are reused."""
 
-    LIMIT = 48
-
-    def __init__(self):
+    def __init__(self, spawn=Shell, limit=48):
+        self.spawn = spawn
+        self._limit = limit
         self._idle = collections.OrderedDict()
 
     def take(self, key):
         command, env = key
-        return self._idle.pop(key, None) or Shell(command, dict(env))
+        return self._idle.pop(key, None) or self.spawn(command, dict(env))
 
     def give_back(self, key, shell):
         self._idle[key] = shell
-        if len(self._idle) > self.LIMIT:
+        if len(self._idle) > self._limit:
             self._idle.popitem(last=False)[1].finish()
 
     def finish(self):
@@ -93,10 +93,10 @@ class Rig:
     def launch(self, eal=(), env=None, telemetry=False, session=None, launcher=(), **card):
         """Chooses the process. `card` holds options of the model."""
         self.sim = Sim(self.target.card, stepped=True, **card)
-        memory = session.eal_args() if session else unprivileged_eal_args(lcores=1, megabytes=512)
-        program = [*launcher, PROGRAM, *memory, *NO_DEVICE, *eal, *self.target.driver_args(),
+        program = [*launcher, PROGRAM, *(session.eal_args() if session else self._memory_args()),
+                   *NO_DEVICE, *eal, *self.target.driver_args(),
                    *(() if telemetry else ("--no-telemetry",))]
-        command = self.sim.command(session.primary(program) if session else program)
+        command = self._on_card(session.primary(program) if session else program)
         self._key = (tuple(command), tuple((env or {}).items()))
         self._shell = self._shells.take(self._key)
         self._log_start = 0
@@ -106,6 +106,16 @@ class Rig:
         self.reusable = self.sim.seed is None and session is None
         self.pool("main", cache=0 if session else 32)
         return self
+
+    def _memory_args(self):
+        return unprivileged_eal_args(lcores=1, megabytes=512)
+
+    def _on_card(self, program):
+        return self.sim.command(program)
+
+    def spawn(self, command, env):
+        """Another shell on the same host."""
+        return self._shells.spawn(command, env)
 
     @property
     def shell(self):

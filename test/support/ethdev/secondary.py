@@ -3,7 +3,7 @@
 import contextlib
 
 from .port import Port
-from .shell import PROGRAM, Shell
+from .shell import PROGRAM
 
 
 @contextlib.contextmanager
@@ -11,8 +11,8 @@ def secondary(session, primary):
     """The primary's port, as another process sees it."""
     target = primary.rig.target
     function = 0 if target.card == "cx3" else primary.wire
-    shell = Shell([PROGRAM, *session.secondary_eal_args(), *target.driver_args(),
-                   "-a", target.device(function=function)], session.secondary_env())
+    shell = primary.rig.spawn([PROGRAM, *session.secondary_eal_args(), *target.driver_args(),
+                               "-a", target.device(function=function)], session.secondary_env())
     try:
         assert primary.id in shell.ports(), shell.log()
         port = Port(primary.rig, shell, primary.id, primary.wire)

@@ -41,19 +41,20 @@ class Shell:
         """Returns what the command wrote through a pointer or, failing that, its result."""
         __tracebackhide__ = True
         start = self.log_size()
-        request = json.dumps([name, *arguments], default=bytes.hex)
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(request.encode() + b"\n")
-            self._process.stdin.flush()
-        answered = select.select([self._process.stdout], [], [], TIMEOUT)[0]
-        assert answered, f"{name} hangs\n{self.log(start)}"
-        line = self._process.stdout.readline()
-        assert line, f"{name}: the shell ended with {self._process.wait()}\n{self.log(start)}"
+        line = self._exchange(json.dumps([name, *arguments], default=bytes.hex))
+        assert line, f"{name}: the shell hangs or has ended\n{self.log(start)}"
         reply = json.loads(line)
         assert isinstance(reply, list), f"{name}: {reply}\n{self.log(start)}"
         if isinstance(reply[0], int) and reply[0] < 0:
             raise Refused(name, -reply[0], self.log(start))
         return reply[-1]
+
+    def _exchange(self, request):
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(request.encode() + b"\n")
+            self._process.stdin.flush()
+        answered = select.select([self._process.stdout], [], [], TIMEOUT)[0]
+        return answered and self._process.stdout.readline()
 
     def log_size(self):
         return os.fstat(self._log.fileno()).st_size

@@ -4,6 +4,7 @@
 #include "backend.h"
 #include "burst/rx/mlx5_metadata.h"
 #include "burst/tx/mlx5_wqe.h"
+#include "mlx5_min_inline.h"
 
 namespace mlxq {
 namespace {
@@ -29,7 +30,14 @@ class Mlx5Backend final : public Backend {
 public:
     Mlx5Backend(const Location& location, const Devargs& devargs, Capabilities& caps)
         : Backend(location, devargs, caps),
-          needs_inlined_header_(location.function.model()->needs_inlined_header()) {
+          min_inline_(query_min_inline(context()).value_or(
+              location.function.model()->needs_inlined_header() ? inlined_ethernet : 0)) {
+        if (!caps.is_direct && min_inline_ > inlined_ethernet) {
+            throw Error(ENOTSUP,
+                        "the card needs %u bytes of each frame inlined, and libmlx5 inlines only "
+                        "%u; use path=direct",
+                        min_inline_, inlined_ethernet);
+        }
         const char* setting = getenv(uncached_doorbells);
         asked_for_uncached_ = setting != nullptr && strcmp(setting, "0") != 0;
         mlx5dv_ctx_allocators allocators{allocate_ring, free_ring, static_cast<Device*>(this)};
@@ -243,7 +251,8 @@ private:
         constexpr unsigned longest = mlx5::max_inline - 2 * ds_size;
         constexpr uint64_t empw =
             MLX5DV_CONTEXT_FLAGS_MPW_ALLOWED | MLX5DV_CONTEXT_FLAGS_ENHANCED_MPW;
-        const bool inlines_header = needs_inlined_header_ || devargs_.txq_inline_min != 0;
+        const unsigned least = std::max(min_inline_, devargs_.txq_inline_min);
+        const bool inlines_header = least != 0;
         const bool inlines_frames =
             devargs_.txq_inline_max != 0 && queue_count >= devargs_.txqs_min_inline;
         const auto up_to = [&](unsigned wanted, unsigned base) {
@@ -251,8 +260,7 @@ private:
                        ? std::min(round_up(wanted, base, wqebb_size), longest)
                        : 0;
         };
-        ring.inline_min =
-            inlines_header ? round_up(devargs_.txq_inline_min, min_send_length, ds_size) : 0;
+        ring.inline_min = inlines_header ? round_up(least, min_send_length, ds_size) : 0;
         ring.inline_send = std::max<unsigned>(
             up_to(devargs_.txq_inline_max, min_send_length + ds_size), ring.inline_min);
         ring.inline_multi = up_to(devargs_.txq_inline_mpw, ds_size - sizeof(uint32_t) + wqebb_size);
@@ -283,7 +291,7 @@ private:
     mlx5dv_context card_{.comp_mask = MLX5DV_CONTEXT_MASK_CQE_COMPRESION |
                                       MLX5DV_CONTEXT_MASK_STRIDING_RQ |
                                       MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS};
-    bool needs_inlined_header_;
+    unsigned min_inline_;
     bool asked_for_uncached_ = false;
     bool describes_inner_ = false;
 };
