@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 
 import pytest
 
@@ -30,18 +31,18 @@ def allowed(target, node):
 
 
 def runs_on_linux(node):
-    if os.environ.get("MLXQ_ALL_ON_LINUX") == "1":
-        return "rig" in node.fixturenames and not node.name.startswith(NEEDS_THE_IMITATION)
-    return node.get_closest_marker("linux") is not None
+    return node.get_closest_marker("linux") is not None or (
+        os.environ.get("MLXQ_ALL_ON_LINUX") == "1" and "rig" in node.fixturenames
+        and not re.match(f"test_(?:{NEEDS_THE_IMITATION})", node.name))
 
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         targets = [target for target in TARGETS if allowed(target, metafunc.definition)]
-        assert targets, f"{metafunc.definition.name} would run nowhere"
         if runs_on_linux(metafunc.definition):
             targets += [pytest.param(target, marks=IN_GUEST) for target in LINUX_TARGETS
                         if allowed(target, metafunc.definition)]
+        assert targets, f"{metafunc.definition.name} would run nowhere"
         metafunc.parametrize("target", targets, ids=str)
 
 

@@ -65,7 +65,7 @@ if dpdk_version().startswith("24.11"):
 
 
 # These tests of mlxq hold the card still between steps, which a guest's card never is.
-NEEDS_THE_IMITATION = ()
+NEEDS_THE_IMITATION = "|".join(["$"])
 
 
 def difference(target, test):

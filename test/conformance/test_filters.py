@@ -75,6 +75,7 @@ def every_combination(port):
 
 @FUNCTIONS
 @EVERY_CARD
+@pytest.mark.linux
 def test_every_combination_of_filters_while_running(rig, function):
     port = open_function(rig, function).start()
     switched_on = set()
@@ -169,6 +170,7 @@ def test_every_vlan_arrives_without_a_filter(port):
 
 @needs("VLAN filter")
 @pytest.mark.parametrize("when", ["before_start", "running"])
+@pytest.mark.linux
 def test_the_vlan_filter_admits_only_its_ids(port, when):
     port.prepare(rx=RxOffload.VLAN_FILTER)
     if when == "running":

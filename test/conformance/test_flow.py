@@ -52,6 +52,7 @@ def test_match_on_a_destination_mac(port):
                    [frame(dst=STRANGER), frame("arp", dst=STRANGER)], [frame(), frame(dst=GROUP)])
 
 
+@pytest.mark.linux
 def test_match_on_a_vlan(port):
     assert_selects(port, [TO_US, item("VLAN", tci=(5, 0xfff))],
                    [frame(vlan=5), frame("tcp6", vlan=0xe005)], [frame(), frame(vlan=6)])
@@ -68,6 +69,7 @@ def test_match_on_an_ipv4_address(port, field):
 
 @pytest.mark.parametrize("kind, layer, other", [("UDP", udp, tcp), ("TCP", tcp, udp)],
                          ids=["udp", "tcp"])
+@pytest.mark.linux
 def test_match_on_ports(port, kind, layer, other):
     def make(layer, sport, dport, version=4):
         return build(ether() / ip(version) / layer(sport=sport, dport=dport))
@@ -133,6 +135,7 @@ def test_match_on_a_vni(port):
 
 
 @needs("Flow rules on VXLAN")
+@pytest.mark.linux
 def test_match_inside_vxlan(port):
     def make(dport):
         return build(vxlan() / ether() / ip() / tcp(dport=dport))
@@ -142,6 +145,7 @@ def test_match_inside_vxlan(port):
                    [make(80)], [make(81), build(ether() / ip() / tcp(dport=80))])
 
 
+@pytest.mark.linux
 def test_drop(port):
     frames = [udp_to(53), udp_to(54)]
     before = landings_without_rules(port, frames)
@@ -152,6 +156,7 @@ def test_drop(port):
     assert landings(port, frames) == before
 
 
+@pytest.mark.linux
 def test_rules_come_before_promiscuous_mode_and_rss(port):
     started(port, rss=Rss.ALL).promiscuous_enable()
     port.create(rule([TO_US, IPV4, item("UDP")], queue(3)))
@@ -160,6 +165,7 @@ def test_rules_come_before_promiscuous_mode_and_rss(port):
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["urgent_first", "urgent_last"])
+@pytest.mark.linux
 def test_the_lower_priority_number_wins(port, order):
     started(port)
     rules = [rule([TO_US, IPV4], queue(1), priority=0),
@@ -180,6 +186,7 @@ def test_the_rss_action_spreads_over_its_own_queues_with_its_own_key(port):
     assert landings(port, flows("tcp4", 8)) == before
 
 
+@pytest.mark.linux
 def test_one_rss_rule_spreads_every_class(port):
     started(port).create(rule([TO_US], rss(range(4), key=KEY, types=Rss.ALL)))
     assert_spreads(port, mixed(90), KEY, range(4))
@@ -203,6 +210,7 @@ def test_the_rss_action_takes_any_set_of_queues(port):
 
 @needs("Flow mark and flag")
 @pytest.mark.parametrize("compress", [0, 16])
+@pytest.mark.linux
 def test_mark_and_flag_reach_the_mbuf(rig, compress):
     port = started(rig.open(compress=compress))
     marks = {50: 0, 51: 7, 52: 0xabcdef}
@@ -242,6 +250,7 @@ def test_rules_outlive_a_restart_if_the_port_says_so(port):
     assert landings(port, [udp_to(53)]) == [1 if port.info().dev_capa & keeps_rules else 0]
 
 
+@pytest.mark.linux
 def test_in_isolated_mode_the_kernel_keeps_all_other_traffic(port, rig):
     port.flow_isolate(True)
     frames = [udp_to(53), udp_to(54), frame("arp", dst=BROADCAST), frame(dst=GROUP)]
@@ -262,6 +271,7 @@ def test_a_connectx3_takes_a_udp_destination_port_only_at_priority_0(port):
 
 
 @on(driver="mlxq")
+@pytest.mark.linux
 def test_a_rule_that_the_card_tries_last_needs_the_lowest_priority(port, target):
     port.flow_isolate(True)
     started(port).create(rule([TO_US, IPV4], queue(1), priority=1))
@@ -274,6 +284,7 @@ def test_a_rule_that_the_card_tries_last_needs_the_lowest_priority(port, target)
 
 
 @on(driver="mlxq")
+@pytest.mark.linux
 def test_the_last_priority_still_comes_before_the_filters(port, target):
     priorities = {"mlx4": 4095, "mlx5": 4}[target.family]
     started(port).create(rule([TO_US], queue(1), priority=priorities - 1))

@@ -39,6 +39,7 @@ def test_the_fastest_links_are_listed(rig, pci_id, speed, bit):
     assert (port.link_get()["link_speed"], port.info().speed_capa.bit_length()) == (speed, bit + 1)
 
 
+@pytest.mark.linux
 def test_polling_sees_the_cable_pulled_and_plugged_in(port, rig):
     port.start()
     rig.shell.set_link(0, 0)
@@ -50,6 +51,7 @@ def test_polling_sees_the_cable_pulled_and_plugged_in(port, rig):
     assert rig.events() == []
 
 
+@pytest.mark.linux
 def test_the_link_can_be_set_down_and_up(port, rig):
     port.start().dev_set_link_down()
     assert not is_up(port) and not rig.interface().flags & IFF_UP

@@ -40,6 +40,7 @@ def test_every_ip_class_spreads_and_arp_still_arrives(port):
         assert set(landings(port, flows(kind, 32))) == ({0} if kind == "arp" else set(FOUR)), kind
 
 
+@pytest.mark.linux
 def test_frames_land_where_the_key_says(port):
     assert_spreads(started(port), mixed(90), KEY, FOUR)
 
@@ -64,6 +65,7 @@ def test_a_symmetric_key_keeps_both_directions_together(port):
 
 
 @needs("RSS hash in the mbuf")
+@pytest.mark.linux
 def test_the_hash_equals_rte_softrss(port):
     frames = [each for each in mixed(90) if each[12:14] != b"\x08\x06"]
     mbufs = started(port, rx=RxOffload.RSS_HASH).receive(frames)
@@ -199,6 +201,7 @@ def test_the_queues_past_a_power_of_two_are_left_to_rules(port, rig, queues, use
 
 @needs("RETA")
 @pytest.mark.parametrize("when", ["before_start", "running"])
+@pytest.mark.linux
 def test_the_table_can_be_updated_and_outlives_a_restart(port, when):
     spreading(port)
     if when == "running":

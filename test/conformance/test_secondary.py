@@ -24,6 +24,7 @@ pytestmark = [pytest.mark.xdist_group("hugepages"), on(card=("cx3", "cx4", "cx5"
 
 
 @on(path=("direct", "stock"))
+@pytest.mark.linux
 def test_a_secondary_runs_bursts_and_the_primary_goes_on_after_it(rig, session):
     primary = rig.open(session=session).start()
     with secondary(session, primary) as port:
@@ -146,6 +147,7 @@ def test_a_secondary_gets_the_same_answers_or_an_error(rig, session):
 
 
 @on(path="verbs")
+@pytest.mark.linux
 def test_a_secondary_cannot_burst_on_verbs_and_is_told_so(rig, session):
     primary = rig.open(session=session).start()
     with secondary(session, primary) as port:

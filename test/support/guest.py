@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from .build import MLXQ, ROOT, sanitizers
-from .sim import kill_session, read_report
+from .console import wait_until
+from .sim import kill_session, pci_address, read_report
 
 # MLXQ_KERNEL=linux:trixie runs the same tests on another kernel.
 KERNEL = os.environ.get("MLXQ_KERNEL", "linux")
@@ -44,18 +45,20 @@ def assert_clean(report):
 class Guest:
     """A context manager. The guest has two ports on `pair`, and runs guest_server.py."""
 
-    def __init__(self, *options):
+    def __init__(self, plain=False):
+        """A `plain` guest leaves port 1 as it is, and cannot use it as a wire."""
         self._scratch = tempfile.TemporaryDirectory()
         self._report = Path(self._scratch.name, "report.json")
         self._log = Path(self._scratch.name, "log")
         self._name = Path(self._scratch.name).name
-        command = linux("--wire=pair", "--name", self._name, "--report", self._report, *options)
+        command = linux("--wire=pair", "--name", self._name, "--report", self._report)
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [*command, "/usr/bin/python3", "-IS", ROOT / "test/support/guest_server.py"],
+                [*command, "/usr/bin/python3", "-IS", ROOT / "test/support/guest_server.py",
+                 *(() if plain else ["--wire"])],
                 cwd=self._scratch.name, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log,
                 start_new_session=True)
-        self.ask("step")
+        self.run("true")
         self.objects_at_start = self.report()["objects_left"]
 
     def __enter__(self):
@@ -95,6 +98,18 @@ class Guest:
 
     def report(self):
         return json.loads(self.attach("--report", "/dev/stdout"))
+
+    def unbind(self):
+        self.script(f"echo {pci_address()} >/sys/bus/pci/drivers/mlx5_core/unbind")
+
+    def bind(self):
+        """Port 0's driver loads again, and sees the card as the faults now make it."""
+        self.script(f"""
+            echo {pci_address()} >/sys/bus/pci/drivers/mlx5_core/bind
+            ip link set "$(ls /sys/bus/pci/devices/{pci_address()}/net)" name sim0
+            ip link set sim0 addrgenmode none
+            ip link set sim0 up""")
+        wait_until(lambda: self.run("cat", "/sys/class/net/sim0/operstate") == "up\n", "the link")
 
     def take_complaints(self):
         return complaints(self.run("dmesg", "--decode", "--read-clear"))

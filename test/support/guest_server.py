@@ -1,7 +1,7 @@
 """Runs in the guest of `mlxq sim --kernel linux`, and serves one JSON request for each line.
 
-Port 1 is cabled to port 0, and Linux's own mlx5e drives it. So a packet socket on it is the wire of
-the program on port 0.
+Port 1 is cabled to port 0, and Linux's own mlx5e drives it. So with --wire, a packet socket on it is
+the wire of the program on port 0.
 """
 
 import array
@@ -42,10 +42,13 @@ def spawn(words, env):
 
 
 def talk(pid, line):
-    """Returns the program's answer, which is empty if it has ended or hangs, and its new errors."""
+    """Returns the program's answer, which is empty if it has ended or hangs, and its new errors.
+
+    With no line, it returns only the errors.
+    """
     process, errors = programs[pid]
     answer = b""
-    if process.poll() is None:
+    if line and process.poll() is None:
         process.stdin.write(line.encode() + b"\n")
         process.stdin.flush()
         if select.select([process.stdout], [], [], TIMEOUT)[0]:
@@ -125,9 +128,10 @@ class Wire:
 
 
 def main():
-    wire = Wire()
-    handlers = {each.__name__: each
-                for each in (run, spawn, talk, end, wire.step, wire.inject, wire.capture)}
+    handlers = {each.__name__: each for each in (run, spawn, talk, end)}
+    if "--wire" in sys.argv:
+        wire = Wire()
+        handlers |= {"step": wire.step, "inject": wire.inject, "capture": wire.capture}
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         print(json.dumps(handlers[name](*arguments)), flush=True)

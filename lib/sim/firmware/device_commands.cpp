@@ -16,6 +16,11 @@ void enter(Hca& hca, Command& /*command*/) {
     hca.stage = stage;
 }
 
+void enable_hca(Hca& hca, Command& /*command*/) {
+    hca.card = run().card_as_staged(hca.port.index());
+    hca.stage = Hca::Stage::enabled;
+}
+
 void disable_hca(Hca& hca, Command& /*command*/) {
     hca.clear(/*forgiven=*/false);
 }
@@ -107,7 +112,7 @@ constexpr auto handlers = std::to_array<Handler>({
     {0x101, "QUERY_ADAPTER", query_adapter},
     {0x102, "INIT_HCA", enter<Hca::Stage::initialised>},
     {0x103, "TEARDOWN_HCA", enter<Hca::Stage::enabled>},
-    {0x104, "ENABLE_HCA", enter<Hca::Stage::enabled>},
+    {0x104, "ENABLE_HCA", enable_hca},
     {0x105, "DISABLE_HCA", disable_hca},
     // The model needs no pages of the host for its own use.
     {0x107, "QUERY_PAGES", accept},

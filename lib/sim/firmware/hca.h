@@ -52,7 +52,7 @@ struct Hca {
     Interface& interface() const { return run().interfaces[port.index()]; }
     bool offers_devx() const { return !run().faults.active(Fault::no_devx, port.index()); }
 
-    const CardType card;
+    CardType card;  // Faults change it only when the driver enables the function.
     const GuestMemory memory;
     const std::function<void(unsigned vector)> interrupt;
     Stage stage = Stage::disabled;

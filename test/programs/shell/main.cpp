@@ -5,10 +5,12 @@
 #include <rte_eal.h>
 #include <rte_memory.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <iostream>
@@ -61,6 +63,17 @@ std::vector<Json> within_memory_events(const Json& outer, const Json& inner) {
     return {replies.begin() + 1, replies.end()};
 }
 
+// The child shares the parent's memory for a while, and ends with it at the latest.
+pid_t fork_idle_child() {
+    const pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        sleep(60);
+        _exit(0);
+    }
+    return child;
+}
+
 Json report() {
     std::string text(1 << 16, '\0');
     text.resize(MODEL(mlxq_sim_report)(text.data(), text.size()));
@@ -82,13 +95,10 @@ Bytes interface_ioctl(unsigned long request, unsigned port, const Bytes& value) 
 
 Commands all_commands() {
     Commands commands{
-        COMMAND(fail_allocation),
-        COMMAND(getpid),
-        COMMAND(interface_ioctl),
-        COMMAND(repeat),
-        COMMAND(report),
-        COMMAND(stop_repeating),
-        COMMAND(within_memory_events),
+        COMMAND(fail_allocation), COMMAND(fork_idle_child),
+        COMMAND(getpid),          COMMAND(interface_ioctl),
+        COMMAND(repeat),          COMMAND(report),
+        COMMAND(stop_repeating),  COMMAND(within_memory_events),
     };
     // Under the real kernel, the test itself stands in for these.
     if (dlsym(RTLD_DEFAULT, "mlxq_sim_step") != nullptr) {
@@ -163,8 +173,9 @@ void from_json(const Json& json, Bytes& bytes) {
 }  // namespace shell
 
 // The stock drivers call this as they load, and libibverbs then reads /proc/self/smaps for every
-// ring, which would take most of the suite's time. The shell never forks. DPDK's own programs are
-// tested without this shortcut, and so is a shell that has RDMAV_FORK_SAFE set.
+// ring, which would take most of the suite's time. The shell forks only under Linux, which needs no
+// such help. DPDK's own programs are tested without this shortcut, and so is a shell that has
+// RDMAV_FORK_SAFE set.
 extern "C" int ibv_fork_init() {
     if (getenv("RDMAV_FORK_SAFE") == nullptr) {
         return 0;
