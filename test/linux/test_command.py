@@ -124,5 +124,5 @@ def test_a_capture_passes_through_testpmd_byte_for_byte(path, tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     assert [data for data, _ in RawPcapReader(str(tmp_path / "out.pcap"))] == frames
     report = json.loads((tmp_path / "report.json").read_text())
-    assert report["compressed_groups"] > 0
+    assert (report["compressed_groups"] > 0) == (path == "direct")
     assert_clean(report)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.build import MLXQ
+from support.build import MLXQ, ROOT, plugin
 from support.console import wait_until
 from support.guest import Guest, assert_clean, needs_guest
 
@@ -57,6 +57,11 @@ def test_the_selftest_passes(guest, path):
     printed = guest.run(MLXQ, "selftest", "sim0", "sim1", "--driver", path, "--hugepages",
                         "--skip=counter-wrap,ring-wrap,threads,rate,latency")
     assert "The selftest passed" in printed
+
+
+def test_the_demo_pings_and_then_forwards(guest):
+    printed = guest.run(ROOT / "app/demo/linux-demo", plugin())
+    assert re.search(r"(?s) 3 received.*net_mlxq.*net_mlxq.*RX-packets: [1-9]", printed), printed
 
 
 class TestMlx5e:

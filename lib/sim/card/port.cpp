@@ -144,7 +144,11 @@ bool Port::offer(Bytes frame) {
     }
     for (const Delivery& delivery : deliveries_) {
         const std::optional<Drop> lost = delivery.queue->receive(delivery.arrival, index_);
-        (lost ? counters_.drops[*lost] : counters_.received).add();
+        const bool passes_program = delivery.is_kernels && steering_.has_program_rules();
+        (lost             ? counters_.drops[*lost]
+         : passes_program ? counters_.drops[Drop::kernel]
+                          : counters_.received)
+            .add();
     }
     return true;
 }
@@ -191,7 +195,8 @@ std::optional<Drop> Port::steer(Bytes frame) {
         } else if (!receiver->is_kernels || wire_.pacing() != Pacing::on_demand) {
             const Hash hash = receiver->rss.hash(frame, headers_);
             deliveries_.push_back({receiver->queues[hash.value & (receiver->queues.size() - 1)],
-                                   {frame, headers_, hash, verdict_.tag, receiver->sees_tunnels}});
+                                   {frame, headers_, hash, verdict_.tag, receiver->sees_tunnels},
+                                   receiver->is_kernels});
         }
     }
     return drop;

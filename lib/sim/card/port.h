@@ -30,6 +30,7 @@ private:
     struct Delivery {
         ReceiveQueue* queue;
         Arrival arrival;
+        bool is_kernels;
     };
 
     bool wire_may_start() const;

@@ -1,7 +1,7 @@
 sim_gtest = dependency('gtest_main')
 
-test('sim', executable('sim_test', 'card_test.cpp', 'pipeline_test.cpp',
-        dependencies: [sim_core, sim_gtest],
+test('sim', executable('sim_test', 'card_test.cpp', 'firmware_test.cpp', 'pipeline_test.cpp',
+        dependencies: [sim_firmware, sim_gtest],
         override_options: ['optimization=0'],
     ),
     protocol: 'gtest',
