@@ -174,6 +174,19 @@ def test_a_key_update_keeps_the_frames_that_are_waiting(port):
 
 
 @needs("RSS key update")
+@on(driver="mlxq")
+def test_multicast_still_spreads_after_each_kind_of_update(port):
+    started(port, rss=Rss.IP).set_multicast_list([GROUP])
+    frames = [frame("udp4", flow, dst=dst) for flow in range(16) for dst in (GROUP, BROADCAST)]
+    for key, types in ((SYMMETRIC_KEY, Rss.IP), (KEY, Rss.IP), (KEY, Rss.ALL)):
+        port.dev_rss_hash_update({"rss_hf": types, "rss_key": key})
+        assert_spreads(port, frames, key, FOUR, types)
+    if size := port.info().reta_size:
+        port.reta_update([3, 2] * (size // 2))
+        assert_spreads(port, frames, KEY, [3, 2])
+
+
+@needs("RSS key update")
 def test_an_update_with_a_wrong_key_changes_nothing(port):
     started(port)
     with refused(errno.EINVAL):

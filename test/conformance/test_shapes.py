@@ -20,8 +20,9 @@ INLINING = test_inlining.INLINING
 
 def every_hash(port):
     port.start(rx_queues=2)
-    for types in (Rss.ANY_IPV4, Rss.IP, Rss.IP | Rss.TCP, Rss.IP | Rss.UDP, Rss.ALL,
-                  Rss.ANY_IPV4 | Rss.IPV4_UDP, Rss.ANY_IPV6 | Rss.IPV6_TCP):
+    ipv4 = Rss.ANY_IPV4 | Rss.IPV4_TCP | Rss.IPV4_UDP
+    for types in [(Rss.IP | ports) & versions for ports in (0, Rss.TCP, Rss.UDP, Rss.TCP | Rss.UDP)
+                  for versions in (ipv4, Rss.ALL ^ ipv4, Rss.ALL)]:
         port.flow_destroy(port.create(rule([item("ETH", dst=OWN)], rss([0, 1], types=types))))
 
 

@@ -25,6 +25,15 @@ RuleTable::Reference RuleTable::add(Rule rule) {
     return reference;
 }
 
+void RuleTable::reinstall(const std::vector<Reference>& references) const {
+    for (const Reference& reference : references) {
+        reference.slot->second.flow.reset();
+    }
+    for (const Reference& reference : references) {
+        install_oldest(reference.slot);
+    }
+}
+
 // If the successor has the same actions, the card's rule stays, and no packet is lost.
 void RuleTable::remove(Reference reference) {
     auto& [lists, flow] = reference.slot->second;

@@ -29,6 +29,9 @@ public:
     // Removes all, and only then throws if a successor could not take over.
     void remove(std::vector<Reference>& references);
 
+    // Takes all these out of the card, and then puts them back in this order.
+    void reinstall(const std::vector<Reference>& references) const;
+
 private:
     void install_oldest(Slots::iterator slot) const;
     void remove(Reference reference);

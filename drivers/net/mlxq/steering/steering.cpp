@@ -83,6 +83,17 @@ void Steering::add_filters(unsigned priority, bool only_if_tried_in_order, Refer
     }
 }
 
+// Among the rules that the card tries last, age decides and priority does not. A change of RSS
+// replaces only some, which would leave the rule for unhashed packets ahead of those that hash.
+// All must go at once, because the kernel keeps a mask's place while any rule has that mask.
+void Steering::restore_order() {
+    References last;
+    std::ranges::copy_if(filter_rules_, std::back_inserter(last), [&](const auto& rule) {
+        return backend_.order_of(rule.slot->first.first) == RuleOrder::last;
+    });
+    table_->reinstall(last);
+}
+
 // New rules come before the old go, so what both admit is not lost meanwhile. But a rule whose RSS
 // changes must go before its successor comes, or the card would deliver two copies. The rule for
 // packets that are not hashed catches what falls through then. A card that has no such rule gets
@@ -103,6 +114,9 @@ void Steering::apply_filters(bool changes_rss) {
         add_filters(priority, false, rules);
         std::swap(rules, filter_rules_);
         table_->remove(rules);
+        if (changes_rss && caps.has_rule_for_unhashed) {
+            restore_order();
+        }
     } catch (...) {
         guarded("undoing a change of filters", [&] { table_->remove(rules); });
         table_->remove(stand_ins);
@@ -117,11 +131,12 @@ void Steering::set_filters(Filters filters) {
         throw Error(ENOTSUP, "this VF has no promiscuous or all-multicast mode; add each address");
     }
     std::swap(filters, filters_);
+    const bool changes_rss = filters.rss != filters_.rss;
     try {
-        apply_filters(filters.rss != filters_.rss);
+        apply_filters(changes_rss);
     } catch (...) {
         filters_ = std::move(filters);
-        guarded("restoring the filters", [&] { apply_filters(); });
+        guarded("restoring the filters", [&] { apply_filters(changes_rss); });
         throw;
     }
 }

@@ -49,6 +49,7 @@ private:
     void add(const Rule& rule, References& added);
     void add_filters(unsigned priority, bool only_if_tried_in_order, References& added);
     void apply_filters(bool changes_rss = false);
+    void restore_order();
     void admit_to_vport();
     void count_rule(const Rule& rule, int change);
 
