@@ -94,6 +94,20 @@ def test_testpmd_forwards_a_capture_byte_for_byte(target, tmp_path):
     assert through_testpmd(target, tmp_path, mixed(90) * 10) == mixed(90) * 10
 
 
+@on(card="cx3", path=("direct", "stock"))
+@pytest.mark.parametrize("options, streams, warning", [
+    (["--rxq=3", "--txq=3"], 2, "RSS uses 2 of the 3"),
+    (["--rxq=4", "--txq=4", "--rss-udp"], 4, "cannot hash just the RSS types"),
+], ids=["three_queues", "rss_udp"])
+def test_testpmd_starts_with_rss_that_a_connectx3_lacks(target, options, streams, warning):
+    with Testpmd(Sim(target.card, wire="gen"), target.eal_args(), options) as testpmd:
+        assert target.is_stock or warning in testpmd.output
+        testpmd.command("start")
+        testpmd.wait_for("RX-packets", 5000)
+        assert testpmd.command("stop").count("Forward Stats for RX Port") == streams
+        testpmd.quit()
+
+
 @TWO_CARDS
 def test_testpmds_csum_mode_has_the_card_fill_in_checksums(target, tmp_path):
     def make(**wrong):

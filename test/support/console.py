@@ -57,6 +57,12 @@ class Console:
         assert found, f"the program never printed {pattern!r}:\n{self.output[-6000:]}"
         return before
 
+    def ends_within(self, seconds):
+        """Whether the program ends by then, in whatever way."""
+        ended = self._child.expect([pexpect.EOF, pexpect.TIMEOUT], timeout=seconds) == 0
+        self.output += self._child.before.replace("\r", "") if ended else ""
+        return ended
+
     def send(self, line):
         self._child.sendline(line)
 

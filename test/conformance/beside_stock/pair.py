@@ -29,6 +29,7 @@ class Settings:
     mtu: int = 1500
     mtu_at_set_up: int = 1500
     promiscuous: bool = False
+    isolated: bool = False
     vlans: frozenset = frozenset()
     rules_outlived_a_stop: bool = False
     rules: dict = dataclasses.field(default_factory=dict)  # An InstalledRule for some flows.

@@ -63,10 +63,13 @@ class Program:
 
     def steps(self):
         anytime = [self.switch_mode, self.change_addresses, self.list_groups, self.list_vlan,
-                   self.switch_vlan_offloads, self.set_mtu, self.update_hash, self.update_table,
-                   self.ask, self.ask, self.change_link, self.start, self.stop, self.configure]
+                   self.switch_vlan_offloads, self.set_mtu, self.ask, self.ask, self.change_link,
+                   self.start, self.stop, self.configure]
+        if not self.now.isolated:  # There net/mlx5 refuses these, so the ports would drift apart.
+            anytime += [self.update_hash, self.update_table]
         if not self.now.running:
-            return anytime + [self.start] * 8 + [self.configure, self.set_up_queues] * 2
+            return anytime + [self.start] * 8 + [self.configure, self.set_up_queues] * 2 + [
+                self.isolate]
         return anytime + [self.receive] * 12 + [self.send] * 4 + [
             self.switch_rule, self.switch_rule, self.set_up_queues, self.reconfigure_as_ovs_does]
 
@@ -137,6 +140,10 @@ class Program:
             self.now.rules.clear()
         self.call("dev_stop")
         self.now.running = False
+
+    def isolate(self):
+        self.now.isolated = self.chance.random() < 0.4
+        self.call("flow_isolate", self.now.isolated)
 
     def reconfigure_as_ovs_does(self):
         self.stop()
