@@ -18,7 +18,7 @@ from support.build import ROOT, dpdk_version
 from support.ethdev.rig import Rig
 
 on = pytest.mark.on
-pytestmark = [on(path="direct"), pytest.mark.skipif(
+pytestmark = [on(path="direct", kernel="preload"), pytest.mark.skipif(
     not dpdk_version().startswith("22.11"), reason="the list is of DPDK 22.11's stock drivers")]
 TWO_CARDS = on(card=("cx3", "cx5"))
 
