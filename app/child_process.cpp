@@ -53,7 +53,11 @@ std::string describe_ending(int status) {
 }  // namespace
 
 sighandler_t catch_interruption(int signal) {
-    return std::signal(signal, [](int caught) { caught_signal = caught; });
+    return std::signal(signal, note_interruption);
+}
+
+void note_interruption(int signal) {
+    caught_signal = signal;
 }
 
 int interruption() {
@@ -136,7 +140,7 @@ std::string ChildProcess::end() {
     return "stuck in the kernel";
 }
 
-void signal_job(pid_t child, int signal) {
+std::vector<pid_t> descendants() {
     std::multimap<pid_t, pid_t> children;
     for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
         // The line is "pid (name) state parent ...", and the name may hold anything.
@@ -150,16 +154,13 @@ void signal_job(pid_t child, int signal) {
             children.emplace(parent, std::stoi(line));
         }
     }
-    const pid_t group = getpgid(child);
     std::vector<pid_t> family{getpid()};
     for (size_t index = 0; index < family.size(); ++index) {
         for (auto [next, end] = children.equal_range(family[index]); next != end; ++next) {
             family.push_back(next->second);
-            if (getpgid(next->second) == group) {
-                kill(next->second, signal);
-            }
         }
     }
+    return {family.begin() + 1, family.end()};
 }
 
 std::string run_process(const std::vector<std::string>& command,

@@ -15,6 +15,8 @@ namespace mlxq {
 // From now on this signal does not end the process, but is only recorded for interruption().
 // Returns the signal's previous handler.
 sighandler_t catch_interruption(int signal);
+// The handler that catch_interruption() installs.
+void note_interruption(int signal);
 // The last signal that was caught, or 0.
 int interruption();
 
@@ -57,9 +59,8 @@ private:
     std::string unread_;
 };
 
-// Signals the process group of a child, but only those members that descend from this process. The
-// child usually shares our group, so that it keeps the terminal, and so may whoever started us.
-void signal_job(pid_t child, int signal);
+// This process's children, their children, and so on.
+std::vector<pid_t> descendants();
 
 // Runs a command to its end, passing on each line of its stdout and stderr. Returns how it failed,
 // in words, or an empty string if it succeeded. An interruption stops the command, and then throws.

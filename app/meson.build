@@ -8,9 +8,16 @@ app_sources = files(
     'sim/capture.cpp',
     'sim/command.cpp',
     'sim/drain.cpp',
+    'sim/environment.cpp',
+    'sim/job.cpp',
     'sim/launch.cpp',
+    'sim/name.cpp',
     'sim/options.cpp',
+    'sim/recorder.cpp',
+    'sim/wires.cpp',
 )
+pcapng_source = files('sim/pcapng.cpp')  # It is fuzzed too.
+app_sources += pcapng_source
 configure_file(output: 'layout.h', configuration: {
     'MLXQ_BIN_DIRECTORY': 'R"mlxq(@0@)mlxq"'.format(get_option('prefix') / get_option('bindir')),
     'MLXQ_PRIVATE_DIRECTORY': 'R"mlxq(@0@)mlxq"'.format(private_directory),

@@ -1,132 +1,150 @@
 #include "sim/capture.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <pcap/pcap.h>
-#include <unistd.h>
+#include <zlib.h>
 
+#include <memory>
 #include <stdexcept>
 
+#include "child_process.h"
 #include "pipeline/headers.h"
+#include "sim/pcapng.h"
 #include "system_call.h"
-#include "wire/spool.h"
 
 namespace mlxq::sim {
 namespace {
 
-constexpr int snapshot_length = 262144;
-constexpr size_t buffer_size = 1U << 20;
-
-// libpcap would take "-" for a standard stream, and those are the command's.
-FILE* open_stream(const std::string& path, const char* mode, const char* action) {
-    FILE* stream = std::fopen(path.c_str(), mode);
-    if (stream == nullptr) {
-        throw_errno(fmt::format("cannot {} {}", action, path));
-    }
-    return stream;
-}
-
-auto open_capture(const std::string& path) {
-    std::array<char, PCAP_ERRBUF_SIZE> error{};
-    FILE* stream = open_stream(path, "rbe", "read");
-    std::unique_ptr<pcap_t, void (*)(pcap_t*)> capture(pcap_fopen_offline(stream, error.data()),
-                                                       pcap_close);
-    if (!capture) {
-        std::fclose(stream);
-        throw std::runtime_error(fmt::format(
-            "{}: {}; give a whole, uncompressed pcap or pcapng file", path, error.data()));
-    }
-    if (const int type = pcap_datalink(capture.get()); type != DLT_EN10MB) {
-        throw std::runtime_error(
-            fmt::format("{}: its link type is {}, not Ethernet; capture on one Ethernet interface",
-                        path, pcap_datalink_val_to_description_or_dlt(type)));
-    }
-    return capture;
-}
-
-}  // namespace
-
-uint64_t spool_capture(const std::string& path, const FileDescriptor& spool) {
-    const auto capture = open_capture(path);
-    std::vector<uint8_t> frame;
-    for (uint64_t count = 0;; ++count) {
-        pcap_pkthdr* header = nullptr;
-        const uint8_t* data = nullptr;
-        const int result = pcap_next_ex(capture.get(), &header, &data);
-        if (result == PCAP_ERROR_BREAK) {
-            return count;
+// A capture in either format. Its errors name the file.
+class CaptureReader {
+public:
+    explicit CaptureReader(const std::string& path)
+        : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
+        if (!file_) {
+            throw_errno("cannot read " + path);
         }
-        if (result != 1) {
+        // zlib passes a file that is not gzipped through as it is.
+        const auto read = [](void* file, char* data, size_t size) -> ssize_t {
+            return gzread(static_cast<gzFile>(file), data, size);
+        };
+        stream_.reset(fopencookie(file_.get(), "r", {read, nullptr, nullptr, nullptr}));
+        if (std::ungetc(std::getc(stream_.get()), stream_.get()) == PcapngReader::first_byte) {
+            pcapng_.emplace(stream_.get());
+        } else {
+            open_pcap();
+        }
+    }
+
+    std::optional<CapturedFrame> next() {
+        ++number_;
+        std::optional<CapturedFrame> frame;
+        try {
+            frame = pcapng_ ? pcapng_->next() : next_of_pcap();
+        } catch (const std::runtime_error& error) {
+            check_file();
             throw std::runtime_error(
-                fmt::format("{}: frame {}: {}; editcap -F pcap can copy what is readable", path,
-                            count + 1, pcap_geterr(capture.get())));
+                fmt::format("{}: frame {}: {}; {}", path_, number_, error.what(),
+                            number_ == 1 ? advice : "editcap can copy what is readable"));
         }
-        if (header->caplen < header->len) {
+        if (!frame) {
+            check_file();
+        } else if (frame->link_type == link_type_ethernet && frame->bytes.size() < frame->length) {
             throw std::runtime_error(
                 fmt::format("{}: frame {} is truncated to {} of its {} bytes; capture whole frames "
                             "(tcpdump -s 0)",
-                            path, count + 1, header->caplen, header->len));
+                            path_, number_, frame->bytes.size(), frame->length));
         }
-        frame.assign(data, data + header->caplen);
-        frame.resize(std::max(frame.size(), min_frame_size));
-        if (!append_record(spool.get(), 0, frame)) {
+        return frame;
+    }
+
+    [[noreturn]] void refuse_link_type(int type) const {
+        throw std::runtime_error(
+            fmt::format("{}: its link type is {}, not Ethernet; capture on an Ethernet interface",
+                        path_, pcap_datalink_val_to_description_or_dlt(type)));
+    }
+
+private:
+    static constexpr const char* advice = "give a whole pcap or pcapng file, plain or gzipped";
+
+    void open_pcap() {
+        std::array<char, PCAP_ERRBUF_SIZE> error{};
+        pcap_.reset(pcap_fopen_offline_with_tstamp_precision(
+            stream_.get(), PCAP_TSTAMP_PRECISION_NANO, error.data()));
+        if (!pcap_) {
+            check_file();
+            throw std::runtime_error(fmt::format("{}: {}; {}", path_, error.data(), advice));
+        }
+        std::ignore = stream_.release();  // libpcap closes it.
+        if (pcap_datalink(pcap_.get()) != DLT_EN10MB) {
+            refuse_link_type(pcap_datalink(pcap_.get()));
+        }
+    }
+
+    std::optional<CapturedFrame> next_of_pcap() {
+        pcap_pkthdr* header = nullptr;
+        const uint8_t* data = nullptr;
+        const int result = pcap_next_ex(pcap_.get(), &header, &data);
+        if (result == PCAP_ERROR_BREAK) {
+            return std::nullopt;
+        }
+        if (result != 1) {
+            throw std::runtime_error(pcap_geterr(pcap_.get()));
+        }
+        const uint64_t nanoseconds = header->ts.tv_sec * 1'000'000'000ULL + header->ts.tv_usec;
+        return CapturedFrame{link_type_ethernet, nanoseconds, {data, header->caplen}, header->len};
+    }
+
+    // zlib's message begins with the path.
+    void check_file() const {
+        int code = Z_OK;
+        const char* message = gzerror(file_.get(), &code);
+        if (code != Z_OK) {
+            throw std::runtime_error(fmt::format("{}; {}", message, advice));
+        }
+    }
+
+    std::string path_;
+    std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+    std::unique_ptr<FILE, int (*)(FILE*)> stream_{nullptr, std::fclose};
+    std::unique_ptr<pcap_t, void (*)(pcap_t*)> pcap_{nullptr, pcap_close};
+    std::optional<PcapngReader> pcapng_;
+    uint64_t number_ = 0;
+};
+
+}  // namespace
+
+void spool_capture(const std::string& path, const FileDescriptor& spool, Input& input) {
+    CaptureReader reader(path);
+    std::vector<uint8_t> padded;
+    unsigned other_link_type = 0;
+    uint64_t latest = 0;
+    uint64_t elapsed = 0;
+    while (const std::optional<CapturedFrame> frame = reader.next()) {
+        if (interruption() != 0) {
+            throw std::runtime_error("interrupted");
+        }
+        if (frame->link_type != link_type_ethernet) {
+            other_link_type = frame->link_type;
+            ++input.skipped;
+            continue;
+        }
+        // Where time goes back, as between two captures that were joined, there is no gap.
+        elapsed += input.lap_frames++ != 0 && frame->nanoseconds > latest
+                       ? frame->nanoseconds - latest
+                       : 0;
+        latest = frame->nanoseconds;
+        padded.assign(frame->bytes.begin(), frame->bytes.end());
+        padded.resize(std::max(padded.size(), min_frame_size));
+        if (!append_record(spool.get(), {elapsed, padded})) {
             throw std::runtime_error(fmt::format(
                 "no room for a working copy of {}; set TMPDIR to a larger place", path));
         }
     }
-}
-
-CaptureWriter::CaptureWriter(std::string path, FileDescriptor spool)
-    : path_(std::move(path)),
-      spool_(std::move(spool)),
-      buffer_(buffer_size),
-      format_(pcap_open_dead(DLT_EN10MB, snapshot_length), pcap_close),
-      dumper_(nullptr, pcap_dump_close) {
-    if (path_.empty()) {
-        return;
+    if (input.lap_frames == 0 && input.skipped != 0) {
+        reader.refuse_link_type(static_cast<int>(other_link_type));
     }
-    dumper_.reset(pcap_dump_fopen(format_.get(), open_stream(path_, "wbe", "write")));
-    if (!dumper_) {
-        throw std::runtime_error(
-            fmt::format("cannot write {}: {}", path_, pcap_geterr(format_.get())));
-    }
-    flush();
-}
-
-void CaptureWriter::drain() {
-    const size_t end = std::max<off_t>(lseek(spool_.get(), 0, SEEK_END), 0);
-    if (offset_ == end) {
-        return;
-    }
-    for (size_t before = end; offset_ < end && offset_ != before;) {
-        before = offset_;
-        const ssize_t size =
-            pread(spool_.get(), buffer_.data(), buffer_.size(), static_cast<off_t>(offset_));
-        Bytes rest(buffer_.data(), std::max<ssize_t>(size, 0));
-        while (const auto record = first_record(rest)) {
-            const auto length = static_cast<uint32_t>(record->frame.size());
-            const pcap_pkthdr header{{static_cast<time_t>(record->microseconds / 1'000'000),
-                                      static_cast<suseconds_t>(record->microseconds % 1'000'000)},
-                                     length,
-                                     length};
-            if (dumper_) {
-                pcap_dump(reinterpret_cast<uint8_t*>(dumper_.get()), &header, record->frame.data());
-            }
-            rest = rest.subspan(record->size);
-            offset_ += record->size;
-        }
-    }
-    // Gives the space back, where the file system can.
-    fallocate(spool_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
-              static_cast<off_t>(offset_));
-    flush();
-}
-
-void CaptureWriter::flush() {
-    if (dumper_ &&
-        (pcap_dump_flush(dumper_.get()) != 0 || std::ferror(pcap_dump_file(dumper_.get())) != 0)) {
-        throw_errno(fmt::format("cannot write {}", path_));
-    }
+    // The next lap follows after the mean gap.
+    input.lap_nanoseconds = input.lap_frames > 1 ? elapsed + elapsed / (input.lap_frames - 1) : 0;
 }
 
 }  // namespace mlxq::sim

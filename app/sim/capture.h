@@ -1,38 +1,16 @@
+// Reads the captures that are to be replayed.
 #pragma once
 
-#include <memory>
 #include <string>
-#include <vector>
 
 #include "host/file_descriptor.h"
-
-struct pcap;
-struct pcap_dumper;
+#include "state.h"
 
 namespace mlxq::sim {
 
-// Checks all of a capture while it copies its frames to the model's inbound spool. Returns their
-// number.
-uint64_t spool_capture(const std::string& path, const FileDescriptor& spool);
-
-// Turns the model's outbound spool into a capture, as it grows.
-class CaptureWriter {
-public:
-    // With an empty path, frames are discarded.
-    CaptureWriter(std::string path, FileDescriptor spool);
-
-    // Writes the frames that have come since the last call.
-    void drain();
-
-private:
-    void flush();
-
-    std::string path_;
-    FileDescriptor spool_;
-    size_t offset_ = 0;
-    std::vector<uint8_t> buffer_;
-    std::unique_ptr<pcap, void (*)(pcap*)> format_;
-    std::unique_ptr<pcap_dumper, void (*)(pcap_dumper*)> dumper_;
-};
+// Checks all of a capture while it copies its Ethernet frames to an inbound spool, and describes
+// one lap of them in `input`. The file is pcap or pcapng, and may be gzipped. An interruption()
+// makes it throw.
+void spool_capture(const std::string& path, const FileDescriptor& spool, Input& input);
 
 }  // namespace mlxq::sim

@@ -27,17 +27,34 @@ std::string list_faults() {
     return list;
 }
 
-void refuse_what_a_guest_lacks(const CLI::App& command) {
-    constexpr std::array<std::string_view, 8> taken{"--kernel",        "--ports",  "--wire",
-                                                    "--compress",      "--report", "--fault",
-                                                    "--until-drained", "COMMAND"};
+// Refuses any option that was given and is not among these.
+void allow_only(const CLI::App& command, std::initializer_list<std::string_view> taken,
+                const char* reason) {
     for (const CLI::Option* option : command.parse_order()) {
         if (std::ranges::count(taken, option->get_name()) == 0) {
-            throw UsageError(
-                fmt::format("{} is not for --kernel linux, whose card is a ConnectX-5; leave one "
-                            "of the two out",
-                            option->get_name()));
+            throw UsageError(fmt::format("{} is not for {}; leave one of the two out",
+                                         option->get_name(), reason));
         }
+    }
+}
+
+void check_combination(const CLI::App& command, const sim::Options& options) {
+    if (options.attach) {
+        allow_only(command, {"--attach", "--fault", "--clear", "--report", "COMMAND"},
+                   "--attach, whose card is running already");
+        return;
+    }
+    if (!options.cleared_faults.empty()) {
+        throw UsageError("--clear is for a card that is running; add --attach NAME");
+    }
+    if (options.command.empty()) {
+        throw UsageError("COMMAND is required (see --help)");
+    }
+    if (wants_guest(options)) {
+        allow_only(command,
+                   {"--kernel", "--ports", "--wire", "--paced", "--repeat", "--pause", "--capture",
+                    "--compress", "--report", "--fault", "--until-drained", "--name", "COMMAND"},
+                   "--kernel linux, whose card is a ConnectX-5");
     }
 }
 
@@ -64,9 +81,20 @@ Action sim_command(CLI::App& command) {
     number("--ports", options->ports, "Number of ports (default 1; 2 with --wire pair)")
         ->check(CLI::Range(1U, sim::max_ports));
     command
-        .add_option("--wire", options->wire,
-                    "Where frames go: loop (default), pair, gen, switch, pcap:IN,OUT or tap:NAME")
-        ->type_name("WIRE");
+        .add_option("--wire", options->wires,
+                    "Where frames go: loop (default), pair, gen[:KEYS], switch, pcap:IN,OUT or "
+                    "tap:NAME; may be repeated, for each PORT")
+        ->type_name("[PORT=]WIRE")
+        ->allow_extra_args(false);
+    command.add_flag("--paced", options->paced,
+                     "Replay at the capture's own pace, and drop what finds no buffer");
+    number("--repeat", options->repeat, "Replay this many times (default 1; 0 is for ever)");
+    command.add_flag("--pause", options->pause,
+                     "Hold the sender back while a receive ring is full, instead of dropping");
+    command
+        .add_option("--capture", options->capture,
+                    "Record what each port is offered and sends, as pcapng")
+        ->type_name("FILE");
     number("--per-host", options->per_host,
            "Processes that share a host, and its ports, on the switch (default 1)")
         ->check(CLI::Range(1U, sim::max_switch_processes));
@@ -77,7 +105,7 @@ Action sim_command(CLI::App& command) {
     command.add_flag("--stepped", options->stepped,
                      "Work only when the program says so, through mlxq_sim.h");
     command.add_flag("--until-drained", options->until_drained,
-                     "Interrupt COMMAND once the replay is over, and fail if it ends before");
+                     "Interrupt COMMAND once all input is delivered, and fail if it ends before");
     number("--compress", options->compress,
            "Longest group of compressed completions (default 0: none)")
         ->check(CLI::Range(0U, 32768U));
@@ -90,16 +118,26 @@ Action sim_command(CLI::App& command) {
                     "Stage a fault, such as tx-error,after=1000 (see below); may be repeated")
         ->type_name("NAME[,KEY=VALUE...]")
         ->allow_extra_args(false);
+    command.add_option("--name", options->name, "Let --attach find the card by this name")
+        ->type_name("NAME");
+    command
+        .add_option("--attach", options->attach,
+                    "Use the running card of this name; COMMAND is then optional")
+        ->type_name("NAME");
+    command.add_option("--clear", options->cleared_faults, "With --attach: end a fault")
+        ->type_name("NAME[,port=N]")
+        ->allow_extra_args(false);
     command.add_flag("--check-doorbells", options->check_doorbells,
                      "Stop at each write of a doorbell register and check it (slow)");
     command.add_option("--report", options->report, "Write counters and violations here, as JSON")
         ->type_name("FILE");
     command.add_option("COMMAND", options->command, "The program and its arguments, after --")
-        ->type_name("")
-        ->required();
+        ->type_name("");
     command.positionals_at_end();
     command.footer(
         list_faults() +
+        "\nThe keys of gen, each optional; a size leaves out the CRC:\n"
+        "  size=N|imix,proto=udp|tcp,ip=4|6,flows=N,count=N,rate=PPS\n"
         "\nPort N is interface simN; the first is at 0000:3b:00.0. The exit status is COMMAND's, "
         "or\n"
         "99 if it did something that a card leaves undefined.\n\n"
@@ -108,9 +146,7 @@ Action sim_command(CLI::App& command) {
         "      dpdk-testpmd -d \"$(mlxq plugin)\" --no-huge -m 512 -a 3b:00.0 -- --no-flush-rx \\\n"
         "      --total-num-mbufs 8192");
     return [options, &command] {
-        if (wants_guest(*options)) {
-            refuse_what_a_guest_lacks(command);
-        }
+        check_combination(command, *options);
         return sim::launch(*options);
     };
 }

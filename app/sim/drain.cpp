@@ -1,10 +1,12 @@
 #include "sim/drain.h"
 
-#include <sys/prctl.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
-#include "child_process.h"
+#include <algorithm>
+
 #include "commands.h"
+#include "sim/job.h"
 
 namespace mlxq::sim {
 namespace {
@@ -16,36 +18,128 @@ constexpr unsigned updates_for_quiet = 500ms / DrainWatch::interval;
 constexpr unsigned updates_for_quiet_guest = 2s / DrainWatch::interval;
 // A program may never read some queue, or never tell the card how far it has read.
 constexpr unsigned updates_for_unread = 10s / DrainWatch::interval;
+constexpr auto longest_stall = 120s;
+
+constexpr std::array rx_causes{
+    Drop::kernel,    Drop::rule,         Drop::no_buffer,       Drop::over_mtu,   Drop::over_buffer,
+    Drop::link_down, Drop::vport_filter, Drop::queue_not_ready, Drop::queue_error};
 
 }  // namespace
 
-DrainWatch::DrainWatch(const RunState& state) : state_(state) {
-    prctl(PR_SET_CHILD_SUBREAPER, 1);  // COMMAND's orphans then remain our descendants.
+void say(const std::string& line) {
+    std::fprintf(stderr, "mlxq sim: %s\n", line.c_str());
 }
 
-void DrainWatch::update(pid_t command) {
-    uint64_t traffic = state_.replayed.value();
-    for (const PortCounters& port : state_.ports) {
-        traffic += port.offered.value() + port.out.frames.total();
+DrainWatch::DrainWatch(const Plan& plan, const RunState& state)
+    : state_(state),
+      has_finite_input_(frames() != 0 ||
+                        (plan.repeat != 0 && std::ranges::any_of(plan.ends, [](const WireEnd& end) {
+                             return !end.in.empty();
+                         }))) {}
+
+uint64_t DrainWatch::frames() const {
+    uint64_t sum = 0;
+    for (const Input& input : state_.inputs) {
+        sum += input.is_finite() ? input.frames : 0;
     }
+    return sum;
+}
+
+uint64_t DrainWatch::frames_left() const {
+    uint64_t sum = 0;
+    for (const Input& input : state_.inputs) {
+        sum += input.left();
+    }
+    return sum;
+}
+
+bool DrainWatch::update() {
+    uint64_t traffic = 0;
+    for (const PortCounters& port : state_.ports) {
+        traffic += port.offered.value() + port.received.value() + port.out.frames.total();
+    }
+    const bool has_moved = std::exchange(traffic_, traffic) != traffic;
+    // A second process on a port may be a little behind the first.
+    if (!has_moved && frames_left() == 0) {
+        announce_end();
+    }
+    return state_.config.until_drained && is_over(has_moved) && !std::exchange(interrupted_, true);
+}
+
+bool DrainWatch::is_over(bool has_moved) {
     const uint64_t rounds = state_.rounds_with_unread.value();
     const bool has_unread = std::exchange(rounds_with_unread_, rounds) != rounds;
-    if (std::exchange(traffic_, traffic) != traffic || has_input_left()) {
-        quiet_updates_ = unread_updates_ = 0;
-    } else if (has_unread && ++unread_updates_ < updates_for_unread) {
+    still_updates_ = has_moved ? 0 : still_updates_ + 1;
+    quiet_updates_ = has_moved || has_unread ? 0 : quiet_updates_ + 1;
+    if (frames_left() != 0) {
         quiet_updates_ = 0;
-    } else if (++quiet_updates_ >=
-                   (state_.config.has_guest ? updates_for_quiet_guest : updates_for_quiet) &&
-               !std::exchange(interrupted_, true)) {
-        signal_job(command, SIGINT);
+        return is_stuck();
     }
+    return still_updates_ >= updates_for_unread ||
+           quiet_updates_ >=
+               (state_.config.has_guest ? updates_for_quiet_guest : updates_for_quiet);
 }
 
-int DrainWatch::verdict(int wait_status, int shell_status) const {
-    if (interrupted_ && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT) {
-        return 0;
+// A guest may take any time to come up, and a paced capture may have any gap.
+bool DrainWatch::is_stuck() const {
+    for (unsigned port = 0; port < state_.config.ports; ++port) {
+        const Input& input = state_.inputs[port];
+        if (state_.config.wire[port].is_timed && input.position != 0 && input.left() != 0) {
+            return false;
+        }
     }
-    return shell_status == 0 && has_input_left() ? exit_failure : shell_status;
+    return still_updates_ >= longest_stall / interval &&
+           (!state_.config.has_guest || traffic_ != 0);
+}
+
+void DrainWatch::announce_end() {
+    if (announced_ || !has_finite_input_) {
+        return;
+    }
+    announced_ = true;
+    uint64_t delivered = 0;
+    uint64_t skipped = 0;
+    Counters<Drop> drops;
+    for (unsigned port = 0; port < state_.config.ports; ++port) {
+        const Input& input = state_.inputs[port];
+        if (!input.is_finite()) {
+            continue;
+        }
+        delivered += std::min(state_.ports[port].received.value(), input.frames);
+        skipped += input.skipped;
+        for (const Drop cause : rx_causes) {
+            drops[cause].add(static_cast<int64_t>(state_.ports[port].drops[cause].value()));
+        }
+    }
+    std::vector<std::string> causes;
+    for (const Drop cause : rx_causes) {
+        if (const uint64_t count = drops[cause].value(); count != 0) {
+            causes.push_back(fmt::format("{} {}", count, name_of(cause)));
+        }
+    }
+    say(fmt::format("replay finished: {} frames delivered, {} dropped{}{}", delivered,
+                    frames() - delivered,
+                    causes.empty() ? "" : fmt::format(" ({})", fmt::join(causes, ", ")),
+                    skipped == 0 ? "" : fmt::format("; {} skipped, as not Ethernet", skipped)));
+}
+
+int DrainWatch::finish(int wait_status) {
+    const bool died_of_ours =
+        interrupted_ && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT;
+    const int status = died_of_ours ? 0 : shell_status(wait_status);
+    if (frames_left() == 0) {
+        announce_end();
+        return status;
+    }
+    for (unsigned port = 0; interrupted_ && port < state_.config.ports; ++port) {
+        if (state_.inputs[port].left() != 0) {
+            say(fmt::format("port {} took no frame for {} s; the command must start and poll it",
+                            port, longest_stall.count()));
+        }
+    }
+    say(fmt::format("the command ended with {} of {} frames replayed", frames() - frames_left(),
+                    frames()));
+    return status == 0 && state_.config.until_drained ? exit_failure : status;
 }
 
 }  // namespace mlxq::sim

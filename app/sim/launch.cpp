@@ -1,139 +1,63 @@
 #include "sim/launch.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <linux/if_tun.h>
 
-#include <filesystem>
-
-#include "child_process.h"
 #include "commands.h"
 #include "kernel/sysfs.h"
 #include "paths.h"
 #include "sim/capture.h"
 #include "sim/drain.h"
-#include "system_call.h"
+#include "sim/environment.h"
+#include "sim/job.h"
+#include "sim/name.h"
+#include "sim/recorder.h"
+#include "sim/report_file.h"
+#include "wire/wire.h"
 
 namespace mlxq::sim {
 namespace {
 
-namespace fs = std::filesystem;
+using namespace std::chrono_literals;
 
-void say(const std::string& line) {
-    std::fprintf(stderr, "mlxq sim: %s\n", line.c_str());
-}
+// It is above those that shells use, and so is free in an attached process too.
+constexpr int first_tap_descriptor = 300;
 
-// LD_PRELOAD has no way to quote these.
-bool can_preload_from(const std::string& path) {
-    return path.find_first_of(" :$") == std::string::npos;
-}
-
-class RunDirectory {
-public:
-    RunDirectory() {
-        std::error_code error;
-        const fs::path temporary = fs::temp_directory_path(error);
-        if (error) {
-            throw std::system_error(error, "cannot use TMPDIR; set it to a directory, or unset it");
+// Nothing changes unless all of them can be read.
+void change_faults(const Options& options, const std::string& directory) {
+    std::vector<std::pair<std::string, FaultSpec>> staged;
+    std::vector<FaultSpec> cleared;
+    std::string option;
+    try {
+        for (const std::string& text : options.cleared_faults) {
+            option = "--clear " + text;
+            cleared.push_back(parse_fault(text));
         }
-        const std::string base = fs::canonical(temporary);
-        path_ = (can_preload_from(base) ? base : "/tmp") + "/mlxq-sim.XXXXXX";
-        if (mkdtemp(path_.data()) == nullptr) {
-            throw_errno("cannot make " + path_);
-        }
-    }
-    RunDirectory(const RunDirectory&) = delete;
-
-    ~RunDirectory() {
-        std::error_code ignored;
-        fs::remove_all(path_, ignored);
-    }
-
-    const std::string& path() const { return path_; }
-
-private:
-    std::string path_;
-};
-
-bool same_file(const std::string& one, const std::string& other) {
-    std::error_code error;
-    if (one.empty() || other.empty() || fs::is_character_file(one, error)) {
-        return false;
-    }
-    return fs::equivalent(one, other, error) ||
-           fs::weakly_canonical(fs::absolute(one), error) ==
-               fs::weakly_canonical(fs::absolute(other), error);
-}
-
-void check_distinct(const Plan& plan, const std::string& report) {
-    const auto check = [](const std::string& kept, const std::string& written, const char* roles) {
-        if (same_file(kept, written)) {
-            throw UsageError(
-                fmt::format("{} is both {}; name two different files", written, roles));
-        }
-    };
-    check(plan.capture_in, plan.capture_out, "IN and OUT");
-    check(plan.capture_in, report, "IN and the report");
-    check(plan.capture_out, report, "OUT and the report");
-}
-
-void prepend_to_variable(const char* name, const std::string& value) {
-    const char* old = std::getenv(name);
-    setenv(name, (old != nullptr && *old != '\0' ? value + ":" + old : value).c_str(), 1);
-}
-
-// A model that was built with a sanitizer needs its runtime ahead of it, in any program.
-void preload_own_sanitizer() {
-    for (const char* symbol : {"__asan_init", "__tsan_init"}) {
-        Dl_info runtime{};
-        if (dladdr(dlsym(RTLD_DEFAULT, symbol), &runtime) != 0 &&
-            std::strstr(runtime.dli_fname, ".so") != nullptr) {
-            prepend_to_variable("LD_PRELOAD", runtime.dli_fname);
-        }
-    }
-}
-
-void set_environment(const std::string& directory) {
-    std::string library = built_file("lib/sim/libmlxq-sim.so");
-    if (!can_preload_from(library)) {
-        const std::string link = directory + "/libmlxq-sim.so";
-        fs::create_symlink(library, link);
-        library = link;
-    }
-    setenv(directory_variable, directory.c_str(), 1);
-    prepend_to_variable("LD_PRELOAD", library);
-    preload_own_sanitizer();
-    prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
-    if (run().config.checks_doorbells) {
-        // The handlers allocate, which is safe: only a write to a register enters them.
-        prepend_to_variable("TSAN_OPTIONS", "report_signal_unsafe=0");
-    }
-    // Open MPI 5 would overwrite the model's mmap with one that goes straight to the kernel.
-    setenv("OMPI_MCA_memory", "^patcher", 0);
-    // These would make libibverbs and DPDK bypass the model's sysfs.
-    unsetenv("SYSFS_PATH");
-    unsetenv("SYSFS_PCI_DEVICES");
-}
-
-void stage_faults(const std::vector<std::string>& faults, const std::string& directory) {
-    for (const std::string& text : faults) {
-        try {
-            const FaultSpec spec = parse_fault(text);
+        for (const std::string& text : options.faults) {
+            option = "--fault " + text;
+            const FaultSpec& spec = staged.emplace_back(option, parse_fault(text)).second;
             if (run().config.has_guest && !is_the_cards(spec.fault)) {
                 throw std::invalid_argument(
                     "--kernel linux takes only the faults of a card; in the guest, set the host up "
                     "that way yourself");
             }
             check_hidable(spec, directory);
-            run().faults.stage(spec);
-        } catch (const std::invalid_argument& error) {
-            throw UsageError(fmt::format("--fault {}: {}", text, error.what()));
         }
+        for (const FaultSpec& spec : cleared) {
+            run().faults.clear(spec);
+        }
+        for (const auto& [text, spec] : staged) {
+            option = text;
+            run().faults.stage(spec);
+        }
+    } catch (const std::invalid_argument& error) {
+        throw UsageError(fmt::format("{}: {}", option, error.what()));
+    }
+    if (!run().config.has_guest) {
+        update_sysfs(directory, run());
     }
 }
 
@@ -150,149 +74,204 @@ FileDescriptor open_tap(const std::string& name) {
             "run: sudo ip tuntap add {0} mode tap user $USER",
             name, std::strerror(errno)));
     }
-    return tap;
+    return own_or_throw(fcntl(tap.get(), F_DUPFD, first_tap_descriptor), "cannot keep " + name);
 }
 
-FileDescriptor open_spool(const std::string& path) {
-    return own_or_throw(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666), path);
+void make_run_files(const Config& config, const std::string& directory) try {
+    RunState& state = create_state(directory, config);
+    if (!config.has_guest) {
+        write_sysfs(directory, state);
+    }
+    for (unsigned port = 0; port < config.ports; ++port) {
+        if (config.wire[port].kind == WireKind::tap) {
+            prepare_tap(port, directory);
+        }
+    }
+} catch (const std::system_error& error) {
+    throw std::runtime_error(
+        fmt::format("cannot make the card's files in {}: {}; set TMPDIR to a larger place",
+                    directory, error.code().message()));
 }
 
-// The pcap wire's two ends, and what the user is told of them.
-class Captures {
+void prepare_input(const Plan& plan, unsigned port, const std::string& directory) {
+    const PortWire& wire = plan.config.wire[port];
+    const std::string& capture = plan.ends[port].in;
+    Input& input = run().inputs[port];
+    if (wire.kind == WireKind::gen) {
+        input.frames = wire.generated.count != 0 ? wire.generated.count : Input::endless;
+    } else if (wire.kind == WireKind::pcap) {
+        const std::string path = directory + inbound_file + std::to_string(port);
+        const FileDescriptor spool =
+            own_or_throw(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), path);
+        if (!capture.empty()) {
+            spool_capture(capture, spool, input);
+        }
+        const bool is_endless = plan.repeat == 0 && input.lap_frames != 0;
+        input.frames = is_endless ? Input::endless : input.lap_frames * plan.repeat;
+        input.skipped *= std::max(plan.repeat, 1U);
+    }
+}
+
+// A card, from before COMMAND starts until its last process has ended.
+class Card {
 public:
-    // IN is checked before OUT is overwritten.
-    Captures(const Plan& plan, const std::string& directory, RunState& state)
-        : state_(spool_in(plan.capture_in, directory, state)),
-          writer_(plan.capture_out, open_spool(directory + outbound_file)),
-          finished_(plan.capture_in.empty()) {}
-
-    void update() {
-        writer_.drain();
-        if (!finished_ && state_.replayed.value() >= state_.replay_frames) {
-            finished_ = true;
-            const PortCounters& port = state_.ports[0];
-            const uint64_t delivered = std::min(port.received.value(), state_.replay_frames);
-            say(fmt::format("replay finished: {} frames delivered, {} dropped", delivered,
-                            state_.replay_frames - delivered));
+    // Every IN is checked before any file of the user's is overwritten.
+    Card(const Options& options, const Plan& plan) : plan_(plan) {
+        if (options.name) {
+            name_.emplace(*options.name);
+        }
+        make_run_files(plan.config, directory());
+        change_faults(options, directory());
+        bool has_input = false;
+        for (unsigned port = 0; port < plan.config.ports; ++port) {
+            prepare_input(plan, port, directory());
+            has_input |= run().inputs[port].is_finite();
+            if (!plan.ends[port].tap.empty()) {
+                run().taps[port] = taps_.emplace_back(open_tap(plan.ends[port].tap)).get();
+            }
+        }
+        if (plan.config.until_drained && !has_input) {
+            throw std::runtime_error("IN holds no frame, so --until-drained would test nothing");
         }
     }
 
-    void finish() {
-        update();
-        if (!finished_) {
-            say(fmt::format("the command ended with {} of {} frames replayed",
-                            state_.replayed.value(), state_.replay_frames));
+    // Returns the exit status. The report is written however the run ends.
+    int run_command(std::vector<std::string> command, ReportFile& report) {
+        if (plan_.config.has_guest) {
+            // That program is the card, and stands for COMMAND, which it runs in a virtual machine.
+            command.insert(command.begin(),
+                           {built_file("app/guest/mlxq-guest"), directory(), plan_.guest_kernel});
+        } else {
+            set_environment(directory());
+        }
+        try {
+            recorder_.emplace(plan_, directory());
+            const int status = supervise(command);
+            report.write();
+            return status;
+        } catch (const std::exception&) {
+            report.write();
+            throw;
+        }
+    }
+
+    bool is_still_needed() const { return leaves_processes_ || is_state_in_use(directory()); }
+
+    void serve_until_unused() {
+        RunMembers members(directory());
+        // A process cannot be seen while it is in the middle of an exec.
+        for (unsigned misses = 0; misses < 3 && sleep_in_background(DrainWatch::interval);) {
+            misses = members.any_left() ? 0 : misses + 1;
+            serve();
         }
     }
 
 private:
-    static RunState& spool_in(const std::string& path, const std::string& directory,
-                              RunState& state) {
-        const FileDescriptor spool = open_spool(directory + inbound_file);
-        state.replay_frames = path.empty() ? 0 : spool_capture(path, spool);
-        return state;
+    const std::string& directory() const { return directory_.path(); }
+
+    // After a failure, nothing more is recorded.
+    void serve() {
+        if (name_) {
+            name_->answer(directory());
+        }
+        try {
+            if (recorder_) {
+                recorder_->update();
+            }
+        } catch (const std::exception&) {
+            failure_ = std::current_exception();
+            recorder_.reset();
+        }
     }
 
-    const RunState& state_;
-    CaptureWriter writer_;
-    bool finished_;
+    int supervise(const std::vector<std::string>& command) {
+        if (plan_.config.until_drained) {
+            std::signal(SIGINT, note_interruption);  // A shell has background commands ignore it.
+        }
+        const bool has_chores = name_ || plan_.config.captures ||
+                                std::ranges::any_of(plan_.config.wire, [](const PortWire& wire) {
+                                    return wire.kind == WireKind::pcap || wire.generated.count != 0;
+                                });
+        DrainWatch drain(plan_, run());
+        Job job(command);
+        std::optional<int> ending;
+        while (!(ending = job.wait(has_chores ? DrainWatch::interval : 1h))) {
+            if (failure_) {
+                continue;
+            }
+            serve();
+            if (failure_) {
+                job.terminate();
+            } else if (drain.update()) {
+                job.interrupt();
+            }
+        }
+        leaves_processes_ = job.finish();
+        serve();
+        if (failure_) {
+            std::rethrow_exception(failure_);
+        }
+        return drain.finish(*ending);
+    }
+
+    const Plan& plan_;
+    RunDirectory directory_;
+    std::optional<CardName> name_;
+    std::vector<FileDescriptor> taps_;
+    std::optional<Recorder> recorder_;
+    std::exception_ptr failure_;
+    bool leaves_processes_ = false;
 };
 
-// Runs COMMAND, and returns its status as a shell would give it. The signals that would end this
-// process are passed on to COMMAND instead, so that the report and the clean-up still happen.
-int supervise(const std::vector<std::string>& command, std::optional<Captures>& captures) {
-    std::optional<DrainWatch> drain;
-    if (run().config.until_drained) {
-        drain.emplace(run());
+int start_card(const Options& options) {
+    const Plan plan = make_plan(options);
+    Card card(options, plan);
+    ReportFile report(options.report);
+    int status = card.run_command(options.command, report);
+    if (const unsigned count = run().violation_count; count != 0) {
+        const Violation& first = run().violations[0];
+        say(fmt::format("{} violation{}; the first ({}): {}", count, count == 1 ? "" : "s",
+                        first.check.data(), first.message.data()));
+        status = exit_violation;
     }
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (const int number :
-         {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
-        sigaddset(&signals, number);
+    if (card.is_still_needed()) {
+        continue_in_background(status);
+        card.serve_until_unused();
+        report.write();
     }
-    sigset_t original_mask;
-    sigprocmask(SIG_BLOCK, &signals, &original_mask);
-    std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the status would be lost.
-    ChildProcess child(command, {.dies_with_parent = true, .signal_mask = &original_mask});
-    std::signal(SIGPIPE, SIG_IGN);
+    return status;
+}
 
-    const timespec interval =
-        captures ? timespec{0, std::chrono::nanoseconds(DrainWatch::interval).count()}
-                 : timespec{3600, 0};
-    while (true) {
-        // The terminal's signals (SI_KERNEL) have already reached COMMAND, in the same process
-        // group. A hang-up goes only to the session's leader, so that one is always passed on.
-        siginfo_t signal{};
-        if (sigtimedwait(&signals, &signal, &interval) > 0 && signal.si_signo != SIGCHLD &&
-            (signal.si_code != SI_KERNEL || signal.si_signo == SIGHUP)) {
-            child.send_signal(signal.si_signo);
-        }
-        if (const std::optional<int> status = child.wait(WNOHANG)) {
-            if (captures) {
-                captures->finish();
-            }
-            const int shell_status =
-                WIFSIGNALED(*status) ? exit_signal_base + WTERMSIG(*status) : WEXITSTATUS(*status);
-            return drain ? drain->verdict(*status, shell_status) : shell_status;
-        }
-        if (captures) {
-            captures->update();
-        }
-        if (drain) {
-            drain->update(child.pid());
-        }
+int attach(const Options& options, const std::string& name) {
+    const std::string directory = join_card(name);
+    if (run().config.has_guest && !options.command.empty()) {
+        throw UsageError(
+            fmt::format("{} is in a virtual machine, where --attach cannot run a command", name));
     }
+    ReportFile report(options.report);
+    change_faults(options, directory);
+    std::optional<int> ending;
+    if (!options.command.empty()) {
+        set_environment(directory);
+        Job job(options.command);
+        while (!(ending = job.wait(1h))) {
+        }
+        job.finish();
+    }
+    report.write();
+    return shell_status(ending.value_or(0));
 }
 
 }  // namespace
 
-int launch(const Options& options) {
-    const Plan plan = make_plan(options);
-    check_distinct(plan, options.report);
-    const RunDirectory directory;
-    RunState& state = create_state(directory.path(), plan.config);
-    std::vector<std::string> command = options.command;
-    if (plan.config.has_guest) {
-        stage_faults(options.faults, directory.path());
-        // That program is the card, and stands for COMMAND, which it runs in a virtual machine.
-        command.insert(command.begin(),
-                       {built_file("app/guest/mlxq-guest"), directory.path(), plan.guest_kernel});
-    } else {
-        write_sysfs(directory.path(), state);
-        stage_faults(options.faults, directory.path());
-        update_sysfs(directory.path(), state);
-        set_environment(directory.path());
+int launch(const Options& options) try {
+    defer_signals();
+    return options.attach ? attach(options, *options.attach) : start_card(options);
+} catch (const std::exception&) {
+    if (interruption() == 0) {
+        throw;
     }
-
-    std::vector<FileDescriptor> taps;
-    for (const std::string& name : plan.taps) {
-        taps.push_back(open_tap(name));
-        state.taps.at(taps.size() - 1) = taps.back().get();
-    }
-
-    std::optional<Captures> captures;
-    if (plan.config.wire == WireKind::pcap) {
-        captures.emplace(plan, directory.path(), state);
-    }
-    const std::string cannot_report = "cannot write " + options.report;
-    FileDescriptor report;
-    if (!options.report.empty()) {
-        report = own_or_throw(
-            open(options.report.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
-            cannot_report);
-    }
-
-    const int status = supervise(command, captures);
-    if (report && dprintf(report.get(), "%s", report_json(state).c_str()) < 0) {
-        throw_errno(cannot_report);
-    }
-    if (const unsigned count = state.violation_count; count != 0) {
-        say(fmt::format("{} violation{}; the first ({}): {}", count, count == 1 ? "" : "s",
-                        state.violations[0].check.data(), state.violations[0].message.data()));
-        return exit_violation;
-    }
-    return status;
+    return exit_signal_base + interruption();
 }
 
 }  // namespace mlxq::sim

@@ -1,8 +1,8 @@
 #include "sim/options.h"
 
 #include <fmt/format.h>
-#include <net/if.h>
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 
@@ -11,8 +11,8 @@
 namespace mlxq::sim {
 namespace {
 
-constexpr std::string_view pcap_prefix = "pcap:";
-constexpr std::string_view tap_prefix = "tap:";
+namespace fs = std::filesystem;
+
 constexpr std::string_view linux_prefix = "linux:";
 
 const CardType& choose_card(const Options& options) {
@@ -37,82 +37,6 @@ const CardType& choose_card(const Options& options) {
                                  fmt::join(allowed, ", ")));
 }
 
-// Either name may hold commas, so the text is split where the part before it names an existing
-// file.
-void split_captures(const std::string& names, Plan& plan) {
-    std::vector<size_t> ends;
-    for (size_t at = 1; at <= names.size(); ++at) {
-        std::error_code ignored;
-        if ((at == names.size() || names[at] == ',') &&
-            std::filesystem::exists(names.substr(0, at), ignored) &&
-            !std::filesystem::is_directory(names.substr(0, at), ignored)) {
-            ends.push_back(at);
-        }
-    }
-    if (ends.size() > 1) {
-        throw UsageError(fmt::format("--wire pcap:{}: IN could be {} or {}; rename one", names,
-                                     names.substr(0, ends[0]), names.substr(0, ends[1])));
-    }
-    const size_t end = !ends.empty() ? ends[0] : names.starts_with(',') ? 0 : names.rfind(',');
-    plan.capture_in = names.substr(0, end);
-    plan.capture_out = end < names.size() ? names.substr(end + 1) : "";
-    if (plan.capture_in.empty() && plan.capture_out.empty()) {
-        throw UsageError("--wire pcap: names no file; use pcap:IN,OUT, pcap:IN or pcap:,OUT");
-    }
-}
-
-// If one name is given for several ports, each port's number is appended to it.
-std::vector<std::string> name_taps(const std::string& list, std::optional<unsigned> ports) {
-    std::vector<std::string> names(1);
-    for (const char letter : list) {
-        letter == ',' ? names.push_back("") : names.back().push_back(letter);
-    }
-    if (names.size() == 1 && !list.empty() && ports.value_or(1) > 1) {
-        names.clear();
-        while (names.size() < ports) {
-            names.push_back(list + std::to_string(names.size()));
-        }
-    }
-    if (names.size() > max_ports || names.size() != ports.value_or(names.size())) {
-        throw UsageError(fmt::format("--wire tap:{}: name one interface for each port, {} at most",
-                                     list, ports.value_or(max_ports)));
-    }
-    for (const std::string& name : names) {
-        if (name.empty() || name.size() >= IFNAMSIZ ||
-            name.find_first_of("/:% \t\n") != std::string::npos) {
-            throw UsageError(fmt::format(
-                "--wire tap:{}: an interface's name has 1 to {} bytes, and no space, /, : or %",
-                list, IFNAMSIZ - 1));
-        }
-    }
-    return names;
-}
-
-WireKind choose_wire(const Options& options, Plan& plan) {
-    if (!options.wire) {
-        return options.stepped ? WireKind::program : WireKind::loop;
-    }
-    const std::string& wire = *options.wire;
-    if (wire.starts_with(pcap_prefix)) {
-        split_captures(wire.substr(pcap_prefix.size()), plan);
-        return WireKind::pcap;
-    }
-    if (wire.starts_with(tap_prefix)) {
-        plan.taps = name_taps(wire.substr(tap_prefix.size()), options.ports);
-        return WireKind::tap;
-    }
-    for (const auto& [name, kind] : {std::pair{"loop", WireKind::loop},
-                                     {"pair", WireKind::pair},
-                                     {"gen", WireKind::gen},
-                                     {"switch", WireKind::switched}}) {
-        if (wire == name) {
-            return kind;
-        }
-    }
-    throw UsageError(fmt::format(
-        "--wire {}: no such wire; use loop, pair, gen, switch, pcap:IN,OUT or tap:NAME", wire));
-}
-
 double probability(const char* option, const std::string& text) {
     const char* const last = text.data() + text.size() - (text.ends_with('%') ? 1 : 0);
     double percent = 0;
@@ -125,9 +49,11 @@ double probability(const char* option, const std::string& text) {
 }
 
 void configure_switch(const Options& options, Config& config) {
-    if (config.wire != WireKind::switched &&
-        (options.per_host || options.loss || options.reorder)) {
+    if (!config.is_switched() && (options.per_host || options.loss || options.reorder)) {
         throw UsageError("--per-host, --loss and --reorder are the switch's; add --wire switch");
+    }
+    if (config.is_switched() && options.pause) {
+        throw UsageError("the switch has no flow control; leave --pause out, or use --wire pair");
     }
     config.per_host = options.per_host.value_or(1);
     config.loss = probability("--loss", options.loss.value_or("0"));
@@ -144,13 +70,66 @@ void choose_kernel(const Options& options, Plan& plan) {
     if (options.kernel.starts_with(linux_prefix)) {
         plan.guest_kernel = options.kernel.substr(linux_prefix.size());
     }
-    if (plan.config.has_guest && plan.config.wire == WireKind::switched) {
+    if (plan.config.has_guest && plan.config.is_switched()) {
         throw UsageError(
             "--wire switch joins processes, and --kernel linux has one card; use pair");
     }
 }
 
+void configure_input(const Options& options, Plan& plan) {
+    bool has_capture = false;
+    bool has_count = false;
+    bool is_endless = options.repeat == 0U;
+    for (unsigned port = 0; port < plan.config.ports; ++port) {
+        const PortWire& wire = plan.config.wire[port];
+        has_capture |= !plan.ends[port].in.empty();
+        has_count |= wire.generated.count != 0;
+        is_endless |= wire.kind == WireKind::gen && wire.generated.count == 0;
+    }
+    if ((options.paced || options.repeat) && !has_capture) {
+        throw UsageError("--paced and --repeat are a replay's; add --wire pcap:IN");
+    }
+    if (options.until_drained && (is_endless || !(has_capture || has_count))) {
+        throw UsageError(
+            "--until-drained needs input that ends, and none that does not; use --wire "
+            "pcap:IN,OUT or --wire gen:count=N");
+    }
+    plan.repeat = options.repeat.value_or(1);
+    plan.config.until_drained = options.until_drained;
+}
+
+// Ports may share an IN, or an OUT.
+void check_distinct(const Options& options, const Plan& plan) {
+    std::vector<std::pair<std::string_view, std::string>> files;
+    for (const WireEnd& end : plan.ends) {
+        files.emplace_back("IN", end.in);
+    }
+    for (const WireEnd& end : plan.ends) {
+        files.emplace_back("OUT", end.out);
+    }
+    files.emplace_back("the capture", options.capture);
+    files.emplace_back("the report", options.report);
+    for (auto one = files.begin(); one != files.end(); ++one) {
+        for (auto other = one + 1; other != files.end(); ++other) {
+            if (one->first != other->first && same_file(one->second, other->second)) {
+                throw UsageError(fmt::format("{} is both {} and {}; name two different files",
+                                             other->second, one->first, other->first));
+            }
+        }
+    }
+}
+
 }  // namespace
+
+bool same_file(const std::string& one, const std::string& other) {
+    std::error_code error;
+    if (one.empty() || other.empty() || fs::is_character_file(one, error)) {
+        return false;
+    }
+    const fs::path resolved = fs::weakly_canonical(fs::absolute(one), error);
+    return (!error && resolved == fs::weakly_canonical(fs::absolute(other), error)) ||
+           fs::equivalent(one, other, error);
+}
 
 bool wants_guest(const Options& options) {
     return options.kernel == "linux" || options.kernel.starts_with(linux_prefix);
@@ -161,11 +140,10 @@ Plan make_plan(const Options& options) {
     Plan plan;
     Config& config = plan.config;
     config.pci_id = card.pci_id;
-    config.wire = choose_wire(options, plan);
-    config.ports = options.ports.value_or(config.wire == WireKind::pair ? 2 : 1);
-    if (!plan.taps.empty()) {
-        config.ports = plan.taps.size();
-    }
+    choose_wires(options, plan);
+    plan.capture = options.capture;
+    config.captures = !options.capture.empty();
+    config.pauses = options.pause;
     config.mtu = options.mtu;
     config.mlx4_cqe_size = options.cqe_size;
     config.compress = card.is_mlx4() ? 0 : options.compress;
@@ -175,14 +153,8 @@ Plan make_plan(const Options& options) {
     config.seed = options.seed.value_or(0);
     configure_switch(options, config);
     choose_kernel(options, plan);
-    config.until_drained = options.until_drained;
-    if (config.until_drained && plan.capture_in.empty()) {
-        throw UsageError("--until-drained needs input that ends; add --wire pcap:IN,OUT");
-    }
-    if (config.wire == WireKind::pair && config.ports % 2 != 0) {
-        throw UsageError(fmt::format(
-            "--wire pair joins ports in twos, so --ports must be even, not {}", config.ports));
-    }
+    configure_input(options, plan);
+    check_distinct(options, plan);
     if (config.mtu < card.min_mtu() || config.mtu > card.max_mtu()) {
         throw UsageError(fmt::format("--mtu {}: a {} takes {} to {}", config.mtu, card.generation,
                                      card.min_mtu(), card.max_mtu()));

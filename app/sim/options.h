@@ -14,7 +14,8 @@ struct Options {
     std::optional<std::string> card;
     std::optional<std::string> pci_id;
     std::optional<unsigned> ports;
-    std::optional<std::string> wire;
+    std::vector<std::string> wires;
+    std::optional<unsigned> repeat;
     std::optional<uint64_t> seed;
     std::optional<unsigned> per_host;
     std::optional<std::string> loss;
@@ -24,24 +25,41 @@ struct Options {
     unsigned mtu = 1500;
     bool stepped = false;
     bool until_drained = false;
+    bool paced = false;
+    bool pause = false;
     bool check_doorbells = false;
+    std::optional<std::string> name;
+    std::optional<std::string> attach;
     std::vector<std::string> faults;
+    std::vector<std::string> cleared_faults;
+    std::string capture;
     std::string report;
     std::vector<std::string> command;
 };
 
-// The options once they are checked and resolved. An empty path means that there is no such file.
+// What is at the far end of a port's wire. An empty name means that there is no such thing.
+struct WireEnd {
+    std::string in;
+    std::string out;
+    std::string tap;
+};
+
+// The options once they are checked and resolved.
 struct Plan {
     Config config;
-    std::string capture_in;
-    std::string capture_out;
-    std::string guest_kernel;       // What follows `--kernel linux:`.
-    std::vector<std::string> taps;  // An interface for each port.
+    std::array<WireEnd, max_ports> ends;
+    unsigned repeat = 1;  // 0 is for ever.
+    std::string capture;
+    std::string guest_kernel;  // What follows `--kernel linux:`.
 };
 
 bool wants_guest(const Options& options);
 
-// Throws UsageError.
+// These throw UsageError. The second is a part of the first, and also sets the number of ports.
 Plan make_plan(const Options& options);
+void choose_wires(const Options& options, Plan& plan);
+
+// Whether writing to one would spoil the other. They need not exist yet.
+bool same_file(const std::string& one, const std::string& other);
 
 }  // namespace mlxq::sim

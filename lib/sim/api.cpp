@@ -19,9 +19,9 @@ int call(Body body) {
 }
 
 Cable& program_wire(const Machine::Access& machine, unsigned port) {
-    Cable* wire = machine->program_wire();
-    require(wire != nullptr, ENOTSUP);
     require(port < run().config.ports, ENODEV);
+    Cable* wire = machine->program_wire(port);
+    require(wire != nullptr, ENOTSUP);
     return *wire;
 }
 

@@ -47,6 +47,13 @@ void File::resize(size_t size) const {
     }
 }
 
+void File::allocate(size_t offset, size_t size) const {
+    errno = posix_fallocate(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size));
+    if (errno != 0) {
+        throw_errno("fallocate");
+    }
+}
+
 Mapping::Mapping(const File& file, size_t size) : size_(size) {
     if (size == 0) {
         return;

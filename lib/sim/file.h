@@ -25,6 +25,8 @@ public:
     File duplicate() const;
     size_t size() const;
     void resize(size_t size) const;
+    // Takes the disk space now. Without that, a write to a mapping gets SIGBUS on a full disk.
+    void allocate(size_t offset, size_t size) const;
 
 private:
     int descriptor_;

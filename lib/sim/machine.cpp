@@ -173,11 +173,7 @@ void Machine::at_exit() {
     }
 }
 
-Cable* Machine::program_wire() const {
-    return config_.wire == WireKind::program ? static_cast<Cable*>(wire_.get()) : nullptr;
-}
-
-unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
+unsigned Machine::work(unsigned send_budget, unsigned receive_budget, unsigned input_budget) {
     announce_changes();
     unsigned frames = 0;
     bool sends_left = false;
@@ -188,7 +184,10 @@ unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
     wire_->flush();
     // A replay must not outrun the sends, or a forwarding program would have to drop.
     for (Port& port : ports_) {
-        frames += sends_left ? 0 : port.receive(receive_budget);
+        const Pacing pacing = wire_->pacing_of(port.index());
+        if (pacing != Pacing::lossless || !sends_left) {
+            frames += port.receive(pacing == Pacing::immediate ? receive_budget : input_budget);
+        }
     }
     for (const auto& context : contexts_) {
         context->finish();
@@ -198,7 +197,7 @@ unsigned Machine::work(unsigned send_budget, unsigned receive_budget) {
 
 unsigned Machine::step() {
     recent_writes().restart();
-    const unsigned frames = work(max_ring_slots, unlimited);
+    const unsigned frames = work(max_ring_slots, unlimited, unlimited);
     // If this is the only thread that has rung a doorbell, no post can be half done.
     if (!several_ringers_ && first_ringer_ == std::this_thread::get_id()) {
         for (const auto& context : contexts_) {
@@ -212,7 +211,7 @@ void Machine::catch_up() {
     if (config_.stepped) {
         announce_changes();
     } else {
-        work(max_ring_slots, wire_->pacing() == Pacing::immediate ? unlimited : 0);
+        work(max_ring_slots, unlimited, 0);
     }
 }
 
@@ -276,7 +275,8 @@ void Machine::run_freely() {
         {
             const std::lock_guard lock(mutex_);
             exiting = exiting_;
-            busy = !exiting && work(chance_.up_to(most), chance_.up_to(most)) != 0;
+            const unsigned receive_budget = chance_.up_to(most);
+            busy = !exiting && work(chance_.up_to(most), receive_budget, receive_budget) != 0;
             delay = chance_.one_in(8) ? chance_.up_to(200) * 1us : 0us;
         }
         nap = busy ? shortest_nap : std::min(nap + nap / 4, longest_nap);

@@ -59,8 +59,8 @@ public:
     // On the switch, gives the process its host and that host's addresses.
     void join_wire() { wire_->join(); }
     Netlink& netlink() { return netlink_; }
-    // Returns null unless the program itself injects and captures the frames.
-    Cable* program_wire() const;
+    // Returns null unless the program itself injects and captures the port's frames.
+    Cable* program_wire(unsigned port) const { return wire_->program_cable(port); }
 
     // Does all that is pending, and returns the number of frames moved.
     unsigned step();
@@ -85,7 +85,8 @@ private:
     explicit Machine(const std::string& directory);
     static Machine& instance();
 
-    unsigned work(unsigned send_budget, unsigned receive_budget);
+    // `input_budget` is for the ports that are fed by a capture or a generator.
+    unsigned work(unsigned send_budget, unsigned receive_budget, unsigned input_budget);
     [[noreturn]] void run_freely();
     void start_thread();
 

@@ -57,6 +57,7 @@ sim_core = declare_dependency(
         'wire/cable.cpp',
         'wire/generator.cpp',
         'wire/inbox.cpp',
+        'wire/playback.cpp',
         'wire/replay.cpp',
         'wire/spool.cpp',
         'wire/switch.cpp',

@@ -33,6 +33,25 @@ Json switch_counts(const RunState& state) {
     return counts;
 }
 
+// Null if no wire is a capture or ends.
+Json replay_counts(const RunState& state) {
+    Json counts;
+    const auto add = [&](const char* key, uint64_t count) {
+        counts[key] = (counts.contains(key) ? counts[key].get<uint64_t>() : 0) + count;
+    };
+    for (unsigned port = 0; port < state.config.ports; ++port) {
+        const Input& input = state.inputs[port];
+        if (state.config.wire[port].kind == WireKind::pcap || input.is_finite()) {
+            add("frames", input.is_finite() ? input.frames : input.position.load());
+            add("left", input.left());
+        }
+        if (input.skipped != 0) {
+            add("skipped", input.skipped);
+        }
+    }
+    return counts;
+}
+
 Json traffic(std::span<const PortCounters> ports) {
     const auto sum = [&](auto value_of) {
         uint64_t total = 0;
@@ -97,6 +116,10 @@ Json objects_left(const RunState& state) {
 
 }  // namespace
 
+const char* name_of(Drop cause) {
+    return drop_names.at(static_cast<size_t>(cause));
+}
+
 std::string report_json(const RunState& state) {
     const auto ports = std::span(state.ports).first(state.config.ports);
     Json report;
@@ -114,11 +137,10 @@ std::string report_json(const RunState& state) {
     for (size_t port = 0; port < ports.size(); ++port) {
         report["ports"].push_back(traffic(ports.subspan(port, 1)));
     }
-    if (state.config.wire == WireKind::pcap) {
-        report["replay"]["frames"] = state.replay_frames;
-        report["replay"]["left"] = state.replay_frames - state.replayed.value();
+    if (Json counts = replay_counts(state); !counts.is_null()) {
+        report["replay"] = std::move(counts);
     }
-    if (state.config.wire == WireKind::switched) {
+    if (state.config.is_switched()) {
         report["switch"] = switch_counts(state);
     }
     report["faults"] = faults_struck(state);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <net/if.h>
+#include <sys/file.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -16,13 +17,24 @@ namespace {
 
 constexpr unsigned most_lines_printed = 10;
 
-void* map_state(const std::string& directory, int flags) {
-    const File file = File::open(directory + state_file, O_RDWR | flags);
-    file.resize(sizeof(RunState));
-    return Mapping(file, sizeof(RunState)).release();
-}
-
 }  // namespace
+
+Input::Sighting Input::sight(uint64_t number, bool matches_a_rule) {
+    std::atomic<uint32_t>& entry = sightings_[number % sightings_.size()];
+    const uint32_t lap = (number / sightings_.size() + 1) << 1;
+    for (uint32_t seen = entry;;) {
+        const auto lead = static_cast<int32_t>(lap - (seen & ~1U));
+        if (lead < 0) {
+            return Sighting::forgotten;
+        }
+        if (lead == 0 && (seen != lap || !matches_a_rule)) {
+            return Sighting::repeated;
+        }
+        if (entry.compare_exchange_weak(seen, lap | (matches_a_rule ? 1 : 0))) {
+            return lead == 0 ? Sighting::first_to_match : Sighting::first;
+        }
+    }
+}
 
 void Interface::set_default_addresses(uint8_t host, unsigned port) {
     const auto last = static_cast<uint8_t>(port + 1);
@@ -63,7 +75,7 @@ bool RunState::link_up(unsigned port) const {
                !faults.active(Fault::link_down, end) && !faults.active(Fault::fatal, end) &&
                is_ethernet(end);
     };
-    return lit(port) && (config.wire != WireKind::pair || lit(port ^ 1));
+    return lit(port) && (config.wire[port].kind != WireKind::pair || lit(port ^ 1));
 }
 
 bool RunState::has_carrier(unsigned port) const {
@@ -90,13 +102,23 @@ bool RunState::has_interface(unsigned port) const {
 }
 
 RunState& create_state(const std::string& directory, const Config& config) {
-    current_run = new (map_state(directory, O_CREAT)) RunState(config);
+    const File file = File::open(directory + state_file, O_RDWR | O_CREAT);
+    file.allocate(0, sizeof(RunState));
+    current_run = new (Mapping(file, sizeof(RunState)).release()) RunState(config);
     return run();
 }
 
 RunState& open_state(const std::string& directory) {
-    current_run = static_cast<RunState*>(map_state(directory, 0));
+    const File file = File::open(directory + state_file, O_RDWR);
+    // The lock lasts as long as the mapping, even in a daemon that closes all its descriptors.
+    flock(file.get(), LOCK_SH);
+    current_run = reinterpret_cast<RunState*>(Mapping(file, sizeof(RunState)).release());
     return run();
+}
+
+bool is_state_in_use(const std::string& directory) {
+    return flock(File::open(directory + state_file, O_RDWR).get(), LOCK_EX | LOCK_NB) != 0 &&
+           errno == EWOULDBLOCK;
 }
 
 void record_violation(std::string_view check, std::string_view message) {

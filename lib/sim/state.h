@@ -17,7 +17,7 @@ namespace mlxq::sim {
 // Names the run's directory, which holds these files.
 constexpr const char* directory_variable = "MLXQ_SIM_DIRECTORY";
 constexpr const char* state_file = "/state";
-constexpr const char* inbound_file = "/inbound";
+constexpr const char* inbound_file = "/inbound";  // The port's number follows.
 constexpr const char* outbound_file = "/outbound";
 constexpr const char* switch_file = "/switch";
 
@@ -25,13 +25,33 @@ constexpr unsigned max_switch_processes = 256;
 
 enum class WireKind : uint8_t { program, loop, pair, gen, pcap, tap, switched };
 
+// What `gen` offers a port.
+struct Generated {
+    unsigned size = 0;  // Without the CRC. 0 stands for IMIX.
+    bool is_tcp = false;
+    bool is_ipv6 = false;
+    uint64_t flows = 256;
+    uint64_t count = 0;  // This and `rate` are 0 where there is no limit.
+    uint64_t rate = 0;
+};
+
+struct PortWire {
+    WireKind kind = WireKind::loop;
+    Generated generated;
+    bool is_timed = false;  // Frames come at their own times, whether or not they find a buffer.
+    bool has_out_file = false;
+};
+using Wiring = std::array<PortWire, max_ports>;
+
 struct Config {
     uint16_t pci_id = 0x1017;
     unsigned ports = 1;
     unsigned mtu = 1500;
     unsigned mlx4_cqe_size = 64;
     unsigned compress = 0;
-    WireKind wire = WireKind::loop;
+    Wiring wire{};
+    bool pauses = false;
+    bool captures = false;
     bool stepped = false;
     bool has_guest = false;  // Linux drives the card, from a virtual machine.
     bool until_drained = false;
@@ -41,7 +61,14 @@ struct Config {
     unsigned per_host = 1;  // This and the next two apply only to the switch.
     double loss = 0;        // This and `reorder` are probabilities for each frame.
     double reorder = 0;
+
+    bool is_switched() const { return wire[0].kind == WireKind::switched; }
 };
+
+inline void raise_to(std::atomic<uint64_t>& shared, uint64_t value) {
+    for (uint64_t seen = shared; seen < value && !shared.compare_exchange_weak(seen, value);) {
+    }
+}
 
 class Counter {
 public:
@@ -137,6 +164,36 @@ struct PortCounters {
     Counters<Drop> drops;
 };
 
+// The frames that come to a port from a capture, a generator or a TAP. They are numbered, because
+// each process on the port steers every one of them, and yet each must be counted once.
+class Input {
+public:
+    static constexpr uint64_t endless = UINT64_MAX;
+
+    enum class Sighting : uint8_t {
+        first,
+        first_to_match,  // Other processes have seen it, and none of their rules matched.
+        repeated,
+        forgotten,  // This process is thousands of frames behind another.
+    };
+    Sighting sight(uint64_t number, bool matches_a_rule);
+
+    bool is_finite() const { return frames != 0 && frames != endless; }
+    uint64_t left() const { return is_finite() ? frames - position : 0; }
+
+    uint64_t frames = 0;      // In all.
+    uint64_t lap_frames = 0;  // These three describe one pass over a capture.
+    uint64_t lap_nanoseconds = 0;
+    uint64_t skipped = 0;
+    std::atomic<uint64_t> position{};       // How many the foremost process has been offered.
+    std::atomic<uint64_t> rules_changed{};  // The last time in any process, on the steady clock.
+
+private:
+    // For each recent frame: bits 31:1 count the laps of this array, and bit 0 says that it
+    // matched.
+    std::array<std::atomic<uint32_t>, 8192> sightings_{};
+};
+
 struct Interface {
     Mac mac{};
     std::array<uint8_t, 4> ipv4{};
@@ -211,10 +268,9 @@ struct RunState {
     Counter error_completions;
     Counters<Object> objects;
     Counters<Switched> switched;
-    uint64_t replay_frames = 0;
-    Counter replayed;
-    Counter replay_offset;
-    Counter rounds_with_unread;  // It grows while the program has received frames to read.
+    std::array<Input, max_ports> inputs;
+    std::atomic<int> spool_error{};  // The errno with which the outbound spool refused a frame.
+    Counter rounds_with_unread;      // It grows while the program has received frames to read.
     std::atomic<unsigned> violation_count{};
     std::array<Violation, 64> violations;  // Only the first ones are kept.
     std::atomic<unsigned> shape_count{};
@@ -224,6 +280,8 @@ struct RunState {
 // Each makes the state the one that run() returns. They throw std::system_error.
 RunState& create_state(const std::string& directory, const Config& config);
 RunState& open_state(const std::string& directory);
+// Whether any process that has called open_state() is left.
+bool is_state_in_use(const std::string& directory);
 
 inline RunState* current_run = nullptr;
 
@@ -243,6 +301,8 @@ void violation(std::string_view check, fmt::format_string<Args...> format, Args&
 // Counts an error CQE, and prints the reason for the first few.
 void note_error_completion(std::string_view reason);
 
+// The cause's key in the report.
+const char* name_of(Drop cause);
 std::string report_json(const RunState& state);
 
 }  // namespace mlxq::sim

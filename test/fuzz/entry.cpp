@@ -37,6 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     static const std::map<std::string, void (*)(Input&)> parsers{
         {"devargs", devargs},   {"flows", flows},   {"frames", frames},
         {"commands", commands}, {"faults", faults}, {"messages", messages},
+        {"captures", captures},
     };
     static const auto parser = parsers.at(variable("MLXQ_FUZZ"));
     Input input({data, size});

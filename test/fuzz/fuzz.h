@@ -60,6 +60,7 @@ void flows(Input& input);
 void frames(Input& input);
 void commands(Input& input);
 void faults(Input& input);
+void captures(Input& input);
 void messages(Input& input);
 
 }  // namespace mlxq::fuzz

@@ -14,6 +14,7 @@ from support.sim import Sim
     ("frames", "cx5", 20_000),
     ("commands", "cx5", 20_000),
     ("faults", "cx5", 10_000),
+    ("captures", "cx5", 5_000),
     ("messages", "cx5", 1_000),
 ])
 def test_random_input_is_taken_or_refused(parser, card, inputs):

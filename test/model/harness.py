@@ -28,7 +28,8 @@ class Model:
 
     def command(self, program, report):
         report.parent.chmod(0o777)  # The run may be another user's.
-        return [str(word) for word in (*self._launcher, "sim", "--card", self.card, *self._options,
+        card = [] if "--attach" in self._options else ["--card", self.card]
+        return [str(word) for word in (*self._launcher, "sim", *card, *self._options,
                                        "--report", report, "--", *program)]
 
     def testpmd(self, *options, devargs="", ports=1):
@@ -42,6 +43,11 @@ class Model:
         """testpmd without a prompt: it forwards until it is sent a line."""
         return Console(self, ["dpdk-testpmd", *Target(self.card, "stock").eal_args(), "--",
                               "--no-flush-rx", "--total-num-mbufs=8192", "--no-mlockall"])
+
+    def drain(self, *options, ports=1, wrap=list):
+        """Runs testpmd until the card ends it."""
+        model = Model(self._launcher, "--until-drained", *self._options, card=self.card)
+        return model.run(wrap(endless_testpmd(self.card, *options, ports=ports)))
 
     @contextlib.contextmanager
     def forwarding(self, *options, **named):
@@ -59,6 +65,12 @@ class Model:
             return testpmd.finish(), testpmd.output
 
 
+def endless_testpmd(card, *options, ports=1):
+    """It forwards until it is signalled, whatever its standard input is."""
+    return ["dpdk-testpmd", *Target(card, "stock").eal_args(ports=ports), "--", "--no-flush-rx",
+            "--total-num-mbufs=8192", "--no-mlockall", "--stats-period=100", *options]
+
+
 def frame(size, number=0):
     """A frame of `size` bytes for port 0, which no other number gives."""
     head = bytes(Ether(dst=mac_address(), src="02:00:00:00:01:00")
@@ -66,17 +78,25 @@ def frame(size, number=0):
     return (head + bytes((number + at) % 251 for at in range(size)))[:size]
 
 
-def write_capture(path, frames, linktype=1):
+def write_capture(path, frames, linktype=1, gap=0):
+    """The frames are `gap` microseconds apart."""
     with RawPcapWriter(str(path), linktype=linktype, snaplen=262144) as writer:
         writer.write_header(None)
-        for data in frames:
-            writer.write_packet(data)
+        for index, data in enumerate(frames):
+            seconds, microseconds = divmod(index * gap, 1_000_000)
+            writer.write_packet(data, sec=1_700_000_000 + seconds, usec=microseconds)
     return path
 
 
 def read_capture(path):
     with contextlib.closing(RawPcapReader(str(path))) as reader:
         return [data for data, _ in reader]
+
+
+def seconds_spanned(path):
+    with contextlib.closing(RawPcapReader(str(path))) as reader:
+        times = [about.sec + about.usec / 1e6 for _, about in reader]
+    return times[-1] - times[0]
 
 
 def nonzero(counters):

@@ -34,8 +34,10 @@ void count(Traffic& traffic, Bytes frame) {
 Port::Port(unsigned index, Wire& wire, const Steering& steering)
     : index_(index),
       wire_(wire),
+      pacing_(wire.pacing_of(index)),
       card_(run().card()),
       counters_(run().ports[index]),
+      input_(run().inputs[index]),
       steering_(steering) {}
 
 // Delivering a whole receive ring at once could overflow the send ring of a program that forwards.
@@ -76,28 +78,39 @@ void Port::chatter() {
     }
 }
 
-bool Port::wire_may_start() const {
-    if (wire_.pacing() == Pacing::immediate) {
-        // Preloaded processes share a TAP, so only one that has rules may read it.
-        return run().config.wire != WireKind::tap || run().config.has_guest ||
-               steering_.has_program_rules();
+bool Port::rules_have_settled() const {
+    const Time::time_point changed{Time::duration(input_.rules_changed.load())};
+    return Time::now() - changed >= settling_time;
+}
+
+bool Port::wire_may_start() {
+    // Under Linux the kernel's own queues take frames too. Otherwise only programs' rules do.
+    const bool waits_for_rules =
+        pacing_ != Pacing::immediate ||
+        (run().config.wire[index_].kind == WireKind::tap && !run().config.has_guest);
+    if (waits_for_rules && !steering_.has_program_rules()) {
+        wire_.skip_missed(index_);
+        return false;
     }
-    return steering_.has_program_rules() && run().link_up(index_) &&
-           !run().faults.active(Fault::rx_stall, index_) &&
-           (wire_.pacing() == Pacing::on_demand ||
-            Time::now() - steering_.last_change() >= settling_time);
+    raise_to(input_.rules_changed, steering_.last_change().time_since_epoch().count());
+    if (pacing_ == Pacing::immediate || (pacing_ == Pacing::timed && input_.position != 0)) {
+        return true;
+    }
+    return run().link_up(index_) && !run().faults.active(Fault::rx_stall, index_) &&
+           (pacing_ == Pacing::on_demand || rules_have_settled());
 }
 
 unsigned Port::receive(unsigned budget) {
     if (!wire_may_start()) {
         return 0;
     }
-    const bool replays = wire_.pacing() == Pacing::lossless;
+    const bool replays = pacing_ == Pacing::lossless;
     if (replays) {
         budget = std::min(budget, replay_window());
         window_suspended_ = Time::now() - last_replayed_ > window_patience;
     }
     unsigned taken = 0;
+    bool is_full = false;
     for (unsigned refused = 0; taken < budget && refused < generator_tries;) {
         const Bytes frame = wire_.peek(index_);
         if (frame.empty()) {
@@ -105,12 +118,16 @@ unsigned Port::receive(unsigned budget) {
         }
         if (offer(frame)) {
             ++taken;
-        } else if (replays) {
+        } else if (pacing_ != Pacing::on_demand) {
+            is_full = true;
             break;
         } else {
             ++refused;
         }
         wire_.pop(index_);
+    }
+    if (run().config.pauses) {
+        wire_.ask_for_pause(index_, is_full);
     }
     if (replays && taken != 0) {
         last_replayed_ = Time::now();
@@ -131,13 +148,7 @@ bool Port::offer(Bytes frame) {
     if (!has_room()) {
         return false;
     }
-    counters_.offered.add();
-    if (!filtered) {
-        count(counters_.in, frame);
-    }
-    if (drop) {
-        counters_.drops[*drop].add();
-    }
+    count_arrival(frame, filtered, drop);
     for (FlowCounter* counter : verdict_.counters) {
         ++counter->packets;
         counter->bytes += frame.size() + crc_size;
@@ -151,6 +162,28 @@ bool Port::offer(Bytes frame) {
             .add();
     }
     return true;
+}
+
+// A frame is left to the kernel only if no process's rule matches it. The first process to see it
+// counts it as that, and one that comes later takes the count back.
+void Port::count_arrival(Bytes frame, std::optional<Drop> filtered, std::optional<Drop> drop) {
+    const bool matches = !filtered && drop != Drop::kernel;
+    const std::optional<uint64_t> number = wire_.number(index_);
+    const auto sighting = number ? input_.sight(*number, matches) : Input::Sighting::first;
+    if (sighting == Input::Sighting::first) {
+        counters_.offered.add();
+        wire_.note_arrival(index_, frame);
+        if (!filtered) {
+            count(counters_.in, frame);
+        }
+    } else if (sighting == Input::Sighting::first_to_match ||
+               (sighting == Input::Sighting::forgotten && matches &&
+                counters_.drops[Drop::kernel].value() != 0)) {
+        counters_.drops[Drop::kernel].add(-1);
+    }
+    if (drop && (matches || sighting == Input::Sighting::first)) {
+        counters_.drops[*drop].add();
+    }
 }
 
 std::optional<Drop> Port::filter(Bytes frame) const {
@@ -192,7 +225,7 @@ std::optional<Drop> Port::steer(Bytes frame) {
     for (const Receiver* receiver : verdict_.receivers) {
         if (!receiver->ready) {
             drop = Drop::queue_not_ready;
-        } else if (!receiver->is_kernels || wire_.pacing() != Pacing::on_demand) {
+        } else if (!receiver->is_kernels || pacing_ != Pacing::on_demand) {
             const Hash hash = receiver->rss.hash(frame, headers_);
             deliveries_.push_back({receiver->queues[hash.value & (receiver->queues.size() - 1)],
                                    {frame, headers_, hash, verdict_.tag, receiver->sees_tunnels},
@@ -203,9 +236,12 @@ std::optional<Drop> Port::steer(Bytes frame) {
 }
 
 bool Port::has_room() {
-    switch (wire_.pacing()) {
+    switch (pacing_) {
     case Pacing::immediate:
-        return true;
+    case Pacing::timed:
+        return !run().config.pauses || std::ranges::none_of(deliveries_, [](const Delivery& each) {
+            return each.queue->starved(each.arrival);
+        });
     case Pacing::lossless:
         return std::ranges::none_of(deliveries_, [&](const Delivery& delivery) {
             return delivery.queue->starved(delivery.arrival) ||

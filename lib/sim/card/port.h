@@ -16,6 +16,8 @@ public:
 
     // The embedded switch goes by `destination`, which a ConnectX-3 takes from the WQE.
     void transmit(Bytes frame, const Mac& destination);
+    // With --pause: whether the other end has asked this one to stop sending.
+    bool is_paused() const { return run().config.pauses && wire_.is_paused(index_); }
     // Sends the traffic that a kernel makes by itself: empty ARP, IPv6 and LLDP frames, each to its
     // broadcast or multicast address.
     void chatter();
@@ -33,10 +35,11 @@ private:
         bool is_kernels;
     };
 
-    bool wire_may_start() const;
-    // Returns false if there is no room. A replayed frame then waits, and a generated one is
-    // skipped.
+    bool wire_may_start();
+    bool rules_have_settled() const;
+    // Returns false if there is no room. The frame then waits, unless it was made on demand.
     bool offer(Bytes frame);
+    void count_arrival(Bytes frame, std::optional<Drop> filtered, std::optional<Drop> drop);
     std::optional<Drop> filter(Bytes frame) const;
     std::optional<Drop> steer(Bytes frame);
     bool has_room();
@@ -44,8 +47,10 @@ private:
 
     unsigned index_;
     Wire& wire_;
+    Pacing pacing_;
     const CardType& card_;
     PortCounters& counters_;
+    Input& input_;
     const Steering& steering_;
     Headers headers_;  // These three describe the frame that is being received.
     Verdict verdict_;

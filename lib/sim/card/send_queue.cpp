@@ -71,7 +71,7 @@ unsigned SendQueue::service(unsigned budget) {
     }
     for (; awake_; --budget) {
         awake_ = !stalled_ && !ring_.lost() && consumed_ != rung_end_ && next_is_rung();
-        if (!awake_ || budget == 0) {
+        if (!awake_ || budget == 0 || (state_ == QueueState::ready && port_->is_paused())) {
             break;
         }
         run_wqe();

@@ -142,7 +142,9 @@ unsigned Adapter::work() {
     wire_->flush();
     // A replay must not outrun the sends, or a forwarding program would have to drop.
     for (Hca* hca : working) {
-        frames += sends_left ? 0 : hca->port.receive(budget);
+        if (!sends_left || wire_->pacing_of(hca->port.index()) != Pacing::lossless) {
+            frames += hca->port.receive(budget);
+        }
         hca->finish();
     }
     return frames;

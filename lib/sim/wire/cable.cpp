@@ -24,7 +24,14 @@ bool Cable::send(unsigned port, Bytes frame) {
     if (kind_ == WireKind::program) {
         return outbound_[port].push(frame);
     }
-    return inbound_[kind_ == WireKind::pair ? port ^ 1 : port].push(frame);
+    return inbound_[other_end(port)].push(frame);
+}
+
+// The cable holds what is sent before the pause takes hold, and keeps room for the rest of a WQE.
+bool Cable::is_paused(unsigned port) const {
+    const unsigned end = other_end(port);
+    return kind_ != WireKind::program &&
+           (wants_pause_[end] || inbound_[end].size() >= FrameQueue::capacity / 2);
 }
 
 }  // namespace mlxq::sim

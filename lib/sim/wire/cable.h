@@ -15,6 +15,7 @@ public:
     bool push(Bytes frame);
     Bytes front() const { return frames_.empty() ? Bytes() : frames_.front(); }
     void pop();
+    size_t size() const { return frames_.size(); }
 
 private:
     std::deque<std::vector<uint8_t>> frames_;
@@ -29,12 +30,21 @@ public:
     bool send(unsigned port, Bytes frame) override;
     Bytes peek(unsigned port) override { return inbound_[port].front(); }
     void pop(unsigned port) override { inbound_[port].pop(); }
+    void ask_for_pause(unsigned port, bool pause) override { wants_pause_[port] = pause; }
+    bool is_paused(unsigned port) const override;
+
+    Cable* program_cable(unsigned /*port*/) override {
+        return kind_ == WireKind::program ? this : nullptr;
+    }
 
     FrameQueue& inbound(unsigned port) { return inbound_[port]; }
     FrameQueue& outbound(unsigned port) { return outbound_[port]; }
 
 private:
+    unsigned other_end(unsigned port) const { return kind_ == WireKind::pair ? port ^ 1 : port; }
+
     WireKind kind_;
+    std::array<bool, max_ports> wants_pause_{};
     std::array<FrameQueue, max_ports> inbound_;
     std::array<FrameQueue, max_ports> outbound_;
 };

@@ -19,14 +19,18 @@ constexpr uint32_t room_for(uint32_t length) {
 
 }  // namespace
 
+void make_shared_mutex(pthread_mutex_t& mutex) {
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&mutex, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+}
+
 void Inbox::open() {
     if (!was_opened_) {
-        pthread_mutexattr_t attributes;
-        pthread_mutexattr_init(&attributes);
-        pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-        pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-        pthread_mutex_init(&writing_, &attributes);
-        pthread_mutexattr_destroy(&attributes);
+        make_shared_mutex(writing_);
     }
     read_ = written_.load();
     was_opened_ = true;

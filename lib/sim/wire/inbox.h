@@ -11,6 +11,9 @@
 
 namespace mlxq::sim {
 
+// Sets up a mutex that processes share, and that can be taken over from one that has died.
+void make_shared_mutex(pthread_mutex_t& mutex);
+
 // It lives in a file that starts as zeros, so it has no constructor. It must survive a writer that
 // dies, or is stopped, at any point.
 class Inbox {

@@ -1,56 +1,53 @@
 #include <fcntl.h>
 
-#include <chrono>
-
 #include "file.h"
+#include "wire/playback.h"
 #include "wire/spool.h"
-#include "wire/wire.h"
 
 namespace mlxq::sim {
 namespace {
 
-// Feeds the inbound spool to port 0, and appends what any port sends to the outbound one.
-class Replay : public Wire {
+using namespace std::chrono_literals;
+
+// Plays the port's inbound spool, once or in laps.
+class Replay : public Playback {
 public:
-    Replay(const File& inbound, File outbound)
-        : inbound_(inbound, inbound.size()), outbound_(std::move(outbound)) {}
-
-    Pacing pacing() const override { return Pacing::lossless; }
-
-    // Each frame is written at once, because a program may exit or crash as soon as it sees the
-    // CQE.
-    bool send(unsigned /*port*/, Bytes frame) override {
-        const auto now = std::chrono::system_clock::now().time_since_epoch();
-        return append_record(outbound_.get(), now / std::chrono::microseconds(1), frame);
-    }
-
-    Bytes peek(unsigned port) override {
-        const auto record = next();
-        return port == 0 && record ? record->frame : Bytes();
-    }
-
-    void pop(unsigned /*port*/) override {
-        if (const auto record = next()) {
-            run().replay_offset.add(static_cast<int64_t>(record->size));
-            run().replayed.add();
-        }
-    }
+    Replay(unsigned port, const File& spool) : Playback(port, 10ms), spool_(spool, spool.size()) {}
 
 private:
-    std::optional<SpoolRecord> next() const {
-        const Bytes spool(inbound_.data(), inbound_.size());
-        return first_record(spool.subspan(std::min(spool.size(), run().replay_offset.value())));
+    Bytes frame(uint64_t number) override { return seek(number).frame; }
+
+    Duration time_of(uint64_t number) override {
+        const uint64_t laps = number / input().lap_frames;
+        return Duration(laps * input().lap_nanoseconds + seek(number).nanoseconds);
     }
 
-    Mapping inbound_;
-    File outbound_;
+    SpoolRecord seek(uint64_t number) {
+        const uint64_t wanted = number % input().lap_frames;
+        if (wanted < index_) {
+            index_ = offset_ = 0;
+        }
+        for (; index_ < wanted; ++index_) {
+            offset_ += current().size();
+        }
+        return current();
+    }
+
+    SpoolRecord current() const {
+        return first_record(Bytes(spool_.data(), spool_.size()).subspan(offset_))
+            .value_or(SpoolRecord{});
+    }
+
+    Mapping spool_;
+    uint64_t index_ = 0;  // Of the record at `offset_`.
+    size_t offset_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Wire> make_replay(const std::string& directory) {
-    return std::make_unique<Replay>(File::open(directory + inbound_file, O_RDWR),
-                                    File::open(directory + outbound_file, O_WRONLY | O_APPEND));
+std::unique_ptr<Wire> make_replay(unsigned port, const std::string& directory) {
+    return std::make_unique<Replay>(
+        port, File::open(directory + inbound_file + std::to_string(port), O_RDWR));
 }
 
 }  // namespace mlxq::sim

@@ -6,18 +6,23 @@ namespace mlxq::sim {
 namespace {
 
 struct Header {
-    uint64_t microseconds;
-    uint64_t length;
+    uint64_t nanoseconds;
+    uint32_t length;
+    uint16_t port;
+    uint16_t direction;
 };
+static_assert(sizeof(Header) == SpoolRecord::header_size);
 
 }  // namespace
 
-bool append_record(int spool, uint64_t microseconds, Bytes frame) {
-    Header header{microseconds, frame.size()};
+bool append_record(int spool, const SpoolRecord& record) {
+    const Bytes frame = record.frame;
+    Header header{record.nanoseconds, static_cast<uint32_t>(frame.size()),
+                  static_cast<uint16_t>(record.port), static_cast<uint16_t>(record.direction)};
     const std::array<iovec, 2> parts{
         {{&header, sizeof header}, {const_cast<uint8_t*>(frame.data()), frame.size()}}};
-    return writev(spool, parts.data(), parts.size()) ==
-           static_cast<ssize_t>(sizeof header + frame.size());
+    errno = ENOSPC;  // A short write sets none.
+    return writev(spool, parts.data(), parts.size()) == static_cast<ssize_t>(record.size());
 }
 
 std::optional<SpoolRecord> first_record(Bytes spool) {
@@ -28,8 +33,8 @@ std::optional<SpoolRecord> first_record(Bytes spool) {
     if (header.length > spool.size() - sizeof header) {
         return std::nullopt;
     }
-    return SpoolRecord{header.microseconds, spool.subspan(sizeof header, header.length),
-                       sizeof header + header.length};
+    return SpoolRecord{header.nanoseconds, spool.subspan(sizeof header, header.length), header.port,
+                       static_cast<Direction>(header.direction)};
 }
 
 }  // namespace mlxq::sim

@@ -79,6 +79,9 @@ public:
                 throw std::system_error(EUSERS, std::generic_category());
             }
         }
+        allocate(board().seats_used);
+        allocate(board().hosts[host()]);
+        allocate(inbox());
         if (!board().hosts[host()].exists) {
             make_host(board().hosts[host()], host());
         }
@@ -94,6 +97,17 @@ public:
     unsigned host() const { return number_ / run().config.per_host; }
 
 private:
+    // The file is sparse, as most of its seats stay empty.
+    template <typename Part>
+    void allocate(const Part& part) const {
+        try {
+            file_.allocate(bytes_of(part).data() - mapping_.data(), sizeof part);
+        } catch (const std::system_error&) {
+            std::fputs("mlxq sim: no room for the switch; set TMPDIR to a larger place\n", stderr);
+            throw;
+        }
+    }
+
     File file_;
     Mapping mapping_;
     unsigned number_ = 0;
