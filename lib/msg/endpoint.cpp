@@ -23,6 +23,8 @@ using namespace std::chrono_literals;
 constexpr unsigned max_callbacks_per_round = 64;
 // The time that the card is given to send the last acknowledgements, before its queues are stopped.
 constexpr Duration drain_time = 1ms;
+// After traffic, the background thread comes back this soon, since an exchange has several steps.
+constexpr Duration shortest_rest = 50us;
 
 // Signals are the program's, so the thread starts with all of them blocked.
 std::jthread start_without_signals(const auto& work) {
@@ -107,12 +109,17 @@ private:
         std::mutex unshared;
         std::unique_lock lock(unshared);
         std::condition_variable_any stopped;
-        while (!stopped.wait_for(lock, stop, settings_.background_interval,
-                                 [&] { return stop.stop_requested(); })) {
-            if (!is_attended_.exchange(false, std::memory_order_relaxed)) {
-                while (engine()->last_turn() && !stop.stop_requested() && !lock_.is_wanted() &&
-                       !is_attended_.load(std::memory_order_relaxed)) {
-                }
+        const Duration interval = settings_.background_interval;
+        Duration rest = interval;
+        while (!stopped.wait_for(lock, stop, rest, [&] { return stop.stop_requested(); })) {
+            rest = std::min(2 * rest, interval);
+            if (is_attended_.exchange(false, std::memory_order_relaxed)) {
+                rest = interval;
+                continue;
+            }
+            while (engine()->last_turn() && !stop.stop_requested() && !lock_.is_wanted() &&
+                   !is_attended_.load(std::memory_order_relaxed)) {
+                rest = shortest_rest;
             }
         }
     }
@@ -137,12 +144,20 @@ Endpoint::~Endpoint() {
     close();
 }
 
+size_t Endpoint::memory_for(uint16_t mtu) {
+    return Port::memory_for(mtu);
+}
+
 std::string Endpoint::card() const {
     return parts_->engine()->card();
 }
 
 PeerId Endpoint::add_peer(std::string_view business_card) {
     return parts_->engine()->add_peer(business_card);
+}
+
+void Endpoint::remove_peer(PeerId peer) {
+    parts_->engine()->remove_peer(peer);
 }
 
 std::string Endpoint::card_of(PeerId peer) const {
@@ -167,12 +182,44 @@ Ticket Endpoint::receive(Claim claim, std::span<const iovec> buffers, Callback c
     return parts_->engine()->receive(claim, buffers, std::move(callback));
 }
 
+Ticket Endpoint::receive_many(const Pattern& pattern, iovec buffer, size_t least_room,
+                              Callback callback) {
+    return parts_->engine()->receive_many(pattern, buffer, least_room, std::move(callback));
+}
+
 std::optional<Envelope> Endpoint::probe(const Pattern& pattern) {
     return parts_->engine()->probe(pattern);
 }
 
 std::optional<std::pair<Envelope, Claim>> Endpoint::claim(const Pattern& pattern) {
     return parts_->engine()->claim(pattern);
+}
+
+void Endpoint::expose(uint64_t key, Region region) {
+    parts_->engine()->expose(key, std::move(region));
+}
+
+void Endpoint::conceal(uint64_t key) {
+    parts_->engine()->conceal(key);
+}
+
+void Endpoint::read(const Location& from, std::span<const iovec> buffers, Callback callback) {
+    parts_->engine()->read(from, buffers, std::move(callback));
+}
+
+void Endpoint::write(const Location& to, std::span<const iovec> buffers, Callback callback,
+                     std::optional<uint64_t> data) {
+    parts_->engine()->write(to, buffers, std::move(callback), data);
+}
+
+void Endpoint::on_write(Callback callback) {
+    parts_->engine()->on_write(std::move(callback));
+}
+
+void Endpoint::atomic(const Location& at, Atomic atomic, std::span<const iovec> operands,
+                      std::span<const iovec> comparands, std::span<const iovec> results,
+                      Callback callback) {
+    parts_->engine()->atomic(at, atomic, operands, comparands, results, std::move(callback));
 }
 
 bool Endpoint::cancel(Ticket ticket) {

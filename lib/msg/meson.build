@@ -6,19 +6,26 @@ msg_options = {
     'include_directories': include_directories('..'),  # For host/file_descriptor.h.
     'pic': true,
     # One unit compiles faster than its parts, and lets the compiler inline across them.
-    'override_options': ['unity=on', 'unity_size=16', 'optimization=2'],
+    'override_options': ['unity=on', 'unity_size=32', 'optimization=2'],
 }
 
 msg_protocol_library = static_library('mlxq-msg-protocol',
+    'protocol/atomics.cpp',
     'protocol/business_card.cpp',
     'protocol/connection.cpp',
+    'protocol/core.cpp',
     'protocol/engine.cpp',
+    'protocol/engine_accesses.cpp',
     'protocol/engine_calls.cpp',
+    'protocol/engine_peers.cpp',
     'protocol/frame.cpp',
     'protocol/inbox.cpp',
+    'protocol/initiator.cpp',
     'protocol/matcher.cpp',
     'protocol/outbox.cpp',
     'protocol/peer.cpp',
+    'protocol/regions.cpp',
+    'protocol/target.cpp',
     kwargs: msg_options,
 )
 msg_endpoint_library = static_library('mlxq-msg-endpoint',

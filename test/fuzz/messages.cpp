@@ -7,10 +7,11 @@ namespace {
 using namespace msg;
 using namespace msg::test;
 
-void act(Input& input, Host& host, Host& other, std::vector<Ticket>& tickets) {
+void act(Input& input, Host& host, Host& other, std::vector<Ticket>& tickets, Data& memory) {
     const size_t size = input.take<uint8_t>() << input.below(6);
     const Pattern pattern{input.one_in(2) ? any_peer : host.id_of(other), input.below(2)};
-    switch (input.below(7)) {
+    const Location place{host.id_of(other), input.below(2), input.take<uint8_t>()};
+    switch (input.below(12)) {
     case 0:
         for (unsigned count = input.one_in(8) ? 40 : 1; count > 0; --count) {
             tickets.push_back(host.send(other, pattern.tag, size, Until(input.below(3))).ticket);
@@ -32,6 +33,22 @@ void act(Input& input, Host& host, Host& other, std::vector<Ticket>& tickets) {
         break;
     case 5:
         host.inject(other, pattern.tag, size % (max_inject_size + 1));
+        break;
+    case 6:
+        host.read(place, 2 * size);
+        break;
+    case 7:
+        host.write(place, Data(2 * size), input.one_in(2) ? std::optional(1) : std::nullopt);
+        break;
+    case 8:
+        host.fetch(place, {Atomic::Op(input.below(19)), Atomic::Type(input.below(8))},
+                   Data(size / 8 * 8), Data(size / 8 * 8));
+        break;
+    case 9:
+        host.engine.conceal(0);
+        break;
+    case 10:
+        tickets.push_back(host.engine.receive_many(pattern, {memory.data(), size}, 8, {}));
         break;
     default:
         const auto bytes = input.bytes(input.below(128));
@@ -64,10 +81,17 @@ void messages(Input& input) {
         return !input.one_in(16);
     };
 
+    Data memory(12'000);
+    for (Host* host : hosts) {
+        host->engine.expose(0, {halves_of(memory)});
+        host->engine.expose(1, {.buffers = halves_of(memory), .is_writable = false});
+        host->engine.on_write([](const Completion&) {});
+    }
+
     std::vector<Ticket> tickets{Ticket()};
     while (!input.empty()) {
         const unsigned side = input.below(2);
-        act(input, *hosts[side], *hosts[1 - side], tickets);
+        act(input, *hosts[side], *hosts[1 - side], tickets, memory);
         network.run_for(input.below(8) * input.below(8) * 10us);
     }
     network.run_for(2ms);

@@ -40,6 +40,8 @@ public:
     }
 
     size_t size() const { return size_; }
+    // For a list of one buffer.
+    iovec part(size_t offset, size_t size) const { return {only_ + offset, size}; }
 
     void read(size_t offset, std::byte* to, size_t size) {
         walk(offset, size, [&](std::byte* part, size_t done, size_t length) {

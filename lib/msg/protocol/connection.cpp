@@ -5,7 +5,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint16_t ordinary_credits = 16;
 constexpr unsigned max_shared_fragments = 1024;
 
 // A peer that sends `busy_records` within `busy_time` may join the fast set. After `idle_time`
@@ -32,6 +31,7 @@ Connection::Connection(Core& core, PeerId peer, const BusinessCard& remote, Allo
     : core_(core),
       peer_(peer),
       address_(remote.address),
+      is_wired_(!address_.shares_port_with(core.business_card.address)),
       fragment_size_(fragment_size_between(core.business_card, remote)),
       crc_flag_(needs_crc(core.business_card, remote) ? has_crc : 0),
       greeting_{remote.incarnation, granted},
@@ -44,6 +44,9 @@ Connection::Connection(Core& core, PeerId peer, const BusinessCard& remote, Allo
     do {
         number_ = ++core.last_connection;
     } while (number_ == 0 || !core.connections.emplace(number_, this).second);
+    core.wired_connections += is_wired_ ? 1 : 0;
+    core.share_credits();
+    grant_control_credits();
 }
 
 Connection::~Connection() {
@@ -57,6 +60,26 @@ Connection::~Connection() {
         }
     }
     core_.connections.erase(number_);
+    core_.wired_connections -= is_wired_ ? 1 : 0;
+    core_.control_credits -= ordinary_credits_;
+    core_.share_credits();
+}
+
+// All peers share the control lane's receive queue, so that incast cannot overflow it. A newcomer
+// gets only what is left until the others' shares have shrunk. Shared memory needs no shares,
+// because a full ring refuses a frame and does not lose it.
+void Connection::grant_control_credits() {
+    unsigned credits = slot_ != 0 ? control_span : ordinary_credits;
+    if (is_wired_) {
+        const Core::Shares& shares = core_.shares;
+        core_.control_credits -= ordinary_credits_;
+        const unsigned left = shares.pool - std::min(shares.pool, core_.control_credits);
+        ordinary_credits_ = std::clamp(left, 1U, shares.ordinary);
+        core_.control_credits += ordinary_credits_;
+        credits = ordinary_credits_ + (slot_ != 0 ? shares.fast : 0);
+    }
+    owes_report_ |= credits < control_credits_;
+    control_credits_ = credits;
 }
 
 // The peers that are cleared to send share the bulk receive queue, so that incast cannot overflow
@@ -64,7 +87,7 @@ Connection::~Connection() {
 void Connection::grant_bulk_credits(bool is_cleared) {
     core_.bulk_credits -= std::exchange(bulk_credits_, 0);
     if (is_cleared) {
-        const unsigned capacity = core_.wire.bulk_capacity();
+        const unsigned capacity = core_.wire.capacity();
         const unsigned left = capacity - std::min(capacity, core_.bulk_credits);
         bulk_credits_ = std::clamp(std::min(capacity / core_.bulk_senders, left), 1U, bulk_span);
         core_.bulk_credits += bulk_credits_;
@@ -77,7 +100,7 @@ Header Connection::header(Kind kind, uint8_t flags) const {
             .to = remote_number_,
             .from = number_,
             .awaited = {arrived_[control_lane].awaited(), arrived_[bulk_lane].awaited()},
-            .credits = {slot_ != 0 ? uint16_t{control_span} : ordinary_credits, bulk_credits_},
+            .credits = {control_credits_, bulk_credits_},
             .slot = slot_};
 }
 
@@ -121,7 +144,10 @@ Fragment& Connection::push_fragment(const Record& record, Ticket waiter, bool is
 
 void Connection::push_replies() {
     for (; !replies_.empty() && records_.has_room(); replies_.pop_front()) {
-        push_fragment(replies_.front(), {}, false);
+        const auto& [record, payload] = replies_.front();
+        Fragment& fragment = push_fragment(record, {}, false);
+        std::ranges::copy(payload, fragment.bytes.begin() + fragment.size);
+        fragment.size += payload.size();
     }
 }
 
@@ -161,7 +187,8 @@ bool Connection::send_record(uint32_t sequence, const Unacknowledged& item, uint
 
 bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attempt) {
     // Once a send has completed, its buffers belong to the caller again and must not be read. The
-    // peer has the data by then, so the retransmission carries no payload.
+    // peer has the data by then, so the retransmission carries no payload. A read whose region is
+    // concealed goes on with zeros, and is denied in the end.
     Request* send = core_.requests.find(piece.send);
     const size_t size = send != nullptr && send->state == Request::State::cleared ? piece.size : 0;
 
@@ -170,7 +197,9 @@ bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attem
     full.attempt = attempt;
     return send_frame(bulk_lane, full, sizeof piece.placement + size, [&](std::byte* body) {
         body = put(body, piece.placement);
-        if (size > 0) {
+        if (size > 0 && send->is_revoked) {
+            std::memset(body, 0, size);
+        } else if (size > 0) {
             send->buffers.read(piece.placement.offset, body, size);
         }
     });
@@ -332,6 +361,7 @@ void Connection::weigh_promotion() {
     std::ranges::generate(early_, [&] { return core_.fragments.take(); });
     *place = this;
     slot_ = place - core_.fast_set.begin() + 1;
+    core_.share_credits();
     owes_report_ = true;
     ++core_.counters.promotions;
 }
@@ -341,6 +371,7 @@ void Connection::weigh_promotion() {
 void Connection::demote() {
     early_ = {};
     slot_ = 0;
+    grant_control_credits();
     report();
     ++core_.counters.demotions;
 }

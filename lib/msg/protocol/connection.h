@@ -43,9 +43,11 @@ public:
     // completes when the record is acknowledged.
     std::byte* push(const Record& record, size_t payload_size, Ticket waiter = {});
     void push(const Piece& piece) { pieces_.push() = piece; }
-    // Queues a protocol reply, which has no payload. If it has to wait for credit, it goes ahead of
-    // all messages.
-    void reply(const Record& record) { replies_.push_back(record); }
+    // Queues a protocol reply, with a copy of any payload. If it has to wait for credit, it goes
+    // ahead of all messages.
+    void reply(const Record& record) {
+        replies_.push_back({record, {record.payload.begin(), record.payload.end()}});
+    }
     // Sends what is due. False if the wire was busy.
     bool transmit();
     bool transmit_records();
@@ -63,6 +65,7 @@ public:
     // accept_piece() or accept_record().
     bool is_new(Lane lane, const Frame& frame);
     void accept_piece(const Frame& frame);
+    void grant_control_credits();
     void grant_bulk_credits(bool is_cleared);
     // Calls `deliver` for the frame's record and for any later ones that were waiting for it. A
     // record that is out of order is kept for later.
@@ -97,6 +100,11 @@ private:
         bool is_message;
     };
 
+    struct Reply {
+        Record record;
+        std::vector<std::byte> payload;
+    };
+
     Fragment& push_fragment(const Record& record, Ticket waiter, bool is_message);
     void push_replies();
     Header header(Kind kind, uint8_t flags) const;
@@ -113,6 +121,7 @@ private:
     Core& core_;
     const PeerId peer_;
     const Address address_;
+    const bool is_wired_;
     const size_t fragment_size_;
     const uint8_t crc_flag_;
     const Greeting greeting_;
@@ -124,13 +133,15 @@ private:
     RoundTrip round_trip_;
     SendWindow<Unacknowledged, control_span> records_;
     SendWindow<Piece, bulk_span> pieces_;
-    std::deque<Record> replies_;
+    std::deque<Reply> replies_;
     uint32_t last_message_ = 0;  // The sequence number of the last record of a message.
     bool has_messages_ = false;  // Whether that record may still be unacknowledged.
     uint8_t remote_slot_ = 0;
 
     std::array<ReceiveWindow, 2> arrived_;
     std::array<FragmentPool::Pointer, control_span> early_;
+    unsigned ordinary_credits_ = 0;  // Its part of the core's `control_credits`.
+    uint16_t control_credits_ = 0;
     uint16_t bulk_credits_ = 0;
     Time acknowledge_at_ = never;
     // A report is due, and a header's acknowledgement will not do instead.

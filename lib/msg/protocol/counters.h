@@ -13,6 +13,8 @@ namespace mlxq::msg {
     X(packetized_sends)      \
     X(rendezvous_sends)      \
     X(backlogged_sends)      \
+    X(accesses_served)       \
+    X(accesses_denied)       \
     X(retransmissions)       \
     X(timeouts)              \
     X(backoffs)              \

@@ -55,6 +55,12 @@ bool Engine::run_round(bool with_bulk) {
         make_ready(peer);
     }
 
+    if (std::exchange(core_.shares.have_shrunk, false)) [[unlikely]] {
+        for (const auto& [number, connection] : core_.connections) {
+            make_ready(*peers_[connection->peer()]);
+        }
+    }
+
     // A peer that becomes ready again while it is served waits for the next round.
     List<Peer> round;
     while (Peer* peer = ready_.front()) {

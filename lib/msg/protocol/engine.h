@@ -16,6 +16,7 @@ public:
 
     std::string card() const { return core_.business_card.text(); }
     PeerId add_peer(std::string_view business_card);
+    void remove_peer(PeerId peer);
     std::string card_of(PeerId peer) const { return peer_at(peer).business_card().text(); }
     Status status(PeerId peer) const { return peer_at(peer).failure(); }
 
@@ -24,9 +25,20 @@ public:
     bool inject(PeerId peer, const Label& label, std::span<const iovec> buffers);
     Ticket receive(const Pattern& pattern, std::span<const iovec> buffers, Callback callback);
     Ticket receive(Claim claim, std::span<const iovec> buffers, Callback callback);
+    Ticket receive_many(const Pattern& pattern, iovec buffer, size_t least_room, Callback callback);
     std::optional<Envelope> probe(const Pattern& pattern);
     std::optional<std::pair<Envelope, Claim>> claim(const Pattern& pattern);
     bool cancel(Ticket ticket);
+
+    void expose(uint64_t key, Region region);
+    void conceal(uint64_t key);
+    void read(const Location& from, std::span<const iovec> buffers, Callback callback);
+    void write(const Location& to, std::span<const iovec> buffers, Callback callback,
+               std::optional<uint64_t> data = {});
+    void on_write(Callback callback) { core_.on_write = std::move(callback); }
+    void atomic(const Location& at, Atomic atomic, std::span<const iovec> operands,
+                std::span<const iovec> comparands, std::span<const iovec> results,
+                Callback callback);
 
     // Runs one round or, after a long absence, as many as there is work for. Returns true if a
     // frame was sent or received.
@@ -56,7 +68,11 @@ private:
 
     Peer& peer_at(PeerId peer) const;
     Peer* find_or_add(const BusinessCard& business_card);
-    Request& new_request(std::span<const iovec> buffers, Callback callback);
+    std::optional<PeerId> reclaim_peer();
+    void post(Request& receive, const Pattern& pattern);
+    void fail_if_hopeless(Request& receive);
+    void submit(const Location& location, Access access, std::span<const iovec> buffers,
+                std::span<const iovec> results, Callback callback);
     Ticket submit(Peer& peer, const Label& label, Request& send, Until until);
     void turn_if_sends_pile_up();
     Arrival* find(const Pattern& pattern);
@@ -74,6 +90,8 @@ private:
     Core core_;
     std::vector<std::unique_ptr<Peer>> peers_;
     std::unordered_map<std::string, PeerId> peers_by_business_card_;
+    List<Peer> removed_;
+    bool has_lost_messages_ = false;  // To a peer that has since been reclaimed.
     List<Peer> ready_;
     std::set<std::pair<Time, PeerId>> alarms_;
     unsigned rounds_to_bulk_ = 0;

@@ -1,4 +1,4 @@
-// What a program asks of the engine.
+// What a program asks of the engine: messages, and closing.
 #include <fmt/core.h>
 
 #include "engine.h"
@@ -34,6 +34,8 @@ const char* describe(Status status) {
         return "the peer does not answer: it has died, or the network does not carry its frames";
     case Status::reset:
         return "the peer has restarted, or has given up on this endpoint";
+    case Status::denied:
+        return "the peer exposes no such memory: check the key, the bounds and the region's rights";
     }
     return "unknown status";
 }
@@ -55,58 +57,11 @@ Engine::Engine(const Settings& settings, const BusinessCard& business_card, Wire
                Clock& clock)
     : clock_(clock), core_(settings, business_card, wire) {}
 
-Peer& Engine::peer_at(PeerId peer) const {
-    if (peer >= peers_.size()) {
-        throw Error(fmt::format("there is no peer {}; use a number that add_peer gave", peer));
-    }
-    return *peers_[peer];
-}
-
-Peer* Engine::find_or_add(const BusinessCard& business_card) {
-    std::string text = business_card.text();
-    if (const auto known = peers_by_business_card_.find(text);
-        known != peers_by_business_card_.end()) {
-        return peers_[known->second].get();
-    }
-    if (peers_.size() == core_.settings.max_peers) {
-        return nullptr;
-    }
-    Peer& peer = *peers_.emplace_back(std::make_unique<Peer>(core_, peers_.size(), business_card));
-    peers_by_business_card_.emplace(std::move(text), peer.id());
-    return &peer;
-}
-
-PeerId Engine::add_peer(std::string_view text) {
-    const auto business_card = BusinessCard::parse(text);
-    if (!business_card) {
-        std::string shown(text.substr(0, max_card_length + 1));
-        std::ranges::replace_if(
-            shown, [](char c) { return c < ' ' || c > '~'; }, '?');
-        throw Error(
-            fmt::format("'{}' is no business card; pass all that the peer's card() gave, "
-                        "which looks like {}",
-                        shown, core_.business_card.text()));
-    }
-    const Peer* peer = find_or_add(*business_card);
-    if (peer == nullptr) {
-        throw Error(fmt::format("there are {} peers already; raise max_peers", peers_.size()));
-    }
-    return peer->id();
-}
-
-Request& Engine::new_request(std::span<const iovec> buffers, Callback callback) {
-    Request& request = core_.requests.take();
-    request.buffers.assign(buffers);
-    request.callback = std::move(callback);
-    request.is_send = false;
-    request.moved = 0;
-    return request;
-}
-
 Ticket Engine::send(PeerId peer, const Label& label, std::span<const iovec> buffers,
                     Callback callback, Until until) {
     Peer& destination = peer_at(peer);
-    return submit(destination, label, new_request(buffers, std::move(callback)), until);
+    return submit(destination, label,
+                  core_.new_request(Request::Role::send, buffers, std::move(callback)), until);
 }
 
 bool Engine::inject(PeerId peer, const Label& label, std::span<const iovec> buffers) {
@@ -123,7 +78,7 @@ bool Engine::inject(PeerId peer, const Label& label, std::span<const iovec> buff
     if (send_at_once(destination, label, buffers)) {
         turn_if_sends_pile_up();
     } else {
-        Request& send = new_request({}, {});
+        Request& send = core_.new_request(Request::Role::send, {}, {});
         gather(buffers, send.injected.data());
         const iovec copy{send.injected.data(), size};
         send.buffers.assign({&copy, 1});
@@ -134,7 +89,6 @@ bool Engine::inject(PeerId peer, const Label& label, std::span<const iovec> buff
 
 Ticket Engine::submit(Peer& peer, const Label& label, Request& send, Until until) {
     const Ticket ticket = send.handle;
-    send.is_send = true;
     send.until = until;
     send.describe(peer.id(), label, send.buffers.size());
     ++core_.outstanding_sends;
@@ -182,28 +136,56 @@ void Engine::hand_over(Arrival& arrival, Request& receive) {
 
 Ticket Engine::receive(const Pattern& pattern, std::span<const iovec> buffers, Callback callback) {
     Arrival* arrival = find(pattern);
-    Request& receive = new_request(buffers, std::move(callback));
+    Request& receive = core_.new_request(Request::Role::receive, buffers, std::move(callback));
     const Ticket ticket = receive.handle;
     if (arrival != nullptr) {
         core_.matcher.remove(*arrival);
         hand_over(*arrival, receive);
         return ticket;
     }
-    receive.describe(pattern.source, {.tag = pattern.tag, .channel = pattern.channel}, 0);
-    Peer* source = pattern.source != any_peer ? peers_[pattern.source].get() : nullptr;
-    if (source != nullptr && source->failure() != Status::ok) {
-        core_.finish(receive, source->failure());
-    } else if (core_.is_leaving) {
-        core_.finish(receive, Status::cancelled);
-    } else {
-        receive.state = Request::State::posted;
-        receive.pattern = pattern;
-        core_.matcher.post(receive);
-        if (source != nullptr) {
-            source->inbox.expect(receive);
-        }
+    post(receive, pattern);
+    fail_if_hopeless(receive);
+    return ticket;
+}
+
+Ticket Engine::receive_many(const Pattern& pattern, iovec buffer, size_t least_room,
+                            Callback callback) {
+    Arrival* arrival = find(pattern);
+    // A portion ends when its callback is handed over, so it must have one.
+    Request& shared = core_.new_request(
+        Request::Role::receive, {&buffer, 1},
+        callback ? std::move(callback) : [](const Completion&) {});
+    const Ticket ticket = shared.handle;
+    shared.is_shared = true;
+    shared.wanted = least_room;
+    post(shared, pattern);
+    for (; arrival != nullptr && shared.state == Request::State::posted; arrival = find(pattern)) {
+        core_.matcher.remove(*arrival);
+        hand_over(*arrival, core_.take_portion(shared, arrival->envelope.size));
+    }
+    if (shared.state == Request::State::posted) {
+        fail_if_hopeless(shared);
     }
     return ticket;
+}
+
+void Engine::post(Request& receive, const Pattern& pattern) {
+    receive.describe(pattern.source, {.tag = pattern.tag, .channel = pattern.channel}, 0);
+    receive.state = Request::State::posted;
+    receive.pattern = pattern;
+    core_.matcher.post(receive);
+    if (pattern.source != any_peer) {
+        peers_[pattern.source]->inbox.expect(receive);
+    }
+}
+
+void Engine::fail_if_hopeless(Request& receive) {
+    const PeerId source = receive.pattern.source;
+    if (source != any_peer && peers_[source]->failure() != Status::ok) {
+        core_.unpost_and_finish(receive, peers_[source]->failure());
+    } else if (core_.is_leaving) {
+        core_.unpost_and_finish(receive, Status::cancelled);
+    }
 }
 
 Ticket Engine::receive(Claim claim, std::span<const iovec> buffers, Callback callback) {
@@ -211,7 +193,7 @@ Ticket Engine::receive(Claim claim, std::span<const iovec> buffers, Callback cal
     if (arrival == nullptr || arrival->link.is_listed()) {
         throw Error("there is no such claim; receive each claim once");
     }
-    Request& receive = new_request(buffers, std::move(callback));
+    Request& receive = core_.new_request(Request::Role::receive, buffers, std::move(callback));
     const Ticket ticket = receive.handle;
     hand_over(*arrival, receive);
     return ticket;
@@ -237,7 +219,7 @@ bool Engine::cancel(Ticket ticket) {
         core_.unpost_and_finish(*request, Status::cancelled);
         return true;
     }
-    if (request == nullptr || !request->is_send) {
+    if (request == nullptr || request->role != Request::Role::send) {
         return false;
     }
     Peer& peer = *peers_[request->result.peer];
@@ -253,6 +235,8 @@ bool Engine::take_completion(Callback& callback, Completion& completion) {
     }
     callback = std::exchange(request->callback, nullptr);
     completion = request->result;
+    completion.has_more = request->portion_of != nullptr && core_.end_portion(*request->portion_of);
+    core_.notices -= request->role == Request::Role::service ? 1 : 0;
     request->link.leave();
     core_.requests.give_back(*request);
     return true;
@@ -288,7 +272,7 @@ bool Engine::abandon() {
             peer->fail(Status::cancelled);
         }
     }
-    return std::ranges::none_of(peers_, &Peer::has_lost_messages);
+    return !has_lost_messages_ && std::ranges::none_of(peers_, &Peer::has_lost_messages);
 }
 
 std::vector<std::pair<std::string_view, uint64_t>> Engine::counters() const {

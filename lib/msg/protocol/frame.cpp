@@ -5,7 +5,8 @@
 namespace mlxq::msg {
 namespace {
 
-static_assert(sizeof(Header) == 32 && sizeof(ShortHeader) == 12 && sizeof(Reports) == 80);
+static_assert(sizeof(Header) == 32 && sizeof(ShortHeader) == 12 && sizeof(Reports) == 80 &&
+              sizeof(Access) == 40);
 
 // A record's first byte holds its Op and these flags.
 constexpr uint8_t label_follows = 0x80;
@@ -20,7 +21,7 @@ enum Field : uint8_t {
     payload_field = 32,
 };
 
-constexpr std::array<uint8_t, 11> fields_by_op{
+constexpr std::array<uint8_t, 15> fields_by_op{
     label_field | payload_field,
     label_field | size_field | payload_field,
     payload_field,
@@ -32,6 +33,10 @@ constexpr std::array<uint8_t, 11> fields_by_op{
     allowance_field,
     0,
     0,
+    send_field | payload_field,
+    send_field | receive_field,
+    send_field | payload_field,
+    send_field,
 };
 
 template <typename Part>

@@ -28,6 +28,8 @@ constexpr uint32_t first_sequence = -100;
 // The most frames that a lane can have unacknowledged.
 constexpr uint32_t control_span = 64;
 constexpr uint32_t bulk_span = 256;
+// The control credits of a peer outside the fast set, unless the receiver has a crowd of peers.
+constexpr uint32_t ordinary_credits = 16;
 
 enum class Kind : uint8_t {
     control,  // A Record.
@@ -105,6 +107,9 @@ struct Placement {
 struct Allowance {
     uint32_t bytes = 0;
     uint32_t messages = 0;
+
+    void operator+=(Allowance other) { *this = {bytes + other.bytes, messages + other.messages}; }
+    void operator-=(Allowance other) { *this = {bytes - other.bytes, messages - other.messages}; }
 };
 
 struct Greeting {
@@ -121,9 +126,46 @@ enum class Op : uint8_t {
     done,      // send: they have arrived.
     withdraw,  // send: cancel it, unless it is matched.
     dropped,   // send: it will never be matched.
-    release,   // allowance: this much has been matched.
+    release,   // allowance: this much more may be sent.
     close,     // Nothing follows on this connection.
     leave,     // Nor on any other.
+    access,    // send, payload: an Access and its operands, or the next part of those.
+    source,    // send, receive: the data of this long read waits for a rendezvous.
+    answer,    // send, payload: the access took effect, with these results or a part of them.
+    denied,    // send: it did not.
+};
+
+// Starts a one-sided access. A long read or write moves its data by a rendezvous, and has no
+// operands or results.
+//
+//   0     8        16     24     32     33         34   35     36
+//   | key | offset | size | data | verb | has_data | op | type | reserved |
+struct Access {
+    enum class Verb : uint8_t { read, write, update, fetch };  // The last two are atomics.
+
+    uint64_t key = 0;
+    uint64_t offset = 0;
+    uint64_t size = 0;
+    uint64_t data = 0;
+    Verb verb = Verb::read;
+    uint8_t has_data = 0;
+    Atomic atomic = {};
+    uint32_t reserved = 0;
+
+    bool is_atomic() const { return verb >= Verb::update; }
+    bool is_long() const { return size > max_ordered_size; }
+    bool reads() const { return verb == Verb::read || verb == Verb::fetch; }
+    bool writes() const {
+        return is_atomic() ? atomic.op != Atomic::Op::read : verb == Verb::write;
+    }
+    // The bytes that follow it: the operands, and then any comparands.
+    size_t operand_size() const {
+        return is_long() || !writes() ? 0 : is_atomic() && atomic.compares() ? 2 * size : size;
+    }
+    bool is_valid() const {
+        return verb <= Verb::fetch && (!is_atomic() || (atomic.is_valid() && !is_long() &&
+                                                        size % atomic.element_size() == 0));
+    }
 };
 
 // The body of a control frame. Records are delivered in order. Each has only the fields that its Op

@@ -5,29 +5,89 @@ namespace {
 
 using State = Request::State;
 
-constexpr uint32_t max_unreleased_messages = 1024;
+// The totals for all peers, as multiples of the settings for one.
+constexpr size_t total_bytes_factor = 32;
+constexpr size_t total_messages_factor = 2;
+// The peers divide this multiple of the bytes among them before they have sent anything. A sender
+// that lacks bytes turns to rendezvous, so its share must be there in advance.
+constexpr size_t shared_bytes_factor = 4;
+// A sender that lacks messages only waits, so it starts with few. It gets the least even beyond the
+// total, so that no peer can be shut out by the others.
+constexpr size_t first_messages = 1024;
+constexpr size_t least_messages = 64;
 
-uint32_t bytes_held_by(const Envelope& envelope, Ticket offer) {
-    return offer != Ticket() ? 0 : allowance_bytes(envelope.size);
+size_t excess(size_t one, size_t other) {
+    return one - std::min(one, other);
+}
+
+// What a message takes of its sender's allowance.
+Allowance cost_of(const Envelope& envelope, Ticket offer) {
+    return {offer != Ticket() ? 0 : allowance_bytes(envelope.size), 1};
 }
 
 }  // namespace
 
-Allowance Inbox::allowance() const {
-    return {core_.settings.unexpected_bytes - held_.bytes,
-            core_.settings.unexpected_messages - held_.messages};
+// An allowance grows with what the peer leaves unmatched, and shrinks again as that is matched.
+Allowance Inbox::deserved() const {
+    const Settings& settings = core_.settings;
+    const size_t share = shared_bytes_factor * settings.unexpected_bytes /
+                         std::max<size_t>(core_.connections.size(), 1);
+    return {static_cast<uint32_t>(
+                std::min<size_t>(settings.unexpected_bytes, share + 2 * size_t{held_.bytes})),
+            static_cast<uint32_t>(std::min<size_t>(settings.unexpected_messages,
+                                                   first_messages + 2 * size_t{held_.messages}))};
+}
+
+// What the peer lacks of that, as far as the totals have room.
+Allowance Inbox::due(Allowance deserved) const {
+    const Settings& settings = core_.settings;
+    const size_t messages = held_.messages + promised_.messages;
+    const size_t free_bytes =
+        excess(total_bytes_factor * settings.unexpected_bytes, core_.allowed_bytes);
+    const size_t free_messages = std::max(
+        excess(total_messages_factor * settings.unexpected_messages, core_.allowed_messages),
+        excess(least_messages, messages));
+    return {static_cast<uint32_t>(
+                std::min(excess(deserved.bytes, held_.bytes + promised_.bytes), free_bytes)),
+            static_cast<uint32_t>(std::min(excess(deserved.messages, messages), free_messages))};
+}
+
+void Inbox::allow(Allowance more) {
+    promised_ += more;
+    core_.allowed_bytes += more.bytes;
+    core_.allowed_messages += more.messages;
+}
+
+void Inbox::release(Allowance freed) {
+    core_.allowed_bytes -= freed.bytes;
+    core_.allowed_messages -= freed.messages;
+}
+
+Allowance Inbox::promise() {
+    allow(due(deserved()));
+    return promised_;
+}
+
+void Inbox::top_up() {
+    const Allowance whole = deserved();
+    const Allowance more = due(whole);
+    if (mode_ != Mode::silent &&
+        (more.bytes > whole.bytes / 4 || more.messages > (is_starved() ? 0 : whole.messages / 4))) {
+        allow(more);
+        connection_->reply({.op = Op::release, .allowance = more});
+    }
 }
 
 void Inbox::attach(Connection& connection) {
     connection_ = &connection;
     mode_ = Mode::open;
-    unreleased_ = {};
 }
 
 // Messages that will never be whole stay in the queue, so that their receives learn of it.
 void Inbox::detach(Status status) {
     connection_ = nullptr;
     mode_ = Mode::silent;
+    release(std::exchange(promised_, {}));
     core_.bulk_senders -= is_busy() ? 1 : 0;
     core_.finish_all(filling_, status);
     if (partial_receive_ != nullptr) {
@@ -77,24 +137,27 @@ bool Inbox::on_message(const Record& record) {
     const Envelope envelope{peer_, last_label_,
                             record.op == Op::eager ? record.payload.size() : record.size};
     const bool is_offer = record.op == Op::request;
-    const Allowance left = allowance();
-    if (left.messages == 0 ||
+    if (is_starved() ||
         (is_offer ? record.send == Ticket() || offers_.contains(record.send)
-                  : envelope.size > std::max<size_t>(left.bytes, max_inject_size))) {
+                  : envelope.size > std::max<size_t>(promised_.bytes, max_inject_size))) {
         return false;
     }
     if (is_offer && mode_ == Mode::silent) {
         return true;
     }
+    const Allowance cost = cost_of(envelope, record.send);
+    promised_ -= cost;
     if (Request* receive = core_.matcher.take_receive(envelope)) {
-        start(*receive, envelope, record.send, record.payload);
+        start(receive->is_shared ? core_.take_portion(*receive, envelope.size) : *receive, envelope,
+              record.send, record.payload);
+        release(cost);
     } else if (is_offer && mode_ == Mode::refusing) {
         connection_->reply({.op = Op::dropped, .send = record.send});
+        release(cost);
     } else {
         keep(envelope, record);
-        return true;
     }
-    release(envelope, record.send);
+    top_up();
     return true;
 }
 
@@ -110,32 +173,20 @@ void Inbox::keep(const Envelope& envelope, const Record& record) {
         arrival.payload.assign(record.payload.begin(), record.payload.end());
         partial_arrival_ = record.op == Op::first ? &arrival : nullptr;
     }
-    const uint32_t bytes = bytes_held_by(envelope, arrival.offer);
-    held_.bytes += bytes;
-    core_.counters.unexpected_bytes += bytes;
-    ++held_.messages;
+    const Allowance cost = cost_of(envelope, arrival.offer);
+    held_ += cost;
+    core_.counters.unexpected_bytes += cost.bytes;
     core_.matcher.add(arrival);
 }
 
 void Inbox::discard(Arrival& arrival) {
-    const uint32_t bytes = bytes_held_by(arrival.envelope, arrival.offer);
-    held_.bytes -= bytes;
-    core_.counters.unexpected_bytes -= bytes;
-    --held_.messages;
-    release(arrival.envelope, arrival.offer);
+    const Allowance cost = cost_of(arrival.envelope, arrival.offer);
+    held_ -= cost;
+    core_.counters.unexpected_bytes -= cost.bytes;
+    release(cost);
+    top_up();
     arrival.payload = std::vector<std::byte>();
     core_.arrivals.give_back(arrival);
-}
-
-void Inbox::release(const Envelope& envelope, Ticket offer) {
-    unreleased_.bytes += bytes_held_by(envelope, offer);
-    ++unreleased_.messages;
-    const Settings& settings = core_.settings;
-    if (mode_ != Mode::silent && (unreleased_.bytes > settings.unexpected_bytes / 4 ||
-                                  unreleased_.messages > std::min(settings.unexpected_messages / 4,
-                                                                  max_unreleased_messages))) {
-        connection_->reply({.op = Op::release, .allowance = std::exchange(unreleased_, {})});
-    }
 }
 
 void Inbox::hand_over(Arrival& arrival, Request& receive) {

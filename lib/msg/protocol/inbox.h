@@ -10,8 +10,11 @@ class Inbox {
 public:
     Inbox(Core& core, PeerId peer) : core_(core), peer_(peer) {}
 
-    // The allowance for a new connection: the limits, less what unexpected messages still hold.
-    Allowance allowance() const;
+    // The allowance for a new connection.
+    Allowance promise();
+    // Tells the peer that it may send more, once that is worth a record.
+    void top_up();
+    bool is_starved() const { return promised_.messages == 0; }
     void attach(Connection& connection);
     void detach(Status status);
 
@@ -20,6 +23,8 @@ public:
     void fail_expected(Status status);
     // Gives an unexpected message to a receive. The caller has removed it from the matcher.
     void hand_over(Arrival& arrival, Request& receive);
+    // Gives a receive the payload that has come, or clears the offer to send it.
+    void start(Request& receive, const Envelope& envelope, Ticket offer, Bytes payload);
 
     // From now on, a rendezvous that finds no receive is refused.
     void refuse_offers();
@@ -32,6 +37,7 @@ public:
     bool on_piece(const Frame& frame);
 
     bool is_busy() const { return !filling_.empty(); }
+    bool is_empty() const { return held_.messages == 0 && !is_waiting(); }
     bool is_waiting() const {
         return is_busy() || !expected_.empty() || partial_receive_ != nullptr;
     }
@@ -43,10 +49,12 @@ private:
     bool on_more(Bytes payload);
     void on_withdraw(Ticket offer);
     void keep(const Envelope& envelope, const Record& record);
-    void start(Request& receive, const Envelope& envelope, Ticket offer, Bytes payload);
     void complete(Request& receive);
     void discard(Arrival& arrival);
-    void release(const Envelope& envelope, Ticket offer);
+    Allowance deserved() const;
+    Allowance due(Allowance deserved) const;
+    void allow(Allowance more);
+    void release(Allowance freed);
 
     Core& core_;
     const PeerId peer_;
@@ -61,8 +69,8 @@ private:
     Request* partial_receive_ = nullptr;
     Arrival* partial_arrival_ = nullptr;
 
-    Allowance held_;        // Held by messages that are not yet matched.
-    Allowance unreleased_;  // Freed by matches that the peer has not yet been told of.
+    Allowance held_;      // Held by messages that are not yet matched.
+    Allowance promised_;  // What the peer has been allowed, and has not yet used.
 };
 
 }  // namespace mlxq::msg

@@ -45,7 +45,7 @@ void Matcher::unpost(Request& receive) {
 
 Request* Matcher::take_receive(const Envelope& envelope) {
     Request* oldest = posted_shapes_.empty() ? oldest_listed(envelope) : oldest_indexed(envelope);
-    if (oldest != nullptr) {
+    if (oldest != nullptr && !oldest->is_shared) {
         unpost(*oldest);
     }
     return oldest;

@@ -14,7 +14,7 @@ class Matcher {
 public:
     void post(Request& receive);
     void unpost(Request& receive);
-    // Unposts the receive that a message belongs to, if there is one.
+    // Unposts the receive that a message belongs to, if there is one. A shared one stays.
     Request* take_receive(const Envelope& envelope);
 
     void add(Arrival& arrival);

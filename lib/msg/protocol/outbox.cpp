@@ -33,6 +33,11 @@ void Outbox::submit(Request& send) {
     ++backlog_size_;
 }
 
+void Outbox::await_clearance(Request& send) {
+    send.state = State::offered;
+    offered_.append(send, send.link);
+}
+
 bool Outbox::cancel(Request& send) {
     if (send.state == State::waiting) {
         --backlog_size_;
@@ -116,8 +121,7 @@ void Outbox::begin(Request& send) {
         ++core_.counters.rendezvous_sends;
         record.op = Op::request;
         connection_->push(record, 0);
-        send.state = State::offered;
-        offered_.append(send, send.link);
+        await_clearance(send);
         return;
     }
     allowance_.bytes -= allowance_bytes(size);
@@ -153,8 +157,7 @@ void Outbox::push_piece(Request& send) {
 
 bool Outbox::on_record(const Record& record, PeerId peer) {
     if (record.op == Op::release) {
-        allowance_.bytes += record.allowance.bytes;
-        allowance_.messages += record.allowance.messages;
+        allowance_ += record.allowance;
         return true;
     }
     Request* send = core_.requests.find(record.send);

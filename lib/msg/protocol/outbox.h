@@ -17,6 +17,9 @@ public:
     // Puts a message of up to `max_inject_size` bytes straight into the connection, if it need not
     // wait.
     bool push_at_once(const Label& label, std::span<const iovec> buffers);
+    // Takes on a request that has been offered to the peer, and sends its data once that is
+    // cleared.
+    void await_clearance(Request& send);
     bool cancel(Request& send);
     void fail_backlog(Status status);
     // Fails the sends that wait for a rendezvous, once the peer will match no more.

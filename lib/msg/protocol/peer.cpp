@@ -9,14 +9,14 @@ constexpr unsigned ticks_to_ask = 2;
 // after this many probes.
 constexpr unsigned last_probes = 8;
 
-Duration tick_of(const Settings& settings) {
-    return Duration(settings.peer_timeout) / ticks_to_timeout;
+Duration tick_of(const Core& core) {
+    return core.patience() / ticks_to_timeout;
 }
 
 }  // namespace
 
 [[gnu::noinline]] void Peer::connect() {
-    connection_ = std::make_unique<Connection>(core_, id_, business_card_, inbox.allowance());
+    connection_ = std::make_unique<Connection>(core_, id_, business_card_, inbox.promise());
     inbox.attach(*connection_);
     if (closing_.is_wanted) {
         inbox.refuse_offers();
@@ -98,16 +98,23 @@ bool Peer::on_record(const Record& record) {
     case Op::dropped:
     case Op::release:
         return outbox.on_record(record, id_);
+    case Op::access:
+        // No reply may follow our closing record. On getting that, the peer fails its accesses.
+        return closing_.is_sent || target_.on_record(*connection_, record);
+    case Op::source:
+    case Op::answer:
+    case Op::denied:
+        return initiator.on_record(record, id_);
     case Op::leave:
         closing_.peer_is_leaving = true;
         failure_ = Status::closed;
-        has_lost_messages_ |= outbox.backlog_size() > 0;
-        outbox.fail_backlog(Status::closed);
+        fail_backlog(Status::closed);
         inbox.fail_expected(Status::closed);
         [[fallthrough]];
     case Op::close:
         closing_.is_received = true;
         outbox.fail_offers();
+        initiator.fail_begun(Status::closed);
         return true;
     default:
         return inbox.on_record(record);
@@ -116,13 +123,23 @@ bool Peer::on_record(const Record& record) {
 
 bool Peer::serve() {
     if (!connection_) {
-        if (outbox.backlog_size() == 0) {
+        if (!has_backlog()) {
             return false;
         }
         connect();
     }
+    connection_->grant_control_credits();
     connection_->grant_bulk_credits(inbox.is_busy());
-    const bool has_more = outbox.fill(!closing_.has_begun());
+    if (inbox.is_starved()) {
+        inbox.top_up();  // Other peers may have made room in the totals.
+    }
+    if (target_.owes_answers()) {
+        target_.answer_served(*connection_);
+    }
+    if (initiator.has_backlog() || initiator.is_busy()) {
+        initiator.fill(*connection_, !closing_.has_begun());
+    }
+    const bool has_more = outbox.fill(!closing_.has_begun()) || target_.owes_answers();
     say_goodbye_when_done();
     if (!connection_->transmit()) {
         return true;
@@ -132,7 +149,7 @@ bool Peer::serve() {
         (connection_->is_settled() || (may_give_up && connection_->probes() >= last_probes))) {
         connection_->report();
         end(Status::closed);
-        return outbox.backlog_size() > 0;
+        return has_backlog();
     }
     return has_more;
 }
@@ -148,13 +165,13 @@ Peer::Attempt Peer::send_at_once(const Label& label, std::span<const iovec> buff
 // acknowledgement is lost, no message is in doubt. A side that only answers a close keeps its
 // backlog for the next connection.
 void Peer::say_goodbye_when_done() {
-    const bool is_due = closing_.is_received || (closing_.is_wanted && outbox.backlog_size() == 0);
+    const bool is_due = closing_.is_received || (closing_.is_wanted && !has_backlog());
     if (is_due && !closing_.is_sent && connection_->is_open() && !outbox.is_busy() &&
-        !inbox.is_busy() && !connection_->may_lose_messages()) {
+        !inbox.is_busy() && !initiator.is_busy() && !target_.owes_answers() &&
+        !connection_->may_lose_messages()) {
         inbox.refuse_offers();
         inbox.fall_silent();
-        connection_->reply(
-            {.op = core_.is_leaving && outbox.backlog_size() == 0 ? Op::leave : Op::close});
+        connection_->reply({.op = core_.is_leaving && !has_backlog() ? Op::leave : Op::close});
         closing_.is_sent = true;
     }
 }
@@ -166,6 +183,9 @@ void Peer::forget_failure() {
 
 void Peer::close() {
     closing_.is_wanted = !is_finished();
+    if (core_.is_leaving) {
+        watch_at_ = never;  // The watchdog starts again, with shorter ticks.
+    }
     if (connection_) {
         inbox.refuse_offers();
     }
@@ -174,10 +194,13 @@ void Peer::close() {
 [[gnu::noinline]] void Peer::end(Status status) {
     if (connection_) {
         has_lost_messages_ |= connection_->may_lose_messages() || outbox.is_busy();
+        ended_at_ = core_.now;
         core_.counters.connections_closed += connection_->is_open() ? 1 : 0;
     }
     outbox.detach(status);
     inbox.detach(status);
+    initiator.fail_begun(status);
+    target_.detach();
     connection_.reset();
     closing_ = {.is_wanted = core_.is_leaving};
 }
@@ -192,10 +215,21 @@ void Peer::end_or_fail(Status status) {
 [[gnu::noinline]] void Peer::fail(Status status) {
     ++core_.counters.peer_failures;
     failure_ = status;
-    has_lost_messages_ |= outbox.backlog_size() > 0;
     end(status);
-    outbox.fail_backlog(status);
+    fail_backlog(status);
     inbox.fail_expected(status);
+}
+
+void Peer::fail_backlog(Status status) {
+    has_lost_messages_ |= has_backlog();
+    outbox.fail_backlog(status);
+    initiator.fail_backlog(status);
+}
+
+// Only `last_remote_number_` tells a late hello from a new one, so it is kept for a while.
+bool Peer::may_be_forgotten() const {
+    return is_finished() && inbox.is_empty() &&
+           (!ended_at_ || core_.now - *ended_at_ > tick_of(core_));
 }
 
 void Peer::hasten_acknowledgement() {
@@ -206,20 +240,23 @@ void Peer::hasten_acknowledgement() {
 
 bool Peer::is_awaited() const {
     return inbox.is_waiting() || (probed_ticks_ > 0 && failure_ == Status::ok) ||
-           !outbox.is_empty() ||
+           !outbox.is_empty() || initiator.has_backlog() || initiator.is_busy() ||
            (connection_ &&
             (!connection_->is_open() || !connection_->is_settled() || closing_.is_sent));
 }
 
 Time Peer::deadline() {
     if (watch_at_ == never && is_awaited()) {
-        watch_at_ = core_.now + tick_of(core_.settings);
+        watch_at_ = core_.now + tick_of(core_);
         silent_ticks_ = 0;
     }
     return std::min(watch_at_, connection_ ? connection_->deadline() : never);
 }
 
 void Peer::expire() {
+    if (connection_ && !connection_->is_open() && core_.wire.is_unplugged(business_card_.address)) {
+        fail(Status::unreachable);
+    }
     if (connection_) {
         connection_->expire();
     }
@@ -237,10 +274,13 @@ void Peer::watch() {
         watch_at_ = never;
         return;
     }
-    const Duration tick = tick_of(core_.settings);
+    const Duration tick = tick_of(core_);
     watch_at_ = std::max(watch_at_, core_.now - tick / 2) + tick;
 
-    if (std::max(++silent_ticks_, stalls) >= ticks_to_timeout) {
+    if (++silent_ticks_ == ticks_to_ask + 1 || stalls == ticks_to_ask) {
+        core_.wire.explain_silence(business_card_.address);
+    }
+    if (std::max(silent_ticks_, stalls) >= ticks_to_timeout) {
         end_or_fail(Status::unreachable);
         watch_at_ = never;
     } else if (silent_ticks_ >= ticks_to_ask && !connection_) {

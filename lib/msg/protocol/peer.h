@@ -1,22 +1,30 @@
 // Another endpoint: opens and closes the connection to it, and notices when it has failed.
 #pragma once
 
-#include "inbox.h"
-#include "outbox.h"
+#include "initiator.h"
+#include "target.h"
 
 namespace mlxq::msg {
 
 class Peer {
 public:
     Peer(Core& core, PeerId id, const BusinessCard& business_card)
-        : inbox(core, id), outbox(core), core_(core), id_(id), business_card_(business_card) {}
+        : inbox(core, id),
+          outbox(core),
+          initiator(core, inbox, outbox),
+          core_(core),
+          id_(id),
+          business_card_(business_card),
+          target_(core, id, inbox, outbox) {}
 
     PeerId id() const { return id_; }
     const BusinessCard& business_card() const { return business_card_; }
     Status failure() const { return failure_; }
     // Whether something that was sent to it may never have arrived.
     bool has_lost_messages() const { return has_lost_messages_; }
-    bool is_finished() const { return !connection_ && outbox.is_empty(); }
+    bool is_finished() const { return !connection_ && !has_backlog(); }
+    // Whether it has nothing left, and no frame of its last connection can still be on the way.
+    bool may_be_forgotten() const;
     bool is_watched() const { return watch_at_ != never; }
 
     // False if it refuses the connection.
@@ -42,9 +50,11 @@ public:
 
     Inbox inbox;
     Outbox outbox;
+    Initiator initiator;
 
-    // These two belong to the engine.
+    // These belong to the engine.
     Link<Peer> ready_link;
+    Link<Peer> removed_link;
     Time alarm = never;
 
 private:
@@ -60,6 +70,8 @@ private:
         bool is_mutual() const { return is_sent && is_received; }
     };
 
+    bool has_backlog() const { return outbox.backlog_size() > 0 || initiator.has_backlog(); }
+    void fail_backlog(Status status);
     void connect();
     void open(const Frame& greeting);
     bool on_record(const Record& record);
@@ -72,7 +84,9 @@ private:
     Core& core_;
     const PeerId id_;
     const BusinessCard business_card_;
+    Target target_;
     std::unique_ptr<Connection> connection_;
+    std::optional<Time> ended_at_;
     std::optional<uint32_t> last_remote_number_;
     Closing closing_;
     Status failure_ = Status::ok;

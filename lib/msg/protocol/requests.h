@@ -20,25 +20,42 @@ struct Request {
         posted,
         assembling,  // It is being filled from packetized records.
         filling,     // It is being filled from bulk frames.
-        // Either, until its callback runs.
+        spent,       // It is shared and takes no more, but some of its portions are pending.
+        // An access that waits for its answer, or a service that waits to give one.
+        answering,
+        // Any, until its callback runs.
         finished,
     };
+    // A service is the target's side of an access. The two move long data as a send and a receive
+    // do, through the same states.
+    enum class Role : uint8_t { receive, send, access, service };
 
     Ticket handle{};
     State state = State::finished;
     Until until = Until::copied;
-    bool is_send = false;
+    Role role = Role::receive;
     Link<Request> link;  // In the list that its peer, or the engine, keeps for its state.
     Completion result;
     Callback callback;
     Buffers buffers;
     size_t moved = 0;   // The bytes that have been moved so far.
-    size_t wanted = 0;  // The bytes that a rendezvous is to move.
+    size_t wanted = 0;  // The bytes that a rendezvous is to move, or a shared receive's least room.
     Ticket remote{};    // The other end of a rendezvous.
 
     Pattern pattern;
-    uint64_t order = 0;  // Its place in the order of posting.
-    Link<Request> pattern_link;
+    uint64_t order = 0;          // Its place in the order of posting.
+    Link<Request> pattern_link;  // In the matcher or, for a service, in the list of all services.
+
+    // A shared receive stays posted, and each message takes a portion: a receive of its own.
+    bool is_shared = false;
+    size_t portions = 0;
+    Request* portion_of = nullptr;
+
+    Access access;
+    Buffers results;
+    // An access or a service goes to this list when its rendezvous ends, and does not finish.
+    List<Request>* afterwards = nullptr;
+    bool is_revoked = false;  // The service's region has been concealed.
 
     std::array<std::byte, max_inject_size> injected;
 

@@ -21,10 +21,11 @@ public:
     }
 
     // The time-out doubles at every second failure. Backing off faster leaves the link idle under
-    // incast.
-    Duration timeout(unsigned failures) const {
-        const Duration wait =
-            std::max(shortest_wait, smoothed_ + 4 * variation_ + acknowledgement_delay);
+    // incast. A crowd of senders waits longer, or its probes would fill the queue of a receiver
+    // that only pauses. `crowding` is the factor by which that receiver has cut its credits.
+    Duration timeout(unsigned failures, unsigned crowding = 1) const {
+        const Duration wait = std::max(std::min(shortest_wait * crowding * crowding, crowded_wait),
+                                       smoothed_ + 4 * variation_ + acknowledgement_delay);
         return std::min(std::min(wait, longest_wait_) * (1 << std::min(failures / 2, 16U)),
                         longest_wait_);
     }
@@ -34,6 +35,7 @@ public:
 
 private:
     static constexpr Duration shortest_wait = std::chrono::microseconds(200);
+    static constexpr Duration crowded_wait = std::chrono::milliseconds(5);
 
     Duration longest_wait_;
     Duration smoothed_ = std::chrono::milliseconds(1);

@@ -87,8 +87,9 @@ public:
 
     Time deadline() const {
         const bool needs_timer = size() > due_ && !is_probing_;
-        return std::min(loss_deadline_,
-                        needs_timer ? last_sent_ + round_trip_.timeout(failures_) : never);
+        return std::min(
+            loss_deadline_,
+            needs_timer ? last_sent_ + round_trip_.timeout(failures_, crowding()) : never);
     }
 
     void expire(Time now) {
@@ -122,6 +123,11 @@ private:
     };
 
     Slot& at(uint32_t sequence) { return slots_[sequence % span]; }
+
+    unsigned crowding() const {
+        const bool is_cut = span == control_span && credits_ < ordinary_credits;
+        return is_cut ? ordinary_credits / std::max(credits_, 1U) : 1;
+    }
 
     void move(Slot& slot, State state) {
         due_ += int{state == State::due} - int{slot.state == State::due};

@@ -58,8 +58,12 @@ public:
     virtual void flush() = 0;
     // Hands over a batch of frames, and returns how many.
     virtual unsigned poll(Lane lane, FrameSink& sink, Time now) = 0;
-    // How many bulk frames may arrive, from all peers together, between two polls.
-    virtual unsigned bulk_capacity() const = 0;
+    // How many frames of one lane may arrive, from all peers together, between two polls.
+    virtual unsigned capacity() const = 0;
+    // Whether frames for this address need a link that has been down from the start.
+    virtual bool is_unplugged(const Address& /*destination*/) { return false; }
+    // A peer has stopped answering. The wire tells the user if it knows why.
+    virtual void explain_silence(const Address& /*destination*/) {}
 };
 
 }  // namespace mlxq::msg

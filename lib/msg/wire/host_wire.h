@@ -30,7 +30,15 @@ public:
     unsigned poll(Lane lane, FrameSink& sink, Time now) override {
         return udp_.poll(lane, sink, now) + local_.poll(lane, sink, now);
     }
-    unsigned bulk_capacity() const override { return udp_.bulk_capacity(); }
+    unsigned capacity() const override { return udp_.capacity(); }
+    bool is_unplugged(const Address& destination) override {
+        return !destination.shares_port_with(address()) && udp_.is_unplugged(destination);
+    }
+    void explain_silence(const Address& destination) override {
+        if (!destination.shares_port_with(address())) {
+            udp_.explain_silence(destination);
+        }
+    }
 
 private:
     HostAddress address_;

@@ -23,41 +23,49 @@ int open_socket() {
 // `attach` is bind or connect.
 int attach_to(const Address& address, const FileDescriptor& socket, decltype(&connect) attach) {
     sockaddr_un name{.sun_family = AF_UNIX, .sun_path = ""};
-    const char* end = fmt::format_to(name.sun_path + 1, "mlxq-msg/{:02x}/{}",
+    const char* end = fmt::format_to(name.sun_path + 1, "mlxq-msg-rings/{:02x}/{}",
                                      fmt::join(address.mac, ""), address.ports[control_lane]);
     return attach(socket.get(), reinterpret_cast<sockaddr*>(&name),
                   end - reinterpret_cast<char*>(&name));
 }
 
-// The one message on a socket: the sender's address, with the file of its rings.
-struct Introduction {
-    Address sender;
-    iovec part{&sender, sizeof sender};
+// The one message on a socket: the sender's number as a writer, with the file of the rings.
+struct Invitation {
+    uint32_t writer = 0;
+    iovec part{&writer, sizeof writer};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
     msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
 };
 
-bool introduce(const FileDescriptor& socket, const Address& sender, const FileDescriptor& file) {
-    Introduction introduction{.sender = sender};
-    cmsghdr* rights = CMSG_FIRSTHDR(&introduction.message);
+uint32_t writer_at(int socket) {
+    return socket + 1;
+}
+
+bool invite(const FileDescriptor& socket, const FileDescriptor& file) {
+    Invitation invitation{.writer = writer_at(socket.get())};
+    cmsghdr* rights = CMSG_FIRSTHDR(&invitation.message);
     rights->cmsg_len = CMSG_LEN(sizeof(int));
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     put(reinterpret_cast<std::byte*>(CMSG_DATA(rights)), file.get());
-    return sendmsg(socket.get(), &introduction.message, MSG_NOSIGNAL) > 0;
+    return sendmsg(socket.get(), &invitation.message, MSG_NOSIGNAL) > 0;
 }
 
-FileDescriptor take_introduction(const FileDescriptor& socket, Address& sender) {
-    Introduction introduction;
-    int file = -1;
-    if (recvmsg(socket.get(), &introduction.message, MSG_CMSG_CLOEXEC) > 0) {
-        const cmsghdr* rights = CMSG_FIRSTHDR(&introduction.message);
-        if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
-            std::memcpy(&file, CMSG_DATA(rights), sizeof file);
-        }
+// Returns null, and sets errno, if the socket brings none.
+std::unique_ptr<SharedRings> take_invitation(const FileDescriptor& socket) {
+    Invitation invitation;
+    errno = ECONNRESET;
+    if (recvmsg(socket.get(), &invitation.message, MSG_CMSG_CLOEXEC) <= 0) {
+        return nullptr;
     }
-    sender = introduction.sender;
-    return FileDescriptor(file);
+    const cmsghdr* rights = CMSG_FIRSTHDR(&invitation.message);
+    if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
+        errno = EMFILE;  // The kernel leaves out a descriptor that it has no room for.
+        return nullptr;
+    }
+    int file = -1;
+    std::memcpy(&file, CMSG_DATA(rights), sizeof file);
+    return SharedRings::map(FileDescriptor(file), invitation.writer);
 }
 
 }  // namespace
@@ -89,43 +97,53 @@ void LocalWire::complain() {
     if (!is_peers_doing && std::exchange(last_complaint_, errno) != errno) {
         rte_log(RTE_LOG_ERR, RTE_LOGTYPE_USER1,
                 "mlxq: cannot share memory with a peer on this port: %s; each takes two "
-                "descriptors (see ulimit -n) and 1 MB\n",
+                "descriptors (see ulimit -n)\n",
                 std::strerror(errno));
     }
 }
 
-SharedRings* LocalWire::rings_to(const Address& destination) {
+LocalWire::Channel* LocalWire::channel_to(const Address& destination) {
     const uint16_t port = destination.ports[control_lane];
     if (const auto known = outgoing_.find(port); known != outgoing_.end()) {
-        return known->second.rings.get();
+        return &known->second;
     }
     Channel channel{FileDescriptor(open_socket())};
-    FileDescriptor file;
     if (!channel.socket || attach_to(destination, channel.socket, connect) != 0 ||
-        !(file = SharedRings::make_file()) || !(channel.rings = SharedRings::map(file)) ||
-        !introduce(channel.socket, address_, file) || watch(channel.socket) != 0) {
+        watch(channel.socket) != 0) {
         complain();
         return nullptr;
     }
-    return outgoing_.emplace(port, std::move(channel)).first->second.rings.get();
+    return &outgoing_.emplace(port, std::move(channel)).first->second;
 }
 
 std::byte* LocalWire::add(const Address& destination, Lane lane, size_t size) {
-    SharedRings* rings = rings_to(destination);
-    if (rings == nullptr) {
+    Channel* channel = channel_to(destination);
+    if (channel == nullptr) {
         return nowhere_.data();
     }
-    if (unpublished_.empty() || unpublished_.back() != rings) {
-        unpublished_.push_back(rings);
+    if (channel->rings) [[likely]] {
+        return add(*channel->rings, lane, size);
     }
-    return rings->add(lane, size);
+    if (lane != control_lane || !channel->first_frame.empty()) {
+        return nullptr;
+    }
+    channel->first_frame.resize(size);
+    return channel->first_frame.data();
+}
+
+// Turning to another peer publishes to the last, so that no bay is held for long.
+std::byte* LocalWire::add(SharedRings& rings, Lane lane, size_t size) {
+    if (unpublished_ != &rings) {
+        flush();
+        unpublished_ = &rings;
+    }
+    return rings.add(address_, lane, size);
 }
 
 void LocalWire::flush() {
-    for (SharedRings* rings : unpublished_) {
-        rings->publish();
+    if (unpublished_ != nullptr) {
+        std::exchange(unpublished_, nullptr)->publish();
     }
-    unpublished_.clear();
 }
 
 unsigned LocalWire::poll(Lane lane, FrameSink& sink, Time now) {
@@ -133,56 +151,66 @@ unsigned LocalWire::poll(Lane lane, FrameSink& sink, Time now) {
         tend_at_ = now + tending_interval;
         tend_sockets();
     }
-    unsigned count = 0;
-    for (Channel& channel : incoming_) {
-        count += channel.rings ? channel.rings->poll(lane, channel.peer, sink) : 0;
-    }
-    return count;
+    return rings_ ? rings_->poll(lane, address_, sink) : 0;
 }
 
+// A sender's socket becomes readable when the sender goes. A channel's does so for the invitation,
+// and again when its endpoint goes.
 void LocalWire::tend_sockets() {
     flush();
     std::array<epoll_event, 64> events;
     const int count = epoll_wait(events_.get(), events.data(), events.size(), 0);
     for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
-        const auto has_socket = [&](const Channel& channel) {
-            return channel.socket.get() == event.data.fd;
-        };
-        if (event.data.fd == listener_.get()) {
-            while (FileDescriptor socket{
-                accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
-                if (watch(socket) != 0) {
-                    break;
-                }
-                on_readable(incoming_.emplace_back(Channel{std::move(socket)}));
-            }
-            complain();
-        } else if (const auto channel = std::ranges::find_if(incoming_, has_socket);
-                   channel != incoming_.end()) {
-            on_readable(*channel);
-        } else {
-            unwatch(event.data.fd);
-            std::erase_if(outgoing_, [&](const auto& entry) { return has_socket(entry.second); });
+        const int socket = event.data.fd;
+        if (socket == listener_.get()) {
+            accept_senders();
+        } else if (senders_.contains(socket)) {
+            rings_->evict(writer_at(socket));
+            unwatch(socket);
+            senders_.erase(socket);
+        } else if (const auto entry =
+                       std::ranges::find(outgoing_, socket,
+                                         [](const auto& each) { return each.second.socket.get(); });
+                   entry->second.rings || !take_rings(entry->second)) {
+            unwatch(socket);
+            outgoing_.erase(entry);
         }
     }
-    // A channel whose sender has gone is kept until its rings have been read.
-    std::erase_if(incoming_, [](const Channel& channel) {
-        return !channel.socket && (!channel.rings || channel.rings->is_drained());
-    });
 }
 
-// A socket is readable only twice: for the introduction, and when the sender closes it.
-void LocalWire::on_readable(Channel& incoming) const {
-    if (!incoming.rings) {
-        errno = 0;
-
-        const FileDescriptor file = take_introduction(incoming.socket, incoming.peer);
-        if (errno == EAGAIN || (file && (incoming.rings = SharedRings::map(file)))) {
-            return;
+void LocalWire::accept_senders() {
+    if (!rings_ && (file_ = SharedRings::make_file())) {
+        rings_ = SharedRings::map(file_);
+    }
+    while (rings_) {
+        FileDescriptor socket(
+            accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+        if (!socket || watch(socket) != 0) {
+            break;
+        }
+        if (invite(socket, file_)) {
+            const int number = socket.get();
+            senders_.emplace(number, std::move(socket));
+        } else {
+            unwatch(socket.get());
         }
     }
-    unwatch(incoming.socket.get());
-    incoming.socket = FileDescriptor();
+    complain();
+}
+
+bool LocalWire::take_rings(Channel& channel) {
+    channel.rings = take_invitation(channel.socket);
+    if (!channel.rings) {
+        complain();
+        return false;
+    }
+    const std::vector<std::byte> frame = std::exchange(channel.first_frame, {});
+    if (std::byte* room =
+            frame.empty() ? nullptr : add(*channel.rings, control_lane, frame.size())) {
+        std::ranges::copy(frame, room);
+    }
+    flush();
+    return true;
 }
 
 }  // namespace mlxq::msg

@@ -1,9 +1,11 @@
 #include "port.h"
 
 #include <fmt/core.h>
+#include <net/if.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_flow.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -17,10 +19,19 @@ constexpr uint16_t usual_tx_ring_size = 256;
 constexpr unsigned pool_cache_size = 128;
 static_assert(min_mtu == ip_and_udp_size + frame_overhead + min_fragment_size);
 
+unsigned pool_size(unsigned queues, unsigned descriptors) {
+    return queues * descriptors + 8 * pool_cache_size;
+}
+
+// Drivers want buffers for the whole MTU, with its VLAN tags, even if our frames are shorter.
+size_t data_room(size_t mtu) {
+    const size_t frame_size = RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN + mtu;
+    return RTE_PKTMBUF_HEADROOM + RTE_ALIGN_CEIL(frame_size, 1024);
+}
+
 // A stopped port may still refer to its pool, so the pool is never freed. The next endpoint on the
 // port reuses it.
-rte_mempool* find_or_make_pool(uint16_t port, unsigned count, size_t frame_size) {
-    const size_t room = RTE_PKTMBUF_HEADROOM + RTE_ALIGN_CEIL(frame_size, 1024);
+rte_mempool* find_or_make_pool(uint16_t port, unsigned count, size_t room) {
     const std::string name = fmt::format("mlxq_msg_{}_{}", port, room);
     rte_mempool* pool = rte_mempool_lookup(name.c_str());
     if (pool == nullptr) {
@@ -48,6 +59,27 @@ Port::Port(uint16_t id, const Address& address, uint16_t mtu) : id_(id) {
         give_up();
         throw;
     }
+}
+
+// A mempool keeps an object within one page if it fits, and otherwise sets whole pages aside for
+// it.
+size_t Port::memory_for(uint16_t mtu) {
+    constexpr size_t driver_state = 256 << 10;
+    const size_t page = getpagesize();
+    const size_t object = rte_mempool_calc_obj_size(sizeof(rte_mbuf) + data_room(mtu), 0, nullptr);
+    const size_t count = pool_size(lanes.size(), usual_rx_ring_size + usual_tx_ring_size);
+    return driver_state +
+           count * (object <= page ? page / (page / object) : RTE_ALIGN_CEIL(object, page));
+}
+
+std::string Port::interface_without_link() const {
+    rte_eth_dev_info info{};
+    rte_eth_link link{};
+    char name[IF_NAMESIZE];
+    const bool is_down = rte_eth_dev_info_get(id_, &info) == 0 && info.if_index != 0 &&
+                         rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == 0 &&
+                         if_indextoname(info.if_index, name) != nullptr;
+    return is_down ? name : "";
 }
 
 void Port::check(int result, const char* action) const {
@@ -100,11 +132,10 @@ void Port::configure(uint16_t port_mtu) {
     check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_ring_size_, &tx_ring_size),
           "size the rings of");
 
-    // Drivers want buffers for the whole MTU, with its VLAN tags, even if our frames are shorter.
     const size_t longest =
         std::max<size_t>(port_mtu, ip_and_udp_size + frame_overhead + fragment_size_);
-    pool_ = find_or_make_pool(id_, queues_ * (rx_ring_size_ + tx_ring_size) + 8 * pool_cache_size,
-                              RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN + longest);
+    pool_ = find_or_make_pool(id_, pool_size(queues_, rx_ring_size_ + tx_ring_size),
+                              data_room(longest));
     const int socket = rte_eth_dev_socket_id(id_);
     for (uint16_t queue = 0; queue < queues_; ++queue) {
         check(rte_eth_rx_queue_setup(id_, queue, rx_ring_size_, socket, nullptr, pool_),

@@ -5,6 +5,8 @@
 #include <rte_ip.h>
 #include <rte_udp.h>
 
+#include <string>
+
 #include "protocol/wire.h"
 
 struct rte_mempool;
@@ -20,6 +22,7 @@ public:
     Port(const Port&) = delete;
     Port& operator=(const Port&) = delete;
     ~Port() { give_up(); }
+    static size_t memory_for(uint16_t mtu);
 
     uint16_t id() const { return id_; }
     rte_mempool* pool() const { return pool_; }
@@ -27,8 +30,12 @@ public:
     uint16_t ring_size() const { return rx_ring_size_; }
     // A port with one queue has both lanes in it.
     uint16_t queue_of(Lane lane) const { return lane % queues_; }
+    // The name of its kernel interface if that has no link, and otherwise nothing.
+    std::string interface_without_link() const;
 
 private:
+    static constexpr uint16_t usual_rx_ring_size = 1024;
+
     void start(const Address& address, uint16_t mtu);
     void configure(uint16_t port_mtu);
     void steer(const Address& address, Lane lane);
@@ -39,7 +46,7 @@ private:
     uint64_t owner_ = 0;
     rte_mempool* pool_ = nullptr;
     uint16_t queues_ = 0;
-    uint16_t rx_ring_size_ = 1024;
+    uint16_t rx_ring_size_ = usual_rx_ring_size;
     uint16_t fragment_size_ = 0;
     bool is_isolated_ = false;
     bool is_started_ = false;

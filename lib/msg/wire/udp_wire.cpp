@@ -37,6 +37,20 @@ UdpWire::~UdpWire() {
     }
 }
 
+// Logs each outage once.
+bool UdpWire::check_link() {
+    const std::string interface = port_.interface_without_link();
+    const bool has_link = interface.empty();
+    if (!std::exchange(is_outage_told_, !has_link) && !has_link) {
+        rte_log(RTE_LOG_ERR, RTE_LOGTYPE_USER1,
+                "mlxq: %s has no link, so other hosts cannot be reached; check its cable, and 'ip "
+                "link show %s'\n",
+                interface.c_str(), interface.c_str());
+    }
+    has_had_link_ |= has_link;
+    return has_link;
+}
+
 rte_mbuf* UdpWire::new_packet() {
     if (spare_ == nullptr) {
         return rte_pktmbuf_alloc(port_.pool());
@@ -89,6 +103,7 @@ unsigned UdpWire::poll(Lane lane, FrameSink& sink, Time) {
     const uint16_t count =
         rte_eth_rx_burst(port_.id(), port_.queue_of(lane), packets.data(), poll_batch);
     for (rte_mbuf* packet : std::span(packets.data(), count)) {
+        has_had_link_ = true;
         deliver(*packet, sink);
         // Only a plain mbuf of our own pool can be reused. A port such as net_ring hands over the
         // sender's mbufs.

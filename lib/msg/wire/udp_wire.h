@@ -18,7 +18,11 @@ public:
     void flush() override;
     unsigned poll(Lane lane, FrameSink& sink, Time now) override;
     // The last quarter of the ring allows for buffers that the driver has not yet refilled.
-    unsigned bulk_capacity() const override { return port_.ring_size() * 3 / 4; }
+    unsigned capacity() const override { return port_.ring_size() * 3 / 4; }
+    bool is_unplugged(const Address& /*destination*/) override {
+        return !has_had_link_ && !check_link();
+    }
+    void explain_silence(const Address& /*destination*/) override { check_link(); }
 
 private:
     // Small, so that the peer works on one batch while the next is written.
@@ -35,6 +39,7 @@ private:
         rte_udp_hdr udp;
     };
 
+    bool check_link();
     rte_mbuf* new_packet();
     void send(Lane lane);
     void deliver(const rte_mbuf& packet, FrameSink& sink) const;
@@ -43,6 +48,8 @@ private:
     const Address address_;
     Headers blank_{};     // A template, with no destination, length or checksum.
     uint32_t blank_sum_;  // The sum of the template's IP header.
+    bool has_had_link_ = port_.interface_without_link().empty();
+    bool is_outage_told_ = false;
     std::array<Batch, 2> batches_;
     rte_mbuf* spare_ = nullptr;  // A received mbuf, kept for the next send.
 };

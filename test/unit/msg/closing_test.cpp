@@ -87,7 +87,19 @@ TEST_F(Closing, CloseSaysWhenSomethingMayNotHaveArrived) {
     pass(a, b, 8);
     b.is_running = false;
     a.send(b, 1, 8);
+    const Time start = network.now();
     EXPECT_FALSE(close(a));
+    EXPECT_LT(network.now() - start, timeout / 9);
+}
+
+TEST_F(Closing, CloseWaitsLongerWherePeersHaveNoThread) {
+    Host& manual = network.add_host({.background_interval = 0ms});
+    manual.send(b, 1, 8);
+    manual.engine.leave();
+    b.is_paused = true;
+    network.run_for(timeout / 2);
+    b.is_paused = false;
+    EXPECT_TRUE(close(manual));
 }
 
 TEST_F(Closing, PeerThatDiedWithNothingOwedSpoilsNoClose) {

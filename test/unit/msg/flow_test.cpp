@@ -191,6 +191,7 @@ TEST_F(Flow, BoundsOnUnexpectedMessagesOutlastAConnection) {
 }
 
 TEST_F(Flow, EarlyFramesFromManyPeersShareBoundedMemory) {
+    b.ring_size = 8192;  // Or the credits would be the tighter bound.
     network.filter = [](const Datagram& datagram) {
         const Header header = parsed(datagram).header;
         return header.kind != Kind::control || header.sequence != first_sequence;

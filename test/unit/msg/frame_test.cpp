@@ -123,7 +123,8 @@ TEST_P(Nonsense, FailsThePeerAndTouchesNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Nonsense,
-                         testing::Values(Op::first, Op::more, Op::clear, Op::done, Op::dropped),
+                         testing::Values(Op::first, Op::more, Op::clear, Op::done, Op::dropped,
+                                         Op::access, Op::source, Op::answer, Op::denied),
                          [](const auto& info) { return std::to_string(int(info.param)); });
 
 TEST_F(Frames, PieceOutsideItsReceiveIsDropped) {

@@ -23,6 +23,11 @@ inline Data pattern_of(size_t size, uint64_t seed) {
     return data;
 }
 
+inline std::vector<iovec> halves_of(Data& data) {
+    const size_t half = data.size() / 2;
+    return {{data.data(), half}, {data.data() + half, data.size() - half}};
+}
+
 struct Operation {
     Data data;
     Ticket ticket{};
@@ -88,6 +93,27 @@ public:
         return receive({id_of(from), tag}, size);
     }
 
+    Operation& read(const Location& from, size_t size) {
+        Operation& read = operations_.emplace_back(Operation{Data(size), {}, {}});
+        engine.read(from, halves_of(read.data), note_in(read));
+        return read;
+    }
+
+    Operation& write(const Location& to, Data data, std::optional<uint64_t> note = {}) {
+        Operation& write = operations_.emplace_back(Operation{std::move(data), {}, {}});
+        engine.write(to, halves_of(write.data), note_in(write), note);
+        return write;
+    }
+
+    // The operation's data is what it fetches.
+    Operation& fetch(const Location& at, Atomic atomic, Data operands, Data comparands = {}) {
+        Operation& fetch = operations_.emplace_back(Operation{Data(operands.size()), {}, {}});
+        engine.atomic(at, atomic, halves_of(kept_.emplace_back(std::move(operands))),
+                      halves_of(kept_.emplace_back(std::move(comparands))), halves_of(fetch.data),
+                      note_in(fetch));
+        return fetch;
+    }
+
     Callback note_in(Operation& operation) {
         ++pending;
         return [this, &operation](const Completion& result) {
@@ -108,7 +134,7 @@ public:
     bool progress() {
         const bool was_busy = engine.turn();
         Callback callback;
-        for (Completion result; engine.take_completion(callback, result);) {
+        for (Completion result; runs_callbacks && engine.take_completion(callback, result);) {
             callback(result);
         }
         return was_busy;
@@ -125,20 +151,24 @@ public:
         }
         return count;
     }
-    unsigned bulk_capacity() const override { return 768; }
+    unsigned capacity() const override { return ring_size * 3 / 4; }
 
     const BusinessCard business_card;
     const std::string name;
     std::array<std::multimap<Time, Datagram>, 2> arriving;
     std::array<unsigned, 2> polls{};
     Time switch_free_at;
+    unsigned ring_size = 1024;
     bool is_running = true;
+    bool is_paused = false;  // Unlike one that is not running, it keeps the frames that come.
+    bool runs_callbacks = true;
     size_t pending = 0;
 
 private:
     Network& network_;
     std::vector<Datagram> leaving_;
     std::deque<Operation> operations_;
+    std::deque<Data> kept_;
 
 public:
     Engine engine;
@@ -197,7 +227,7 @@ public:
             }
             bool is_active = false;
             for (Host& host : hosts) {
-                if (host.is_running) {
+                if (host.is_running && !host.is_paused) {
                     is_active |= host.progress();
                     is_active |= !host.arriving[0].empty() || !host.arriving[1].empty();
                 }
