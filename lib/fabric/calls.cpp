@@ -1,7 +1,4 @@
 // Turns each of libfabric's eighteen forms of send and receive into a Transfer.
-#include <rdma/fi_atomic.h>
-#include <rdma/fi_rma.h>
-
 #include "endpoint.h"
 
 namespace mlxq::fabric {
@@ -17,15 +14,6 @@ ssize_t post(fid_ep* endpoint, const Transfer& transfer) {
 constexpr auto post_send = post<&Endpoint::send>;
 constexpr auto post_inject = post<&Endpoint::inject>;
 constexpr auto post_receive = post<&Endpoint::receive>;
-
-// A list of one buffer, which lasts to the end of the call that it is written in.
-std::array<iovec, 1> one(const void* buffer, size_t size) {
-    return {{{const_cast<void*>(buffer), size}}};
-}
-
-std::optional<uint64_t> data_if(uint64_t flags, uint64_t data) {
-    return (flags & FI_REMOTE_CQ_DATA) != 0 ? std::optional(data) : std::nullopt;
-}
 
 template <Method method>
 ssize_t post_plain(fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
@@ -123,18 +111,11 @@ fi_ops_tagged tagged{
         },
 };
 
-// So that a program that ignores the capabilities gets an error, and not a crash.
-constexpr auto no = unsupported;
-fi_ops_rma no_rma{sizeof no_rma, no, no, no, no, no, no, no, no, no};
-fi_ops_atomic no_atomics{sizeof no_atomics, no, no, no, no, no, no, no, no, no, no, no, no, no};
-
 }  // namespace
 
 void install_transfer_calls(fid_ep& endpoint) {
     endpoint.msg = &plain;
     endpoint.tagged = &tagged;
-    endpoint.rma = &no_rma;
-    endpoint.atomic = &no_atomics;
 }
 
 }  // namespace mlxq::fabric

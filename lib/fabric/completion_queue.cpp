@@ -2,20 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
-#include <thread>
 
-#include "endpoint.h"
 #include "versions.h"
 
 namespace mlxq::fabric {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr size_t first_ring_size = 256;
-// A blocking read polls for this long, and from then on naps between polls.
-constexpr auto eager_wait = 1ms;
-constexpr auto nap = 50us;
 
 size_t entry_size(fi_cq_format format) {
     switch (format) {
@@ -32,7 +25,7 @@ size_t entry_size(fi_cq_format format) {
 
 const char* describe_error(fid_cq* /*queue*/, int status, const void* /*data*/, char* text,
                            size_t room) {
-    const char* description = status > 0 && status <= static_cast<int>(msg::Status::reset)
+    const char* description = status > 0 && status <= static_cast<int>(msg::Status::denied)
                                   ? msg::describe(static_cast<msg::Status>(status))
                                   : "no further detail";
     if (text == nullptr || room == 0) {
@@ -60,12 +53,6 @@ CompletionQueue::CompletionQueue(Domain& domain, fi_cq_format format, void* cont
     ops = &operations;
 }
 
-void CompletionQueue::attach(Endpoint& endpoint) {
-    if (std::ranges::count(endpoints_, &endpoint) == 0) {
-        endpoints_.push_back(&endpoint);
-    }
-}
-
 // Both halves become copies of the old ring, so each entry is found whichever half its position now
 // maps to.
 void CompletionQueue::grow() {
@@ -76,12 +63,7 @@ void CompletionQueue::grow() {
 
 ssize_t CompletionQueue::read_from(void* entries, size_t count, fi_addr_t* sources) {
     auto lock = domain_->lock();
-    bool was_busy = false;
-    if (empty() || count == 0) {
-        for (Endpoint* endpoint : endpoints_) {
-            was_busy |= endpoint->progress();
-        }
-    }
+    const bool was_busy = (empty() || count == 0) && progress();
     if (empty()) {
         domain_->rest_unless(was_busy, std::move(lock));
         return -FI_EAGAIN;
@@ -122,18 +104,12 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) 
 
 ssize_t CompletionQueue::wait_from(void* entries, size_t count, fi_addr_t* sources,
                                    const void* /*condition*/, int timeout) {
-    const auto start = std::chrono::steady_clock::now();
-    for (;;) {
-        const ssize_t result = read_from(entries, count, sources);
-        const auto waited = std::chrono::steady_clock::now() - start;
-        if (result != -FI_EAGAIN || signalled_.exchange(false) ||
-            (timeout >= 0 && waited >= timeout * 1ms)) {
-            return result;
-        }
-        if (waited > eager_wait && domain_->is_idle()) {
-            std::this_thread::sleep_for(nap);
-        }
-    }
+    ssize_t result = 0;
+    domain_->wait_until(timeout, [&] {
+        result = read_from(entries, count, sources);
+        return result != -FI_EAGAIN || signalled_.exchange(false);
+    });
+    return result;
 }
 
 int CompletionQueue::signal() {

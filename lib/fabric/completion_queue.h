@@ -6,10 +6,8 @@
 
 namespace mlxq::fabric {
 
-class Endpoint;
-
-// It grows instead of overflowing. Reading it is what runs its endpoints' protocol.
-class CompletionQueue : public Object<CompletionQueue, fid_cq> {
+// It grows instead of overflowing.
+class CompletionQueue : public Object<CompletionQueue, fid_cq>, public EndpointSet {
 public:
     struct Entry {
         fi_cq_tagged_entry fields;  // Each shorter format is a prefix of this one.
@@ -22,8 +20,6 @@ public:
     CompletionQueue(Domain& domain, fi_cq_format format, void* context);
 
     Domain& domain() const { return *domain_; }
-    void attach(Endpoint& endpoint);
-    void detach(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
     // Returns a blank entry. The caller must hold the domain's lock, and fill the entry before
     // releasing it.
@@ -54,7 +50,6 @@ private:
     std::vector<Entry> ring_;  // Its size is a power of two.
     size_t pushed_ = 0;
     size_t popped_ = 0;
-    std::vector<Endpoint*> endpoints_;
     std::atomic<bool> signalled_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <net/if.h>
 #include <rte_ethdev.h>
@@ -19,17 +20,24 @@ struct Interface {
     std::string name;
     std::string function;  // Its PCI address.
     bool has_link;
-    bool has_address;
+    std::string ip;  // Empty if it has none.
+    uint16_t mtu;
 };
 
-bool has_address(const std::string& interface) {
+std::string ip_of(const std::string& interface) {
     ifreq request{};
     interface.copy(request.ifr_name, IFNAMSIZ - 1);
     const FileDescriptor control(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    return ioctl(control.get(), SIOCGIFADDR, &request) == 0;
+    if (ioctl(control.get(), SIOCGIFADDR, &request) != 0) {
+        return "";
+    }
+    sockaddr_in address{};
+    std::memcpy(&address, &request.ifr_addr, sizeof address);
+    char text[INET_ADDRSTRLEN];
+    return inet_ntop(AF_INET, &address.sin_addr, text, sizeof text);
 }
 
-std::vector<Interface> connectx_interfaces() {
+std::vector<Interface> connectx_interfaces(const Settings& settings) {
     std::vector<Interface> found;
     for (const PciFunction& function : functions_in()) {
         if (function.model() == nullptr || function.rdma_device().empty() ||
@@ -39,9 +47,12 @@ std::vector<Interface> connectx_interfaces() {
         for (unsigned port = 1; port <= function.port_count(); ++port) {
             const std::string name = function.interface_of(port);
             if (!name.empty() && !function.is_infiniband(port)) {
+                const auto folder = function.path() / "net" / name;
+                const std::string& given = settings.port.address;
                 found.push_back({name, function.address(),
-                                 sysfs::read<int>(function.path() / "net" / name / "carrier") == 1,
-                                 has_address(name)});
+                                 sysfs::read<int>(folder / "carrier") == 1,
+                                 given.empty() ? ip_of(name) : given,
+                                 sysfs::read<uint16_t>(folder / "mtu").value_or(RTE_ETHER_MTU)});
             }
         }
     }
@@ -76,32 +87,46 @@ bool is_dpdk_port(const std::string& name) {
 
 // Chooses the first interface that has an address and a link, or else the first that has an
 // address.
-std::string best_of(std::vector<Interface> interfaces, const Settings& settings) {
+Interface best_of(std::vector<Interface> interfaces, const std::string& ip) {
     const std::string first = interfaces.front().name;
     std::erase_if(interfaces, [&](const Interface& each) {
-        return !each.has_address && settings.port.address.empty();
+        return each.ip.empty() || (!ip.empty() && each.ip != ip);
     });
+    if (interfaces.empty() && !ip.empty()) {
+        throw Error(FI_ENODATA, fmt::format("the source address {} is not that of a ConnectX port "
+                                            "such as {}; give the port's own, or none",
+                                            ip, first));
+    }
     if (interfaces.empty()) {
         throw Error(FI_ENODATA, fmt::format("{} has no IPv4 address; give it one with ip address "
                                             "add, or set FI_MLXQ_ADDRESS",
                                             first));
     }
     const auto linked = std::ranges::find(interfaces, true, &Interface::has_link);
-    return (linked != interfaces.end() ? *linked : interfaces.front()).name;
+    return linked != interfaces.end() ? *linked : interfaces.front();
+}
+
+// Each is an ethdev port with a mempool of its own, and without hugepages EAL's memory is fixed.
+unsigned endpoints_on(const Interface& interface, const Settings& settings) {
+    constexpr size_t eal_itself = 1 << 20;
+    const size_t room = (size_t{settings.megabytes} << 20) - eal_itself;
+    const size_t count = room / msg::Endpoint::memory_for(interface.mtu);
+    return settings.hugepages ? RTE_MAX_ETHPORTS : std::clamp<size_t>(count, 1, RTE_MAX_ETHPORTS);
 }
 
 }  // namespace
 
-Device choose_device(const Settings& settings, const char* domain) {
+Device choose_device(const Settings& settings, const char* domain, const std::string& ip) {
     const std::string text =
         settings.device.empty() && domain != nullptr ? domain : settings.device;
     const std::string name = text.substr(0, text.find(','));
     const std::string devargs = text.substr(name.size());
-    const std::vector<Interface> all = connectx_interfaces();
+    const std::vector<Interface> all = connectx_interfaces(settings);
     std::vector<Interface> named = all;
     std::erase_if(named, [&](const auto& each) { return !name.empty() && !is_named(each, name); });
     if (!named.empty()) {
-        return {best_of(named, settings), devargs};
+        const Interface best = best_of(named, ip);
+        return {best.name, devargs, true, best.ip, endpoints_on(best, settings)};
     }
     if (name.empty()) {
         throw Error(FI_ENODATA, describe(all));
@@ -109,7 +134,12 @@ Device choose_device(const Settings& settings, const char* domain) {
     if (!is_dpdk_port(name)) {
         throw Error(FI_ENODATA, fmt::format("there is no device '{}'; {}", name, describe(all)));
     }
-    return {name, devargs, false};
+    if (!ip.empty() && ip != settings.port.address) {
+        throw Error(FI_ENODATA, fmt::format("{} does not have the source address {}; set "
+                                            "FI_MLXQ_ADDRESS, or give none",
+                                            name, ip));
+    }
+    return {name, devargs, false, settings.port.address};
 }
 
 }  // namespace mlxq::fabric

@@ -4,40 +4,40 @@
 #include "info.h"
 
 namespace mlxq::fabric {
-namespace {
 
-// Payload is copied, so no buffer needs registering. Programs may do it all the same.
-class MemoryRegion : public Object<MemoryRegion, fid_mr> {
-public:
-    MemoryRegion(Domain& domain, uint64_t requested_key, void* context)
-        : Object(FI_CLASS_MR, context), domain_(domain) {
-        key = requested_key;
+void EndpointSet::attach(Endpoint& endpoint) {
+    if (std::ranges::count(endpoints_, &endpoint) == 0) {
+        endpoints_.push_back(&endpoint);
     }
+}
 
-private:
-    Use<Domain> domain_;
-};
+bool EndpointSet::progress() const {
+    bool was_busy = false;
+    for (Endpoint* endpoint : endpoints_) {
+        was_busy |= endpoint->progress();
+    }
+    return was_busy;
+}
 
-}  // namespace
-
-Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, void* context)
+Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : Object(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
-      device_(choose_device(settings_, attributes.name)),
-      is_shared_(attributes.threading != FI_THREAD_DOMAIN) {
+      device_(choose_device(settings_, info.domain_attr->name)),
+      is_shared_(info.domain_attr->threading != FI_THREAD_DOMAIN),
+      regions_(info) {
     static fi_ops_domain operations{.size = sizeof operations,
                                     .av_open = call<&Domain::open_address_vector>,
                                     .cq_open = call<&Domain::open_completion_queue>,
                                     .endpoint = call<&Domain::open_endpoint>,
                                     .scalable_ep = unsupported,
-                                    .cntr_open = unsupported,
+                                    .cntr_open = call<&Domain::open_counter>,
                                     .poll_open = unsupported,
                                     .stx_ctx = unsupported,
                                     .srx_ctx = unsupported,
-                                    .query_atomic = unsupported,
+                                    .query_atomic = query_atomic,
                                     .query_collective = unsupported};
     static fi_ops_mr registration{.size = sizeof registration,
-                                  .reg = call<&Domain::register_buffers>,
+                                  .reg = call<&Domain::register_buffer>,
                                   .regv = call<&Domain::register_buffers>,
                                   .regattr = call<&Domain::register_described>};
     ops = &operations;
@@ -77,13 +77,34 @@ int Domain::open_endpoint(const fi_info* info, fid_ep** endpoint, void* context)
     return 0;
 }
 
-int Domain::register_buffers(const void* /*buffers*/, size_t /*size*/, uint64_t /*access*/,
+int Domain::open_counter(const fi_cntr_attr* attributes, fid_cntr** counter, void* context) {
+    const fi_cntr_attr asked = attributes != nullptr ? *attributes : fi_cntr_attr{};
+    if (asked.events != FI_CNTR_EVENTS_COMP || !can_wait_with(asked.wait_obj)) {
+        return -FI_ENOSYS;
+    }
+    if (asked.flags != 0) {
+        return -FI_EBADFLAGS;
+    }
+    *counter = new Counter(*this, context);
+    return 0;
+}
+
+int Domain::register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,
+                            uint64_t key, uint64_t flags, fid_mr** region, void* context) {
+    const iovec whole{const_cast<void*>(buffer), size};
+    return register_buffers(&whole, 1, access, offset, key, flags, region, context);
+}
+
+int Domain::register_buffers(const iovec* buffers, size_t count, uint64_t access,
                              uint64_t /*offset*/, uint64_t key, uint64_t flags, fid_mr** region,
                              void* context) {
     if (flags != 0) {
         return -FI_EBADFLAGS;
     }
-    *region = new MemoryRegion(*this, key, context);
+    if (count > iov_limit) {
+        return -FI_EINVAL;
+    }
+    *region = new MemoryRegion(*this, {buffers, count}, access, key, context);
     return 0;
 }
 

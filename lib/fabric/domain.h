@@ -4,11 +4,15 @@
 #include <sched.h>
 
 #include <mutex>
+#include <thread>
 
 #include "device.h"
+#include "memory_region.h"
 #include "object.h"
 
 namespace mlxq::fabric {
+
+class Endpoint;
 
 // There is no descriptor to wait on: a port is polled.
 inline bool can_wait_with(fi_wait_obj kind) {
@@ -24,23 +28,48 @@ private:
     int open_event_queue(const fi_eq_attr* attributes, fid_eq** queue, void* context);
 };
 
+// The endpoints that report to a queue or a counter. Reading that is what runs their protocol.
+class EndpointSet {
+public:
+    void attach(Endpoint& endpoint);
+    void detach(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
+    // With the domain's lock held. False if all were idle.
+    bool progress() const;
+
+private:
+    std::vector<Endpoint*> endpoints_;
+};
+
 // One device. Its lock covers all that is opened from it.
 class Domain : public Object<Domain, fid_domain> {
 public:
-    Domain(Fabric& fabric, const fi_domain_attr& attributes, void* context);
+    Domain(Fabric& fabric, const fi_info& info, void* context);
 
     uint32_t api() const { return fabric_->api_version; }
     const Settings& settings() const { return settings_; }
     const Device& device() const { return device_; }
+
+    Regions& regions() { return regions_; }
 
     // Takes no lock if the program has promised to make one call at a time (FI_THREAD_DOMAIN).
     std::unique_lock<std::mutex> lock() {
         return is_shared_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
     }
 
-    bool is_idle() {
-        const auto held = lock();
-        return idle_polls_ == settings_.spin;
+    // Repeats a poll until it returns true, or for `timeout` ms unless that is negative. After the
+    // first millisecond it naps between idle polls.
+    void wait_until(int timeout, const auto& poll) {
+        using namespace std::chrono_literals;
+        const auto start = std::chrono::steady_clock::now();
+        while (!poll()) {
+            const auto waited = std::chrono::steady_clock::now() - start;
+            if (timeout >= 0 && waited >= timeout * 1ms) {
+                return;
+            }
+            if (waited > 1ms && is_idle()) {
+                std::this_thread::sleep_for(50us);
+            }
+        }
     }
 
     // Ends a poll. After many idle polls in a row it yields the CPU, which a peer may be waiting
@@ -60,14 +89,23 @@ private:
     int open_address_vector(fi_av_attr* attributes, fid_av** vector, void* context);
     int open_completion_queue(fi_cq_attr* attributes, fid_cq** queue, void* context);
     int open_endpoint(const fi_info* info, fid_ep** endpoint, void* context);
-    int register_buffers(const void* buffers, size_t size, uint64_t access, uint64_t offset,
+    int open_counter(const fi_cntr_attr* attributes, fid_cntr** counter, void* context);
+    int register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,
+                        uint64_t key, uint64_t flags, fid_mr** region, void* context);
+    int register_buffers(const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
                          uint64_t key, uint64_t flags, fid_mr** region, void* context);
     int register_described(const fi_mr_attr* attributes, uint64_t flags, fid_mr** region);
+
+    bool is_idle() {
+        const auto held = lock();
+        return idle_polls_ == settings_.spin;
+    }
 
     Use<Fabric> fabric_;
     Settings settings_ = read_settings();
     Device device_;
     bool is_shared_;
+    Regions regions_;
     std::mutex mutex_;
     unsigned idle_polls_ = 0;
 };

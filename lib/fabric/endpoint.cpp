@@ -11,15 +11,14 @@ namespace mlxq::fabric {
 Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : Object(FI_CLASS_EP, context),
       domain_(domain),
-      caps_(info.caps | ((info.caps & (FI_SEND | FI_RECV)) == 0 ? FI_SEND | FI_RECV : 0)),
+      caps_(with_directions(info.caps)),
       sending_{FI_SEND, info.tx_attr != nullptr ? info.tx_attr->op_flags : 0},
       receiving_{FI_RECV, info.rx_attr != nullptr ? info.rx_attr->op_flags : 0},
       port_(domain.device(), domain.settings()) {
-    constexpr auto no_such_option = [](auto...) { return -FI_ENOPROTOOPT; };
     static fi_ops_ep operations{.size = sizeof operations,
                                 .cancel = call<&Endpoint::cancel>,
-                                .getopt = no_such_option,
-                                .setopt = no_such_option,
+                                .getopt = call<&Endpoint::get_option>,
+                                .setopt = call<&Endpoint::set_option>,
                                 .tx_ctx = unsupported,
                                 .rx_ctx = unsupported,
                                 .rx_size_left = unsupported,
@@ -37,6 +36,8 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     ops = &operations;
     cm = &naming;
     install_transfer_calls(*this);
+    install_access_calls(*this);
+    port_->on_write([this](const msg::Completion& write) { report_write(write); });
 }
 
 // Once the endpoint is detached no other call can reach it, so the wait for its last sends needs no
@@ -50,6 +51,13 @@ Endpoint::~Endpoint() {
                 side->queue.reset();
             }
         }
+        for (auto& counter : counters_) {
+            if (counter) {
+                (*counter)->detach(*this);
+                counter.reset();
+            }
+        }
+        domain_->regions().detach(*port_);
         if (addresses_) {
             (*addresses_)->detach(*this);
         }
@@ -73,6 +81,9 @@ int Endpoint::bind(fid_t other, uint64_t flags) {
     }
     if (CompletionQueue* queue = CompletionQueue::checked(other)) {
         return &queue->domain() == &*domain_ ? bind_queue(*queue, flags) : -FI_EDOMAIN;
+    }
+    if (Counter* counter = Counter::checked(other)) {
+        return &counter->domain() == &*domain_ ? bind_counter(*counter, flags) : -FI_EDOMAIN;
     }
     if (AddressVector* vector = AddressVector::checked(other); vector != nullptr && !addresses_) {
         if (&vector->domain() != &*domain_) {
@@ -108,6 +119,51 @@ int Endpoint::bind_queue(CompletionQueue& queue, uint64_t flags) {
     return 0;
 }
 
+// Remote accesses are counted only under FI_RMA_EVENT, which is never granted. Programs give their
+// flags all the same.
+int Endpoint::bind_counter(Counter& counter, uint64_t flags) {
+    if ((flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)) !=
+        0) {
+        return -FI_EBADFLAGS;
+    }
+    for (size_t index = 0; index < counted.size(); ++index) {
+        if ((flags & counted[index]) != 0 && counters_[index]) {
+            return -FI_EINVAL;
+        }
+    }
+    for (size_t index = 0; index < counted.size(); ++index) {
+        if ((flags & counted[index]) != 0) {
+            counters_[index].emplace(counter);
+            counter.attach(*this);
+        }
+    }
+    return 0;
+}
+
+int Endpoint::get_option(int level, int name, void* value, size_t* size) {
+    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) {
+        return -FI_ENOPROTOOPT;
+    }
+    if (std::exchange(*size, sizeof min_multi_recv_) < sizeof min_multi_recv_) {
+        return -FI_ETOOSMALL;
+    }
+    const auto lock = domain_->lock();
+    std::memcpy(value, &min_multi_recv_, sizeof min_multi_recv_);
+    return 0;
+}
+
+int Endpoint::set_option(int level, int name, const void* value, size_t size) {
+    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) {
+        return -FI_ENOPROTOOPT;
+    }
+    if (size != sizeof min_multi_recv_) {
+        return -FI_EINVAL;
+    }
+    const auto lock = domain_->lock();
+    std::memcpy(&min_multi_recv_, value, size);
+    return 0;
+}
+
 int Endpoint::control(int command, void* argument) {
     const auto lock = domain_->lock();
     if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG) {
@@ -120,12 +176,13 @@ int Endpoint::enable() {
     if (!addresses_) {
         return -FI_ENOAV;
     }
-    const auto is_wanted = [this](const Side& side) { return (caps_ & side.direction) != 0; };
-    if ((is_wanted(sending_) && !sending_.queue) || (is_wanted(receiving_) && !receiving_.queue)) {
+    if (((caps_ & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !sending_.queue) ||
+        ((caps_ & FI_RECV) != 0 && !receiving_.queue)) {
         return -FI_ENOCQ;
     }
-    sending_.is_ready = is_wanted(sending_);
-    receiving_.is_ready = is_wanted(receiving_);
+    sending_.is_ready = (caps_ & FI_SEND) != 0;
+    receiving_.is_ready = (caps_ & FI_RECV) != 0;
+    domain_->regions().attach(*port_, caps_);
     is_enabled_ = true;
     return 0;
 }
@@ -162,7 +219,7 @@ void Endpoint::add_peer(fi_addr_t address, const std::string& business_card) {
 void Endpoint::remove_peer(fi_addr_t address) {
     const msg::PeerId peer = std::exchange(peer_ids_[address], msg::any_peer);
     peers_[peer] = {};
-    port_->disconnect(peer);
+    port_->remove_peer(peer);
 }
 
 }  // namespace mlxq::fabric

@@ -12,18 +12,24 @@ driver_link = custom_target(
 )
 
 fabric_provider = shared_library('mlxq-fi',
+    'access_calls.cpp',
+    'accesses.cpp',
     'address_vector.cpp',
     'calls.cpp',
     'completion_queue.cpp',
+    'completions.cpp',
+    'counter.cpp',
     'device.cpp',
     'domain.cpp',
     'eal.cpp',
     'endpoint.cpp',
     'event_queue.cpp',
     'info.cpp',
+    'memory_region.cpp',
     'port.cpp',
     'provider.cpp',
     'settings.cpp',
+    'source_address.cpp',
     'transfers.cpp',
     cpp_args: [
         '-DMLXQ_MAJOR=' + version_parts[0],
@@ -42,7 +48,7 @@ fabric_provider = shared_library('mlxq-fi',
     ] : []),
     link_depends: [driver_link, 'exports.map'],
     # One unit compiles in a third of the time, and lets a call inline down to lib/msg.
-    override_options: ['unity=on', 'unity_size=16', 'optimization=2'],
+    override_options: ['unity=on', 'unity_size=32', 'optimization=2'],
     kwargs: install_privately,
 )
 

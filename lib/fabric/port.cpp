@@ -115,8 +115,13 @@ void Port::open(const Device& device, const Settings& settings) {
         if (is_memif_client(device) && !gets_link(probe_->id())) {
             throw msg::Error(device.name + " has no link; start its other end, with role=server");
         }
-    } catch (...) {
+    } catch (const std::exception& error) {
+        const bool is_one_too_many = ports_in_use.size() > device.endpoints && device.is_connectx;
         close();
+        if (is_one_too_many) {
+            throw Error(FI_ENOMEM, fmt::format("{}: FI_MLXQ_MEMORY_MB={} has room for {} endpoints",
+                                               error.what(), settings.megabytes, device.endpoints));
+        }
         throw;
     }
 }

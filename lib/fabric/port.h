@@ -14,6 +14,7 @@ public:
     ~Port();
 
     msg::Endpoint* operator->() const { return endpoint_.get(); }
+    msg::Endpoint& operator*() const { return *endpoint_; }
 
 private:
     class Probe;

@@ -8,6 +8,7 @@
 #include "domain.h"
 #include "event_queue.h"
 #include "info.h"
+#include "source_address.h"
 
 namespace mlxq::fabric {
 namespace {
@@ -32,18 +33,21 @@ bool is_asked_for(const fi_info& hints, const Settings& settings) {
     });
 }
 
-int offer(const fi_info& hints, fi_info** info) {
+int offer(const fi_info& hints, const std::string& source, fi_info** info) {
     const Settings settings = read_settings();
     if (const char* hint = unmet_hint(hints, settings.protocol.background_interval.count() != 0)) {
         return decline(hint);
     }
     const char* domain = hints.domain_attr != nullptr ? hints.domain_attr->name : nullptr;
     try {
-        const Device device = choose_device(settings, domain);
+        const Device device = choose_device(settings, domain, source);
         if (domain != nullptr && !settings.device.empty() && device.name != domain) {
             return decline("FI_MLXQ_DEVICE is not domain_attr.name");
         }
-        *info = make_info(hints, device.name);
+        if (hints.domain_attr != nullptr && hints.domain_attr->ep_cnt > device.endpoints) {
+            return decline("domain_attr.ep_cnt, which FI_MLXQ_MEMORY_MB limits");
+        }
+        *info = make_info(hints, device);
         return 0;
     } catch (const Error& error) {
         if (is_asked_for(hints, settings)) {
@@ -59,11 +63,13 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
         return decline("the API's version is older than 1.5");
     }
     // A local service is ignored and not refused, because many programs give one by habit.
-    if (node != nullptr || (service != nullptr && (flags & FI_SOURCE) == 0)) {
-        return decline("a node or a service names no endpoint; exchange what fi_getname gives");
+    if ((node != nullptr || service != nullptr) && (flags & FI_SOURCE) == 0) {
+        return decline("a node or a service names no peer; exchange what fi_getname gives");
     }
     try {
-        return offer(hints != nullptr ? *hints : fi_info{}, info);
+        const fi_info asked = hints != nullptr ? *hints : fi_info{.caps = caps_unasked(version)};
+        const auto source = node != nullptr ? resolve_source(node, flags) : source_in(asked);
+        return source ? offer(asked, *source, info) : decline("the source is no IPv4 address");
     } catch (const std::exception&) {
         return report_exception();
     }
@@ -117,15 +123,15 @@ int Fabric::open_domain(const fi_info* info, fid_domain** domain, void* context)
     if (info == nullptr || info->domain_attr == nullptr) {
         return -FI_EINVAL;
     }
-    *domain = new Domain(*this, *info->domain_attr, context);
+    *domain = new Domain(*this, *info, context);
     return 0;
 }
 
 int Fabric::open_event_queue(const fi_eq_attr* attributes, fid_eq** queue, void* context) {
-    if (!can_wait_with(attributes->wait_obj)) {
+    if (!can_wait_with(attributes->wait_obj) && attributes->wait_obj != FI_WAIT_FD) {
         return -FI_ENOSYS;
     }
-    *queue = new EventQueue(*this, context);
+    *queue = new EventQueue(*this, attributes->wait_obj, context);
     return 0;
 }
 

@@ -1,6 +1,4 @@
 // An endpoint's sends and receives. In steady state nothing here allocates.
-#include <fmt/core.h>
-
 #include "endpoint.h"
 #include "info.h"
 
@@ -10,6 +8,7 @@ namespace {
 constexpr uint64_t send_flags = default_send_flags | FI_REMOTE_CQ_DATA | FI_MORE;
 constexpr uint64_t receive_flags = default_receive_flags | FI_MORE;
 constexpr uint64_t peek_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+constexpr uint64_t tagged_receive_flags = (receive_flags & ~FI_MULTI_RECV) | peek_flags;
 
 // Plain and tagged messages never match each other's receives.
 uint8_t channel_of(const Transfer& transfer) {
@@ -34,6 +33,8 @@ msg::Until level_of(uint64_t flags) {
                                                                         : msg::Until::copied;
 }
 
+}  // namespace
+
 bool can_inject(std::span<const iovec> buffers) {
     size_t room = msg::max_inject_size;
     for (const iovec& buffer : buffers) {
@@ -45,90 +46,13 @@ bool can_inject(std::span<const iovec> buffers) {
     return true;
 }
 
-iovec gather(std::span<const iovec> buffers, std::vector<char>& copy) {
-    copy.clear();
+size_t gather(std::span<const iovec> buffers, std::vector<char>& copy) {
+    const size_t before = copy.size();
     for (const iovec& buffer : buffers) {
         const auto* bytes = static_cast<const char*>(buffer.iov_base);
         copy.insert(copy.end(), bytes, bytes + buffer.iov_len);
     }
-    return {copy.data(), copy.size()};
-}
-
-}  // namespace
-
-Endpoint::Operation& Endpoint::start(const Side& side, const Transfer& transfer, uint64_t flags) {
-    Operation& operation =
-        free_ != nullptr ? *std::exchange(free_, free_->next_free) : operations_.emplace_back();
-    operation.context = transfer.context;
-    operation.flags = transfer.kind | side.direction;
-    operation.reports_success = !side.is_selective || (flags & FI_COMPLETION) != 0;
-    operation.discards = (flags & FI_DISCARD) != 0;
-    return operation;
-}
-
-msg::Callback Endpoint::finisher(Operation& operation) {
-    return [this, &operation](const msg::Completion& completion) { finish(operation, completion); };
-}
-
-CompletionQueue::Entry& Endpoint::report(CompletionQueue& queue, void* context, uint64_t flags,
-                                         const msg::Envelope& envelope) const {
-    CompletionQueue::Entry& entry = queue.push();
-    entry.fields.op_context = context;
-    entry.fields.flags = flags;
-    if ((flags & FI_RECV) != 0) {
-        entry.fields.flags |= envelope.label.data ? FI_REMOTE_CQ_DATA : 0;
-        entry.fields.len = envelope.size;
-        entry.fields.data = envelope.label.data.value_or(0);
-        entry.fields.tag = envelope.label.tag;
-        entry.source =
-            envelope.peer < peers_.size() ? peers_[envelope.peer].address : FI_ADDR_NOTAVAIL;
-    }
-    return entry;
-}
-
-void Endpoint::finish(Operation& operation, const msg::Completion& completion) {
-    operation.ticket = {};
-    operation.next_free = std::exchange(free_, &operation);
-    const bool receives = (operation.flags & FI_RECV) != 0;
-    const auto& queue = (receives ? receiving_ : sending_).queue;
-    const bool succeeded =
-        completion.status == msg::Status::ok ||
-        (completion.status == msg::Status::truncated && (operation.discards || !receives));
-    if (!queue || (succeeded && !operation.reports_success)) {
-        return;
-    }
-    const int error = succeeded ? 0 : error_for(completion.peer, completion.status);
-    // Open MPI acknowledges a synchronous send with such an operation, and crashes on an error
-    // entry that has no context.
-    if (operation.context == nullptr && !operation.reports_success) {
-        return;
-    }
-    CompletionQueue::Entry& entry = report(**queue, operation.context, operation.flags, completion);
-    if (!succeeded) [[unlikely]] {
-        entry.fields.len = completion.received;
-        entry.status = completion.status;
-        entry.error = error;
-        entry.overflow = entry.error == FI_ETRUNC ? completion.size - completion.received : 0;
-    }
-}
-
-// Open MPI turns every failure of a peer into "internal error", so the cause is printed too.
-int Endpoint::error_for(msg::PeerId peer, msg::Status status) {
-    if (status == msg::Status::truncated || status == msg::Status::cancelled) {
-        return status == msg::Status::truncated ? FI_ETRUNC : FI_ECANCELED;
-    }
-    if (peer < peers_.size() && !std::exchange(peers_[peer].failure_is_told, true)) {
-        std::string line = fmt::format("{}: {}", port_->card_of(peer), msg::describe(status));
-        if (status == msg::Status::unreachable) {
-            line += fmt::format("; if it was only stopped, raise FI_MLXQ_TIMEOUT_MS from {}",
-                                domain_->settings().protocol.peer_timeout.count());
-        }
-        say(line);
-    }
-    if (status == msg::Status::closed) {
-        return FI_ESHUTDOWN;
-    }
-    return status == msg::Status::unreachable ? FI_EHOSTUNREACH : FI_ECONNRESET;
+    return copy.size() - before;
 }
 
 ssize_t Endpoint::send(const Transfer& transfer) {
@@ -148,8 +72,9 @@ ssize_t Endpoint::send(const Transfer& transfer) {
     if (copies && !can_inject(transfer.buffers)) {
         return -FI_EMSGSIZE;
     }
-    Operation& operation = start(sending_, transfer, flags);
-    const iovec copy = copies ? gather(transfer.buffers, operation.copy) : iovec{};
+    Operation& operation = start(transfer.kind | FI_SEND, transfer.context, flags);
+    const size_t copied = copies ? gather(transfer.buffers, operation.copy) : 0;
+    const iovec copy{operation.copy.data(), copied};
     operation.ticket =
         port_->send(peer, label_of(transfer), copies ? std::span(&copy, 1) : transfer.buffers,
                     finisher(operation), level_of(flags));
@@ -169,6 +94,7 @@ ssize_t Endpoint::inject(const Transfer& transfer) {
         return -FI_EMSGSIZE;
     }
     if (port_->inject(peer, label_of(transfer), transfer.buffers)) [[likely]] {
+        count(FI_SEND, true);
         domain_->rest_unless(true, std::move(lock));  // An answer may be about to come.
         return 0;
     }
@@ -181,12 +107,13 @@ ssize_t Endpoint::inject(const Transfer& transfer) {
 
 ssize_t Endpoint::receive(const Transfer& transfer) {
     auto lock = domain_->lock();
-    const uint64_t flags = transfer.flags.value_or(receiving_.default_flags);
+    const uint64_t allowed = transfer.kind == FI_TAGGED ? tagged_receive_flags : receive_flags;
+    const uint64_t flags = transfer.flags.value_or(receiving_.default_flags & allowed);
     if (!receiving_.is_ready) {
         return -FI_EOPBADSTATE;
     }
-    if ((flags & ~(receive_flags | (transfer.kind == FI_TAGGED ? peek_flags : 0))) != 0 ||
-        (flags & peek_flags) == FI_DISCARD || (flags & peek_flags) == peek_flags) {
+    if ((flags & ~allowed) != 0 || (flags & peek_flags) == FI_DISCARD ||
+        (flags & peek_flags) == peek_flags) {
         return -FI_EBADFLAGS;
     }
     if (transfer.buffers.size() > iov_limit) {
@@ -216,8 +143,23 @@ ssize_t Endpoint::receive(const Transfer& transfer) {
         domain_->rest_unless(was_busy || error == 0, std::move(lock));
         return error == FI_ENOMSG ? 0 : -error;
     }
-    Operation& operation = start(receiving_, transfer, flags);
+    if ((flags & FI_MULTI_RECV) != 0) {
+        return receive_many(transfer, pattern, flags);
+    }
+    Operation& operation = start(transfer.kind | FI_RECV, transfer.context, flags);
     operation.ticket = port_->receive(pattern, transfer.buffers, finisher(operation));
+    return 0;
+}
+
+ssize_t Endpoint::receive_many(const Transfer& transfer, const msg::Pattern& pattern,
+                               uint64_t flags) {
+    if (transfer.buffers.size() != 1) {
+        return -FI_EINVAL;
+    }
+    Operation& operation = start(FI_MSG | FI_RECV | FI_MULTI_RECV, transfer.context, flags);
+    operation.shared_buffer = static_cast<char*>(transfer.buffers[0].iov_base);
+    operation.ticket =
+        port_->receive_many(pattern, transfer.buffers[0], min_multi_recv_, finisher(operation));
     return 0;
 }
 
@@ -247,7 +189,7 @@ int Endpoint::peek(const Transfer& transfer, const msg::Pattern& pattern, uint64
 }
 
 void Endpoint::receive_claimed(const Transfer& transfer, msg::Claim claim, uint64_t flags) {
-    Operation& operation = start(receiving_, transfer, flags);
+    Operation& operation = start(transfer.kind | FI_RECV, transfer.context, flags);
     operation.ticket =
         port_->receive(claim, operation.discards ? std::span<const iovec>() : transfer.buffers,
                        finisher(operation));

@@ -19,6 +19,11 @@ namespace mlxq::fabric {
 // Before this version, memory registration and error entries had other rules.
 constexpr uint32_t oldest_api = FI_VERSION(1, 5);
 
+// FI_MR_BASIC and FI_MR_SCALABLE, whose names give a warning from 2.0 on. They are whole values of
+// mr_mode, and not bits.
+constexpr int basic_registration = 1;
+constexpr int scalable_registration = 2;
+
 // The core skips a provider that claims less than the program asks for.
 inline uint32_t newest_api() {
     return std::min<uint32_t>(fi_version(), FI_VERSION(2, UINT16_MAX));
@@ -37,6 +42,14 @@ void set_field_after(Last& last, size_t index, uint64_t value) {
 inline void set_source(fi_cq_err_entry& entry, uint32_t api, fi_addr_t source) {
     if (api >= FI_VERSION(1, 20)) {
         set_field_after(entry.err_data_size, 0, source);  // src_addr
+    }
+}
+
+// These attributes are the library's, so their size follows from its release.
+inline void set_counter_limits(fi_domain_attr& domain) {
+    if (fi_version() >= FI_VERSION(2, 5)) {
+        set_field_after(domain.tclass, 2, UINT64_MAX);  // max_cntr_value
+        set_field_after(domain.tclass, 3, UINT64_MAX);  // max_err_cntr_value
     }
 }
 

@@ -1,61 +1,55 @@
 // libfabric's API, where Open MPI does not reach. test_provider.py runs it under `mlxq sim`.
-#include <gtest/gtest.h>
-#include <rdma/fi_cm.h>
-#include <rdma/fi_errno.h>
-#include <rdma/fi_rma.h>
-#include <rdma/fi_tagged.h>
-#include <sched.h>
+#include <malloc.h>
 
-#include <array>
-#include <cstring>
 #include <filesystem>
-#include <memory>
+#include <fstream>
+#include <set>
 
+#include "endpoints.h"
+
+namespace mlxq::test {
 namespace {
-
-using Info = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
-using Name = std::array<char, 64>;
-
-constexpr int patience = 20'000;
-
-Info offer(const std::function<void(fi_info&)>& ask) {
-    const Info hints(fi_allocinfo(), fi_freeinfo);
-    hints->fabric_attr->prov_name = strdup("mlxq");
-    ask(*hints);
-    fi_info* info = nullptr;
-    fi_getinfo(FI_VERSION(1, 9), nullptr, nullptr, 0, hints.get(), &info);
-    return {info, fi_freeinfo};
-}
 
 TEST(Hints, WhatCannotBeMetIsDeclined) {
     const std::function<void(fi_info&)> asks[] = {
-        [](fi_info& hints) { hints.caps = FI_RMA; },
-        [](fi_info& hints) { hints.caps = FI_MSG | FI_MULTI_RECV; },
+        [](fi_info& hints) { hints.caps = FI_RMA | FI_RMA_EVENT; },
+        [](fi_info& hints) { hints.caps = FI_MSG | FI_TRIGGER; },
         [](fi_info& hints) { hints.caps = FI_TAGGED | FI_HMEM; },
         [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IN; },
         [](fi_info& hints) { hints.ep_attr->type = FI_EP_DGRAM; },
         [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 2; },
         [](fi_info& hints) { hints.tx_attr->inject_size = 129; },
         [](fi_info& hints) { hints.tx_attr->op_flags = FI_COMMIT_COMPLETE; },
-        [](fi_info& hints) { hints.rx_attr->msg_order = FI_ORDER_RAW; },
+        [](fi_info& hints) { hints.rx_attr->msg_order = FI_ORDER_SAW; },
         [](fi_info& hints) { hints.rx_attr->iov_limit = 65; },
         [](fi_info& hints) { hints.domain_attr->cq_data_size = 9; },
-        [](fi_info& hints) { hints.domain_attr->cntr_cnt = 1; },
+        [](fi_info& hints) { hints.domain_attr->ep_cnt = 32; },
+        [](fi_info& hints) { hints.ep_attr->max_order_waw_size = 8193; },
         [](fi_info& hints) { hints.fabric_attr->name = strdup("other"); }};
     for (const auto& ask : asks) {
         EXPECT_EQ(offer(ask), nullptr) << "hint " << &ask - asks;
     }
 }
 
-TEST(Hints, OnlyALocalServiceIsTolerated) {
-    const auto is_offered = [](const char* service, uint64_t flags) {
-        const Info hints = offer([](fi_info&) {});
+TEST(Hints, NodeAndServiceNameOnlyThisEnd) {
+    const Info hints = offer([](fi_info&) {});
+    const std::string own = static_cast<const char*>(hints->src_addr);
+    const std::string ip = own.substr(own.rfind(':') + 1);
+    const auto source = [&](const char* node, const char* service, uint64_t flags) {
         fi_info* info = nullptr;
-        fi_getinfo(FI_VERSION(1, 9), nullptr, service, flags, hints.get(), &info);
-        return Info(info, fi_freeinfo) != nullptr;
+        fi_getinfo(FI_VERSION(1, 9), node, service, flags, hints.get(), &info);
+        const Info owner(info, fi_freeinfo);
+        return std::string(info != nullptr ? static_cast<const char*>(info->src_addr) : "none");
     };
-    EXPECT_TRUE(is_offered("9228", FI_SOURCE));
-    EXPECT_FALSE(is_offered("9228", 0));
+    EXPECT_TRUE(ip.starts_with("198.18.")) << own;
+    EXPECT_EQ(source(nullptr, nullptr, 0), own);
+    EXPECT_EQ(source(nullptr, "9228", FI_SOURCE), own);
+    EXPECT_EQ(source(ip.c_str(), "9228", FI_SOURCE), own);
+    EXPECT_EQ(source("127.0.0.1", nullptr, FI_SOURCE), own);
+    EXPECT_EQ(source("192.0.2.1", nullptr, FI_SOURCE), "none");
+    EXPECT_EQ(source("no address", nullptr, FI_SOURCE | FI_NUMERICHOST), "none");
+    EXPECT_EQ(source(ip.c_str(), nullptr, 0), "none");
+    EXPECT_EQ(source(nullptr, "9228", 0), "none");
 }
 
 TEST(Hints, OnlyWhatIsAskedForIsGrantedAndNothingStarts) {
@@ -75,85 +69,6 @@ TEST(Hints, OnlyWhatIsAskedForIsGrantedAndNothingStarts) {
     EXPECT_EQ(threads(), before);
 }
 
-// Two endpoints of one domain, at addresses 0 and 1. Both send into one queue and receive into
-// another, and either queue drives both.
-class Endpoints : public testing::Test {
-protected:
-    void SetUp() override {
-        sched_getaffinity(0, sizeof cpus, &cpus);
-        ASSERT_NE(info, nullptr);
-        ASSERT_EQ(fi_fabric(info->fabric_attr, &fabric, nullptr), 0);
-        ASSERT_EQ(fi_domain(fabric, info.get(), &domain, nullptr), 0);
-        fi_av_attr table{};
-        ASSERT_EQ(fi_av_open(domain, &table, &addresses, nullptr), 0);
-        fi_cq_attr tagged{.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
-        ASSERT_EQ(fi_cq_open(domain, &tagged, &sent, nullptr), 0);
-        ASSERT_EQ(fi_cq_open(domain, &tagged, &received, nullptr), 0);
-        open(a, 0);
-        open(b, FI_SELECTIVE_COMPLETION);
-    }
-
-    void open(fid_ep*& endpoint, uint64_t send_flags) {
-        ASSERT_EQ(fi_endpoint(domain, info.get(), &endpoint, nullptr), 0);
-        EXPECT_EQ(fi_inject(endpoint, "", 0, 0), -FI_EOPBADSTATE);
-        EXPECT_EQ(fi_enable(endpoint), -FI_ENOAV);
-        EXPECT_EQ(fi_ep_bind(endpoint, &addresses->fid, 0), 0);
-        EXPECT_EQ(fi_enable(endpoint), -FI_ENOCQ);
-        EXPECT_EQ(fi_ep_bind(endpoint, &sent->fid, FI_SEND | send_flags), 0);
-        EXPECT_EQ(fi_ep_bind(endpoint, &received->fid, FI_RECV), 0);
-        EXPECT_EQ(fi_enable(endpoint), 0);
-        Name name{};
-        size_t size = name.size();
-        EXPECT_EQ(fi_getname(&endpoint->fid, name.data(), &size), 0);
-        EXPECT_EQ(fi_av_insert(addresses, name.data(), 1, nullptr, 0, nullptr), 1);
-    }
-
-    void TearDown() override {
-        ASSERT_FALSE(HasFatalFailure());
-        for (fid* used : {&addresses->fid, &sent->fid, &domain->fid, &fabric->fid}) {
-            EXPECT_EQ(fi_close(used), -FI_EBUSY);
-        }
-        for (fid* each : {&a->fid, &b->fid, &addresses->fid, &sent->fid, &received->fid,
-                          &domain->fid, &fabric->fid}) {
-            EXPECT_EQ(fi_close(each), 0);
-        }
-        cpu_set_t now;
-        sched_getaffinity(0, sizeof now, &now);
-        EXPECT_TRUE(CPU_EQUAL(&now, &cpus));
-    }
-
-    // A success comes as an error entry whose error is 0.
-    fi_cq_err_entry next(fid_cq* queue, int timeout = patience) {
-        fi_cq_err_entry entry{};
-        const ssize_t result = fi_cq_sreadfrom(queue, &entry, 1, &source, nullptr, timeout);
-        if (result == -FI_EAVAIL) {
-            EXPECT_EQ(fi_cq_readerr(queue, &entry, 0), 1);
-        } else if (result != 1) {
-            entry.err = static_cast<int>(-result);
-        }
-        return entry;
-    }
-
-    ssize_t look(uint64_t flags, iovec buffer = {}) {
-        const fi_msg_tagged message{&buffer, nullptr, 1, FI_ADDR_UNSPEC, 7, 0, &context, 0};
-        return fi_trecvmsg(b, &message, flags);
-    }
-
-    Info info = offer(
-        [](fi_info& hints) { hints.caps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE; });
-    cpu_set_t cpus{};
-    fid_fabric* fabric = nullptr;
-    fid_domain* domain = nullptr;
-    fid_av* addresses = nullptr;
-    fid_cq* sent = nullptr;
-    fid_cq* received = nullptr;
-    fid_ep* a = nullptr;
-    fid_ep* b = nullptr;
-    fi_addr_t source = 0;
-    fi_context context{};
-    char text[16]{};
-};
-
 TEST_F(Endpoints, PlainAndTaggedMessagesAreMatchedApart) {
     EXPECT_EQ(fi_tinject(b, "tagged", 7, 0, 0), 0);
     EXPECT_EQ(fi_injectdata(b, "plain", 6, 42, 0), 0);
@@ -170,7 +85,7 @@ TEST_F(Endpoints, PlainAndTaggedMessagesAreMatchedApart) {
     EXPECT_EQ(next(sent, 0).err, FI_EAGAIN);
 }
 
-TEST_F(Endpoints, FailedSendThatNobodyCanOwnGivesNoEntry) {
+TEST_F(Endpoints, FailureIsReportedWithOrWithoutAContext) {
     fid_ep* gone = nullptr;
     open(gone, 0);
     EXPECT_EQ(fi_tinject(b, "", 0, 2, 0), 0);
@@ -181,9 +96,101 @@ TEST_F(Endpoints, FailedSendThatNobodyCanOwnGivesNoEntry) {
     for (void* owner : {static_cast<void*>(nullptr), static_cast<void*>(&context)}) {
         const fi_msg_tagged message{nullptr, nullptr, 0, 2, 0, 0, owner, 0};
         EXPECT_EQ(fi_tsendmsg(b, &message, 0), 0);
+        const fi_cq_err_entry entry = next(sent);
+        EXPECT_EQ(std::tuple(entry.err, entry.op_context), std::tuple(FI_ESHUTDOWN, owner));
     }
-    const fi_cq_err_entry entry = next(sent);
-    EXPECT_EQ(std::tuple(entry.err, entry.op_context), std::tuple(FI_ESHUTDOWN, &context));
+    EXPECT_EQ(fi_cntr_readerr(messages), 2U);
+}
+
+TEST_F(Endpoints, CountersSeeWhatQueuesLeaveOut) {
+    EXPECT_EQ(fi_cntr_wait(messages, 1, 1), -FI_ETIMEDOUT);
+    EXPECT_EQ(fi_inject(b, "a", 2, 0), 0);
+    EXPECT_EQ(fi_send(b, "b", 2, nullptr, 0, nullptr), 0);
+    EXPECT_EQ(fi_recv(a, text, 2, nullptr, 1, nullptr), 0);
+    EXPECT_EQ(fi_cntr_wait(messages, 3, patience), 0);
+    EXPECT_EQ(next(sent, 0).err, FI_EAGAIN);
+
+    EXPECT_EQ(fi_recv(a, text, 1, nullptr, 1, nullptr), 0);
+    EXPECT_EQ(fi_cntr_wait(messages, 4, patience), -FI_EAVAIL);
+    EXPECT_EQ(std::tuple(fi_cntr_read(messages), fi_cntr_readerr(messages), fi_cntr_read(accesses)),
+              std::tuple(3U, 1U, 0U));
+}
+
+TEST_F(Endpoints, OneBufferTakesManyMessages) {
+    const size_t least = 5;
+    EXPECT_EQ(fi_setopt(&a->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least, sizeof least), 0);
+    const iovec buffer{text, sizeof text};
+    const fi_msg message{&buffer, nullptr, 1, FI_ADDR_UNSPEC, &context, 0};
+    EXPECT_EQ(fi_recvmsg(a, &message, FI_MULTI_RECV), 0);
+    for (const size_t offset : {0, 4, 8}) {
+        EXPECT_EQ(fi_inject(b, "abcd", 4, 0), 0);
+        const fi_cq_err_entry entry = next(received);
+        EXPECT_EQ(std::tuple(entry.op_context, entry.buf, entry.len, entry.flags),
+                  std::tuple(&context, text + offset, 4U,
+                             FI_MSG | FI_RECV | (offset == 8 ? FI_MULTI_RECV : 0)));
+    }
+    EXPECT_STREQ(text, "abcdabcdabcd");
+
+    EXPECT_EQ(fi_recvmsg(a, &message, FI_MULTI_RECV), 0);
+    EXPECT_EQ(fi_cancel(&a->fid, &context), 0);
+    const fi_cq_err_entry entry = next(received);
+    EXPECT_EQ(std::tuple(entry.err, entry.flags & FI_MULTI_RECV),
+              std::tuple(FI_ECANCELED, FI_MULTI_RECV));
+}
+
+TEST_F(Endpoints, AllThatAreAdvertisedOpenAndEachHasOneSetOfRings) {
+    std::vector<fid_ep*> all{a, b};
+    while (all.size() < info->domain_attr->ep_cnt) {
+        ASSERT_NO_FATAL_FAILURE(open(all.emplace_back(), 0));
+    }
+    for (fid_ep* from : all) {
+        for (fi_addr_t to = 0; to < all.size(); ++to) {
+            EXPECT_EQ(fi_inject(from, "", 0, to), 0);
+            EXPECT_EQ(fi_recv(all[to], nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr), 0);
+        }
+    }
+    EXPECT_EQ(fi_cntr_wait(messages, 2 * all.size() * all.size(), patience), 0);
+
+    std::set<std::string> files;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+        if (line.find("memfd:mlxq-msg") != std::string::npos) {
+            // All but the address, so that the inode tells files apart.
+            files.insert(line.substr(line.find(' ')));
+        }
+    }
+    EXPECT_EQ(files.size(), all.size());
+    for (fid_ep* extra : std::span(all).subspan(2)) {
+        EXPECT_EQ(fi_close(&extra->fid), 0);
+    }
+}
+
+Name stranger(unsigned number) {
+    Name name{};
+    std::snprintf(name.data(), name.size(), "mlxq1:0200000000aa:198.18.0.99:4000:4001:1402:%08x:c",
+                  number);
+    return name;
+}
+
+TEST_F(Endpoints, InsertingAndRemovingAddressesLeaksNothing) {
+    const size_t before = mallinfo2().uordblks;
+    for (unsigned round = 0; round < 70'000; ++round) {
+        fi_addr_t address = 0;
+        ASSERT_EQ(fi_av_insert(addresses, stranger(round).data(), 1, &address, 0, nullptr), 1);
+        ASSERT_EQ(fi_av_remove(addresses, &address, 1, 0), 0);
+    }
+    EXPECT_LT(mallinfo2().uordblks, before + 100'000);
+}
+
+// On a port whose link is down.
+using Unplugged = Endpoints;
+
+TEST_F(Unplugged, OtherHostsFailAndThisOneWorks) {
+    EXPECT_EQ(fi_av_insert(addresses, stranger(1).data(), 1, nullptr, 0, nullptr), 1);
+    for (const auto& [to, error] : {std::pair(2, FI_EHOSTUNREACH), std::pair(1, 0)}) {
+        EXPECT_EQ(fi_send(a, "", 0, nullptr, to, nullptr), 0);
+        EXPECT_EQ(next(sent).err, error);
+    }
 }
 
 TEST_F(Endpoints, SendsCompleteAsTheirFlagsSay) {
@@ -287,3 +294,4 @@ TEST_F(Endpoints, AnEventQueueHoldsWhatTheProgramWrites) {
 }
 
 }  // namespace
+}  // namespace mlxq::test

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,8 +15,15 @@ from support.sim import Sim, kill_session, read_report
 
 SEMANTICS = BUILD / "test/mpi/mpi-semantics"
 # As a variable, since Open MPI 5 refuses the option and on one host needs no network.
-MPIRUN = ("env OMPI_MCA_oob_tcp_if_include=lo mpirun --allow-run-as-root --oversubscribe "
-          "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include mlxq").split()
+LAUNCH = "env OMPI_MCA_oob_tcp_if_include=lo mpirun --allow-run-as-root --oversubscribe".split()
+MTL = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include mlxq".split()
+BTL = ("--mca pml ob1 --mca btl ofi,self --mca btl_ofi_mode 2 "
+       "--mca opal_common_ofi_provider_include mlxq --mca osc rdma").split()
+MPIRUN = [*LAUNCH, *MTL]
+
+# The cases of semantics.cpp that every MPI passes.
+MESSAGES = "ordering wildcards synchronous probe cancel truncation unexpected"
+WINDOWS = "fence lock atomics strided dynamic"
 
 # The tests choose their own settings, whatever the user's shell holds.
 for inherited in [name for name in os.environ if name.startswith("FI_")]:
@@ -48,8 +57,24 @@ def environment(**settings):
 PROVIDERS = os.open(BUILD / "lib/fabric", os.O_RDONLY)
 
 
-def mpirun(network, *words, ranks=4, **settings):
-    return network.run([*MPIRUN, "--timeout", 2 * TIMEOUT, "-n", ranks, *words],
+def suite(name):
+    """Where buildtools/mpi-suites has put another project's programs."""
+    if "MLXQ_MPI_SUITES" not in os.environ:
+        pytest.skip("buildtools/mpi-suites runs these", allow_module_level=True)
+    return Path(os.environ["MLXQ_MPI_SUITES"], name)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    return re.search(rf":{port:04X} 0+:0000 0A", Path("/proc/net/tcp").read_text())
+
+
+def mpirun(network, *words, ranks=4, through=MTL, **settings):
+    return network.run([*LAUNCH, *through, "--timeout", 2 * TIMEOUT, "-n", ranks, *words],
                        env=environment(**settings), timeout=3 * TIMEOUT)
 
 

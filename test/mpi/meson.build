@@ -3,10 +3,10 @@ executable('mpi-semantics', 'semantics.cpp',
     override_options: ['optimization=0'],
 )
 
-executable('fabric_test', 'fabric_test.cpp',
+executable('fabric_test', 'fabric_accesses.cpp', 'fabric_test.cpp',
     cpp_args: '-Wno-missing-field-initializers',
     dependencies: [libfabric, dependency('gtest_main')],
-    override_options: ['optimization=0'],
+    override_options: ['unity=on', 'optimization=0'],
 )
 
 executable('memif-closing', 'memif_closing.cpp',

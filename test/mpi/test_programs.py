@@ -2,13 +2,12 @@
 
 import dataclasses
 import re
-import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from mpi.harness import NETWORKS, SEMANTICS, SWEEP, OpenRun, check_run, environment, mpirun, on
+from mpi.harness import (BTL, MESSAGES, NETWORKS, SEMANTICS, SWEEP, WINDOWS, OpenRun, check_run,
+                         environment, free_port, is_listening, mpirun, on)
 from support.build import BUILD, ROOT, TIMEOUT
 from support.console import wait_until
 
@@ -23,11 +22,16 @@ def check_cases(network, cases, *options, ranks=4, **settings):
 
 @on("cx5", "cx5-lossy", "cx3-shared-lossy")
 def test_point_to_point_and_one_sided_semantics(network):
-    cases = "ordering wildcards synchronous probe cancel truncation unexpected"
+    cases = MESSAGES + " long-truncation"
     if " 4." in subprocess.check_output(["mpirun", "--version"], text=True):
-        check_cases(network, cases + " one-sided", "--mca", "osc", "pt2pt")
+        check_cases(network, f"{cases} {WINDOWS} shared", "--mca", "osc", "sm,pt2pt")
     else:
         check_cases(network, cases)  # Open MPI 5 has no osc/pt2pt.
+
+
+@on("cx3-shared-lossy")
+def test_btl_ofi_carries_messages_and_windows(network):
+    check_cases(network, f"{MESSAGES} {WINDOWS} passive", through=BTL)
 
 
 @on("cx5-shared", "cx3-lossy")
@@ -100,15 +104,6 @@ assert world.allreduce(world.rank + 1) == 3
 def test_a_program_that_has_started_eal_keeps_it():
     network = NETWORKS["cx5"]
     check_run(network, mpirun(network, PYTHON, "-c", OWN_EAL, ranks=2, eal_args="--unused"), 2)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def is_listening(port):
-    return re.search(rf":{port:04X} 0+:0000 0A", Path("/proc/net/tcp").read_text())
 
 
 @pytest.mark.parametrize("mode, network", [("msg", "cx3"), ("tagged", "cx5-lossy")])

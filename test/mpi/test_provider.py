@@ -25,10 +25,28 @@ def fi_info(*options, network=Sim(ports=2), **settings):
 
 
 def test_the_api_keeps_its_promises_on_a_second_port():
-    result = Sim("cx3", ports=2).run([FABRIC_TEST], env=environment(device="sim1"))
+    result = Sim("cx3", ports=2).run([FABRIC_TEST, "--gtest_filter=-Unplugged.*"],
+                                     env=environment(device="sim1"))
 
     assert result.status == 0, result.stdout + result.stderr
     check_nothing_left(result)
+
+
+@pytest.mark.parametrize("mtu, megabytes", [(9000, 96), (4200, 87)])
+def test_every_endpoint_that_is_advertised_opens_with_jumbo_frames(mtu, megabytes):
+    result = Sim(mtu=mtu).run([FABRIC_TEST, "--gtest_filter=*Advertised*"],
+                              env=environment(memory_mb=megabytes))
+
+    assert result.status == 0 and "PASSED  ] 1" in result.stdout, result.stdout + result.stderr
+
+
+def test_a_port_with_no_link_is_named_at_once():
+    """The time-out is longer than the test waits."""
+    result = Sim(faults=("link-down",)).run([FABRIC_TEST, "--gtest_filter=Unplugged.*"],
+                                            env=environment(timeout_ms=3_600_000))
+
+    assert result.status == 0, result.stdout + result.stderr
+    assert result.stderr.count("mlxq: sim0 has no link") == 1
 
 
 def test_fi_info_and_the_manual_list_the_same_settings():
