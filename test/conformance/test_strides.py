@@ -63,6 +63,26 @@ def test_both_stock_bursts_follow_the_models_strides_and_fillers(rig, compress, 
     assert bool(rig.report()["compressed_groups"]) == bool(compress)
 
 
+@pytest.mark.linux
+@on(kernel="linux", path="direct")
+@pytest.mark.parametrize("driver", ["direct", "stock"])
+def test_both_drivers_have_strides_on_the_real_kernel(rig, driver):
+    """net/mlx5 makes its queues through DevX here, and only its scalar burst asks for indices."""
+    rig.switch(path=driver)
+    frames = numbered(270, SIZES)
+    for devargs in (TUNING, f"{STRIDES},{SMALL},rx_vec_en=0"):
+        port = rig.open(devargs).start(rx_size=1024)
+        assert has_strides(port)
+        for first in range(0, len(frames), 90):
+            batch = frames[first:first + 90]
+            mbufs = port.receive(batch)
+            assert contents(mbufs) == batch and any(attached(mbufs))
+        port.offer(batch)
+        assert port.shell.rx_hold(port.id, 0) == port.shell.send_held(port.id, 0) == len(batch)
+        assert port.sent() == batch
+        rig.close_all()
+
+
 @OURS
 @VARIANTS
 @pytest.mark.parametrize("compress, cqe_size", [(0, 64), (24, 64), (200, 128)])

@@ -18,6 +18,9 @@ enum Page : uint8_t { general = 0x0, ethernet = 0x1, flow_table = 0x7 };
 // The comments give the names in the kernel's cmd_hca_cap.
 Capabilities general_capabilities(const Hca& hca) {
     const unsigned options = hca.card.has_options ? 1 : 0;
+    // mlx5e keeps its plain RQs, as its striding ones also need reg_umr_sq.
+    const unsigned strides = hca.card.has_strides() ? 1 : 0;
+    const unsigned stride_extensions = hca.card.has_stride_extensions() ? 1 : 0;
     const unsigned log_devx_objects = hca.offers_devx() ? 16 : 0;
     return {
         {{0x80, 8}, log_max::wq_size},  // log_max_srq_sz
@@ -40,6 +43,7 @@ Capabilities general_capabilities(const Hca& hca) {
         {{0x1b8, 8}, 1},                // num_ports
         {{0x1c3, 5}, 30},               // log_max_msg
         {{0x1fc, 4}, 1},                // cqe_version
+        {{0x201, 1}, strides},          // striding_rq
         // With this, CREATE_MKEY carries an MR's pages. Without it, mlx5_ib writes them by UMR
         // WQEs.
         {{0x207, 1}, 1},                             // umr_modify_entity_size_disabled
@@ -62,6 +66,7 @@ Capabilities general_capabilities(const Hca& hca) {
         {{0x37b, 5}, log_max::objects},              // log_max_tis
         {{0x38b, 5}, log_max::objects},              // log_max_rqt
         {{0x393, 5}, log_max::rqt_size},             // log_max_rqt_size
+        {{0x3a0, 1}, stride_extensions},             // ext_stride_num_range
         {{0x3db, 5}, log_max::wq_size},              // log_max_wq_sz
         {{0x3eb, 5}, 12},                            // log_max_vlan_list
         {{0x3f3, 5}, 14},                            // log_max_current_mc_list
@@ -70,6 +75,7 @@ Capabilities general_capabilities(const Hca& hca) {
         {{0x46b, 5}, log_devx_objects},              // log_max_umem
         {{0x4c0, 32}, hca.card.clock_khz() / 1000},  // device_frequency_mhz
         {{0x4e0, 32}, hca.card.clock_khz()},         // device_frequency_khz
+        {{0x5bc, 1}, stride_extensions},             // mini_cqe_resp_stride_index
         {{0x5bd, 3}, options * 7},  // cqe_128_always, cqe_compression_128, cqe_compression
         {{0x5d0, 16}, std::max(64U, run().config.compress)},  // cqe_compression_max_num
         {{0x6a0, 32}, hca.offers_devx() ? 1U : 0U},           // uctx_cap: raw Tx

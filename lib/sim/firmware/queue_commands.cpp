@@ -67,10 +67,14 @@ constexpr BitField pads_end{start + 0x5, 2};
 constexpr BitField pd{start + 0x48, 24};
 constexpr BitField uar{start + 0x68, 24};
 constexpr BitField log_stride{start + 0x10c, 4};
+constexpr BitField log_stride_count{start + 0x134, 4};
+constexpr BitField shifts_two_bytes{start + 0x138, 1};
+constexpr BitField log_stride_size{start + 0x13d, 3};
 constexpr RingFields ring{{start + 0x11b, 5}, {start + 0x113, 5},  {start + 0x2b, 5},
                           {start + 0x121, 1}, {start + 0x160, 32}, {start + 0x180, 64},
                           {start + 0x80, 64}, {start + 0x120, 1},  {start + 0x140, 32}};
 constexpr unsigned cyclic = 1;
+constexpr unsigned cyclic_striding = 3;
 }  // namespace wq
 
 Pages in_umem(const Hca& hca, uint32_t number, Range range, Plain& user) {
@@ -107,7 +111,10 @@ Compression compression_of(const Hca& hca, const Command& command) {
         return {};
     }
     const unsigned format = command.get(cqc::mini_cqe_format);
-    require_modelled(hca.card.has_options && format <= 1 && !command.has(cqc::compression_layout),
+    constexpr unsigned checksum_and_stride = 3;
+    const bool is_known =
+        format <= 1 || (format == checksum_and_stride && hca.card.has_stride_extensions());
+    require_modelled(hca.card.has_options && is_known && !command.has(cqc::compression_layout),
                      "such compression");
     return {run().config.compress, format == 0 ? MiniCqeFormat::hash : MiniCqeFormat::checksum};
 }
@@ -145,8 +152,10 @@ template <typename Queue>
 QueueSetup set_up(Hca& hca, const Command& command, uint32_t number, unsigned record_word,
                   WorkQueueObject<Queue>& object) {
     static const auto no_memory = std::make_shared<ProtectionDomain>();
-    require_modelled(command.get(wq::type) == wq::cyclic && !command.has(queue::is_hairpin),
-                     "linked or hairpin queues");
+    const unsigned type = command.get(wq::type);
+    const bool is_cyclic =
+        type == wq::cyclic || (type == wq::cyclic_striding && std::is_same_v<Queue, ReceiveQueue>);
+    require_modelled(is_cyclic && !command.has(queue::is_hairpin), "linked or hairpin queues");
     refuse_unless(!command.has(queue::state), bad_parameter, "a queue starts in the reset state");
     refuse_unless(command.get(wq::ring.log_count) <= log_max::wq_size, bad_parameter,
                   "its ring is too large");
@@ -165,6 +174,19 @@ std::shared_ptr<Counter> q_counter_of(const Hca& hca, const Command& command) {
                : nullptr;
 }
 
+// The count's logarithm is given less 9, and 10 to 15 stand for -6 to -1 (fw_map, in mlx5_ib's
+// create_rq).
+Strides strides_of(const Hca& hca, const Command& command, uint32_t wqe_size) {
+    const unsigned size = command.get(wq::log_stride_size);
+    const unsigned count = command.get(wq::log_stride_count);
+    const Strides strides{Strides::least_log_size + size, count < 10 ? count + 9 : count - 7};
+    require_modelled(!command.has(wq::shifts_two_bytes), "shifted frames");
+    refuse_unless(strides.suit(hca.card, wqe_size), bad_parameter,
+                  "the card has no buffers of {} strides of {} bytes, in WQEs of {}",
+                  strides.count(), 1U << strides.log_size, wqe_size);
+    return strides;
+}
+
 void create_rq(Hca& hca, Command& command) {
     const unsigned log_stride = command.get(wq::log_stride);
     require_modelled(!command.has(rqc::is_shared), "shared receive queues");
@@ -176,6 +198,9 @@ void create_rq(Hca& hca, Command& command) {
     rq.queue->options.keeps_crc = command.has(rqc::keeps_crc);
     rq.queue->options.pads_end = command.has(wq::pads_end);
     rq.queue->options.flushes = command.has(rqc::flushes);
+    if (command.get(wq::type) == wq::cyclic_striding) {
+        rq.queue->strides = strides_of(hca, command, 1U << log_stride);
+    }
     rq.queue->out_of_buffer = q_counter_of(hca, command);
     command.set(object_number, hca.add(hca.rqs, command, std::move(rq)));
 }
