@@ -122,7 +122,8 @@ def starts(folder, example, target, directory):
     command = ["env", f"--chdir={folder}", program, *eal, *example.eal.split(), "--",
                *example.arguments.split()]
     environment = {"RUNTIME_DIRECTORY": str(directory), "LD_LIBRARY_PATH": "lib/build"}
-    with Console(Sim(target.card, ports=example.ports, wire="gen"), command, environment) as console:
+    sim = Sim(target.card, ports=example.ports, wire="gen")
+    with Console(sim, command, environment) as console:
         wait_until(lambda: console.ends_within(0.1) or is_under_way(example, directory),
                    f"{program.name} on {target}")
         started = not console.ends_within(0)

@@ -143,9 +143,12 @@ def interface(pair, found):
             receiving([probe(size=DATA_ROOM + 1)], ("set_mtu", 9000), ["stop"], ["start"],
                       rx=RxOffload.SCATTER))
 def too_long(pair, found):
-    """A restart also gives mlxq's queues the segments for a new MTU."""
+    """A restart also gives mlxq's queues the segments for a new MTU. After an RSS update, a frame
+    may come to a queue that strips its tag on one port only, and so fit only there."""
     has_more = found.aspect in ("ierrors", "copies") and found.ours > found.stock
-    return pair.outgrew_mbufs() and (pair.target.family == "mlx4" or has_more)
+    moved = found.aspect == "copies" and pair.settings.rss_was_updated and (
+        found.probe.vlan is not None)
+    return pair.outgrew_mbufs() and (pair.target.family == "mlx4" or has_more or moved)
 
 
 @difference("Counters are [as above](#counters).",

@@ -165,7 +165,8 @@ class Program:
             self.now.promiscuous = on
 
     def change_addresses(self):
-        address = self.chance.choice([OWN, SECOND, THIRD, GROUP])
+        """On net/mlx4, removing a group's address damages the multicast list."""
+        address = self.chance.choice([OWN, SECOND, THIRD, STRANGER if self.is_mlx4 else GROUP])
         name, *arguments = self.chance.choice([
             ("dev_mac_addr_add", address, 0), ("dev_mac_addr_remove", address),
             ("dev_default_mac_addr_set", self.chance.choice([OWN, OWN, SECOND]))])
@@ -304,11 +305,13 @@ class BondedProgram(Program):
     """The bonding driver keeps RSS settings of its own, and sets the queues up at each start."""
 
     def steps(self):
-        anytime = [self.switch_mode, self.list_groups, self.set_mtu, self.update_hash,
-                   self.update_table, self.list_vlan]
+        """net/mlx5 never returns from an RSS update if a failed start has left it no queues. The
+        bonding driver loses a VLAN that is listed before it has configured its member."""
+        anytime = [self.switch_mode, self.list_groups, self.set_mtu, self.update_table]
         if not self.now.running:
             return anytime + [self.start] * 6 + [self.configure] * 3
-        return anytime + [self.receive] * 6 + [self.send] * 2 + [self.stop, self.switch_rule]
+        return anytime + [self.receive] * 6 + [self.send] * 2 + [
+            self.stop, self.switch_rule, self.update_hash, self.list_vlan]
 
     def start(self):
         self.now.mtu_at_set_up = self.now.mtu
