@@ -96,6 +96,7 @@ def test_after_a_firmware_failure_linux_resets_the_card_and_the_port_returns(rig
     rig.close_all()
     wait_until(lambda: "health recovery succeeded" in guest.run("dmesg"), "the recovery")
     assert any("Issuing FW Reset" in line for line in guest.take_complaints())
+    guest.bring_up()
     assert_forwards(rig.open().start())
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from .build import MLXQ, ROOT, sanitizers
-from .console import wait_until
 from .sim import kill_session, pci_address, read_report
 
 # MLXQ_KERNEL=linux:trixie runs the same tests on another kernel.
@@ -104,12 +103,13 @@ class Guest:
 
     def bind(self):
         """Port 0's driver loads again, and sees the card as the faults now make it."""
-        self.script(f"""
-            echo {pci_address()} >/sys/bus/pci/drivers/mlx5_core/bind
-            ip link set "$(ls /sys/bus/pci/devices/{pci_address()}/net)" name sim0
-            ip link set sim0 addrgenmode none
-            ip link set sim0 up""")
-        wait_until(lambda: self.run("cat", "/sys/class/net/sim0/operstate") == "up\n", "the link")
+        self.script(f"echo {pci_address()} >/sys/bus/pci/drivers/mlx5_core/bind")
+        self.bring_up()
+
+    def bring_up(self):
+        """Gives port 0's new interface the old one's name."""
+        self.script(f'ip link set "$(ls /sys/bus/pci/devices/{pci_address()}/net)" name sim0 up')
+        self.ask("await_link", True)
 
     def take_complaints(self):
         return complaints(self.run("dmesg", "--decode", "--read-clear"))

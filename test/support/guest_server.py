@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 TIMEOUT = 120
 WIRE = "sim1"
@@ -72,9 +73,19 @@ def end(pid, kill):
     return process.returncode, take(errors)
 
 
+def await_link(up):
+    """Linux hears of a change by an event, and passes it on a little later."""
+    states = [Path(f"/sys/class/net/sim{port}/operstate") for port in (0, 1)]
+    deadline = time.monotonic() + TIMEOUT
+    while any((state.read_text() == "up\n") != bool(up) for state in states):
+        assert time.monotonic() < deadline, "the link does not change"
+        time.sleep(0.02)
+
+
 class Wire:
     def __init__(self):
         subprocess.run(f"""
+            echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode
             ethtool -L {WIRE} combined 1
             ethtool -K {WIRE} gro off rxvlan off
             ip link set {WIRE} mtu 9978 promisc on
@@ -128,7 +139,7 @@ class Wire:
 
 
 def main():
-    handlers = {each.__name__: each for each in (run, spawn, talk, end)}
+    handlers = {each.__name__: each for each in (run, spawn, talk, end, await_link)}
     if "--wire" in sys.argv:
         wire = Wire()
         handlers |= {"step": wire.step, "inject": wire.inject, "capture": wire.capture}

@@ -43,6 +43,12 @@ Hca::Stage stage_needed_by(uint16_t opcode) {
 void ring_send_doorbell(const Hca& hca, uint32_t uar, Bytes written) {
     const uint32_t number = written.size() == sizeof(uint64_t) ? load_be32(&written[4]) >> 8 : 0;
     const Sq* sq = hca.sqs.find(number);
+    // To unbind the device, the kernel resets and destroys the queues of a program that still
+    // rings.
+    if (sq != nullptr ? sq->has_been_ready && sq->commanded == QueueState::reset
+                      : hca.sqs.was_destroyed(number)) {
+        return;
+    }
     if (sq == nullptr || sq->uar != uar) {
         violation("doorbell_value", "a doorbell names queue {:#x}, which does not use UAR {:#x}",
                   number, uar);
@@ -54,6 +60,9 @@ void ring_send_doorbell(const Hca& hca, uint32_t uar, Bytes written) {
 void arm_cq(const Hca& hca, uint32_t uar, Bytes written) {
     const uint32_t number = written.size() == sizeof(uint64_t) ? load_be32(&written[4]) : 0;
     const Cq* cq = hca.cqs.find(number);
+    if (hca.cqs.was_destroyed(number)) {
+        return;
+    }
     if (cq == nullptr || cq->uar != uar) {
         violation("doorbell_value", "a doorbell names CQ {:#x}, which does not use UAR {:#x}",
                   number, uar);

@@ -41,6 +41,10 @@ public:
         return found != objects_.end() ? found->second.object.get() : nullptr;
     }
 
+    bool was_destroyed(uint32_t number) const {
+        return number >= first_ && number < next_ && !objects_.contains(number);
+    }
+
     const Pointer& at(uint32_t number) const {
         refuse_unless(objects_.contains(number), Status::bad_resource, "there is no {} {:#x}",
                       name_, number);

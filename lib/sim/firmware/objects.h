@@ -43,7 +43,8 @@ struct WorkQueueObject : Plain {
     std::shared_ptr<Cq> cq;
     std::unique_ptr<Queue> queue;
     QueueState commanded = QueueState::reset;  // The queue may have failed since.
-    uint32_t uar = 0;                          // Only an SQ has one.
+    bool has_been_ready = false;
+    uint32_t uar = 0;  // Only an SQ has one.
 };
 using Rq = WorkQueueObject<ReceiveQueue>;
 using Sq = WorkQueueObject<SendQueue>;

@@ -242,6 +242,7 @@ void change_state(WorkQueueObject<Queue>& object, const Command& command) {
                   bad_resource_state,
                   "a queue goes from reset only to ready, and from error only to reset");
     object.commanded = next;
+    object.has_been_ready |= next == QueueState::ready;
     object.queue->set_state(next);
 }
 

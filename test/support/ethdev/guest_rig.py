@@ -58,6 +58,7 @@ class GuestShell(Shell):
 
     def set_link(self, _, up):
         self._change("--clear" if up else "--fault", "link-down")
+        self._guest.ask("await_link", up)
 
     def _change(self, option, fault):
         self.step()
@@ -105,8 +106,14 @@ class GuestRig(Rig):
         self.guest = guest
         self._left_changed = False
 
-    def _memory_args(self):
-        return ["--in-memory", "--iova-mode=va", "--lcores=0@(0,1)"]
+    def launch(self, *arguments, launcher=(), **options):
+        super().launch(*arguments, launcher=launcher, **options)
+        self.reusable &= not launcher  # It may lack the right to restore the interface.
+        return self
+
+    def _memory_args(self, eal):
+        return ["--no-shconf" if "--no-huge" in eal else "--in-memory", "--iova-mode=va",
+                "--lcores=0@(0,1)"]
 
     def _on_card(self, program):
         if self.sim != Sim("cx5", stepped=True):
@@ -122,10 +129,10 @@ class GuestRig(Rig):
         """The kernel outlives the shell, and with it whatever a test left on the interface."""
         if self._shell is not None or not self.reusable or self._left_changed:
             super().abandon()
-            for fault in (*self._faults, "link-down"):
-                self.guest.attach("--clear", fault)
-            self.guest.run(*"ip link set sim0 address 02:00:00:00:00:01 mtu 1500 promisc off "
-                           "allmulticast off up".split())
+            self.guest.attach(*(f"--clear={fault}" for fault in (*self._faults, "link-down")))
+            self.guest.script("rm -f /dev/hugepages/*; ip link set sim0 address 02:00:00:00:00:01 "
+                              "mtu 1500 promisc off allmulticast off up")
+            self.guest.ask("await_link", True)
             self.guest.ask("capture")
 
     def _restore_interfaces(self):

@@ -93,7 +93,7 @@ class Rig:
     def launch(self, eal=(), env=None, telemetry=False, session=None, launcher=(), **card):
         """Chooses the process. `card` holds options of the model."""
         self.sim = Sim(self.target.card, stepped=True, **card)
-        program = [*launcher, PROGRAM, *(session.eal_args() if session else self._memory_args()),
+        program = [*launcher, PROGRAM, *(session.eal_args() if session else self._memory_args(eal)),
                    *NO_DEVICE, *eal, *self.target.driver_args(),
                    *(() if telemetry else ("--no-telemetry",))]
         command = self._on_card(session.primary(program) if session else program)
@@ -107,7 +107,7 @@ class Rig:
         self.pool("main", cache=0 if session else 32)
         return self
 
-    def _memory_args(self):
+    def _memory_args(self, _eal):
         return unprivileged_eal_args(lcores=1, megabytes=512)
 
     def _on_card(self, program):

@@ -32,12 +32,6 @@ public:
         : Backend(location, devargs, caps),
           min_inline_(query_min_inline(context()).value_or(
               location.function.model()->needs_inlined_header() ? inlined_ethernet : 0)) {
-        if (!caps.is_direct && min_inline_ > inlined_ethernet) {
-            throw Error(ENOTSUP,
-                        "the card needs %u bytes of each frame inlined, and libmlx5 inlines only "
-                        "%u; use path=direct",
-                        min_inline_, inlined_ethernet);
-        }
         const char* setting = getenv(uncached_doorbells);
         asked_for_uncached_ = setting != nullptr && strcmp(setting, "0") != 0;
         mlx5dv_ctx_allocators allocators{allocate_ring, free_ring, static_cast<Device*>(this)};
@@ -68,6 +62,13 @@ public:
                                      strides.max_single_wqe_log_num_of_strides};
             caps.default_tx_signal = 32;  // Only this path can signal an idle queue's tail later.
         } else {
+            if (min_inline_ > inlined_ethernet) {
+                throw Error(
+                    ENOTSUP,
+                    "the card needs %u bytes of each frame inlined, and libmlx5 inlines only "
+                    "%u; use path=direct",
+                    min_inline_, inlined_ethernet);
+            }
             // libmlx5 sizes the SQ as if every request were the longest, and the card limits the
             // SQ.
             caps.max_tx_descriptors =
