@@ -33,7 +33,7 @@ def as_nobody(*capabilities, memlock=8 << 20):
 def test_an_isolated_port_shares_the_wire_with_the_kernels_ip_stack(port, guest):
     guest.script(f"ip address add 10.2.0.2/8 dev sim0; ip neigh add 10.1.0.1 lladdr {PEER} dev sim0")
     try:
-        port.flow_isolate(1)
+        port.flow_isolate(True)
         port.start().create(rule([item("ETH"), item("IPV4"), item("UDP", dport=20000)], queue(0)))
         ours = frame("udp4")
         others = [frame("icmp4"), build(ether() / IP(src="10.1.0.1", dst="10.2.0.2") / udp(dport=9))]
@@ -51,11 +51,15 @@ def test_a_fork_takes_no_memory_from_the_card(rig, memory):
     port = rig.open(eal=memory).start()
     rig.reusable = False
     assert_forwards(port)
-    assert rig.shell.fork_idle_child() > 0
+    child = rig.shell.fork_idle_child()
     assert_forwards(port)
     port.dev_stop()
     port.dev_start()
     assert_forwards(port)
+    # The child has the verbs context open too.
+    rig.close_all()
+    rig.guest.run("kill", "-KILL", child)
+    wait_until(lambda: rig.report()["objects_left"] == {}, "the context's end")
 
 
 def test_a_user_with_cap_net_raw_forwards_within_a_locked_memory_limit(rig):

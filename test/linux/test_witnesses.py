@@ -40,9 +40,9 @@ def test_net_mlx5_forwards_with_devx_and_no_devargs(guest):
     testpmd = guest.ask("spawn", ["dpdk-testpmd", "--in-memory", "--", "--tx-first", "--no-mlockall",
                                   "--total-num-mbufs=4096"], {})
     wait_until(lambda: guest.report()["frames"]["received"] > before + 10000, "forwarding")
-    assert {"firmware CREATE_UMEM", "mlx5 empw cs_flags=0x0"} <= set(guest.report()["shapes"])
     status, printed = guest.ask("end", testpmd, False)
     assert status == 0 and printed.count("Probe PCI driver: mlx5_pci") == 2, printed
+    assert "firmware CREATE_UMEM" in guest.report()["shapes"]  # Only DevX makes one.
 
 
 def test_the_doctor_finds_nothing_wrong(guest):

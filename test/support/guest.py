@@ -110,6 +110,7 @@ class Guest:
         """Gives port 0's new interface the old one's name."""
         self.script(f'ip link set "$(ls /sys/bus/pci/devices/{pci_address()}/net)" name sim0 up')
         self.ask("await_link", True)
+        self.objects_at_start = self.report()["objects_left"]
 
     def take_complaints(self):
         return complaints(self.run("dmesg", "--decode", "--read-clear"))
