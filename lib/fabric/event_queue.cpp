@@ -30,6 +30,11 @@ int EventQueue::control(int command, void* argument) {
     return 0;
 }
 
+int EventQueue::try_wait() {
+    const std::lock_guard lock(mutex_);
+    return !count_ ? -FI_EINVAL : events_.empty() ? 0 : -FI_EAGAIN;
+}
+
 ssize_t EventQueue::read(uint32_t* kind, void* buffer, size_t room, uint64_t flags) {
     return wait_and_read(kind, buffer, room, 0, flags);
 }

@@ -15,6 +15,8 @@ public:
     EventQueue(Fabric& fabric, fi_wait_obj kind, void* context);
 
     int control(int command, void* argument);
+    // 0 if the program may now block on the descriptor.
+    int try_wait();
 
 private:
     ssize_t read(uint32_t* kind, void* buffer, size_t room, uint64_t flags);

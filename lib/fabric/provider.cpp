@@ -83,6 +83,17 @@ int open_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) 
     return *fabric != nullptr ? 0 : -FI_ENOMEM;
 }
 
+// Only an event queue can have a descriptor.
+int try_wait(fid_fabric* /*fabric*/, fid** objects, int count) {
+    for (fid* object : std::span(objects, count)) {
+        EventQueue* queue = EventQueue::checked(object);
+        if (const int result = queue != nullptr ? queue->try_wait() : -FI_EINVAL) {
+            return result;
+        }
+    }
+    return 0;
+}
+
 }  // namespace
 
 // A line is not repeated, since one call of a program may reach the provider many times.
@@ -115,7 +126,7 @@ Fabric::Fabric(void* context) : Object(FI_CLASS_FABRIC, context) {
                                     .passive_ep = unsupported,
                                     .eq_open = call<&Fabric::open_event_queue>,
                                     .wait_open = unsupported,
-                                    .trywait = unsupported};
+                                    .trywait = try_wait};
     ops = &operations;
 }
 

@@ -21,12 +21,12 @@ using Name = std::array<char, 64>;
 
 constexpr int patience = 20'000;
 
-inline Info offer(const std::function<void(fi_info&)>& ask) {
+inline Info offer(const std::function<void(fi_info&)>& ask, uint32_t api = FI_VERSION(1, 9)) {
     const Info hints(fi_allocinfo(), fi_freeinfo);
     hints->fabric_attr->prov_name = strdup("mlxq");
     ask(*hints);
     fi_info* info = nullptr;
-    fi_getinfo(FI_VERSION(1, 9), nullptr, nullptr, 0, hints.get(), &info);
+    fi_getinfo(api, nullptr, nullptr, 0, hints.get(), &info);
     return {info, fi_freeinfo};
 }
 

@@ -182,6 +182,23 @@ TEST_F(Endpoints, InsertingAndRemovingAddressesLeaksNothing) {
     EXPECT_LT(mallinfo2().uordblks, before + 100'000);
 }
 
+struct NewestApi : Endpoints {
+    NewestApi() {
+        info = offer([](fi_info& hints) { hints.caps = FI_MSG | FI_SOURCE; }, fi_version());
+    }
+};
+
+// The entry is plain words here, since these headers need not be those of the library.
+TEST_F(NewestApi, ErrorEntryHasItsSourceOnlyIfItHasTheRoom) {
+    EXPECT_EQ(fi_inject(b, "long", 4, 0), 0);
+    EXPECT_EQ(fi_recv(a, text, 1, nullptr, FI_ADDR_UNSPEC, nullptr), 0);
+    std::array<uint64_t, 12> words{};
+    ASSERT_EQ(fi_cq_sread(received, words.data(), 1, nullptr, patience), -FI_EAVAIL);
+    EXPECT_EQ(received->ops->readerr(received, reinterpret_cast<fi_cq_err_entry*>(&words), 0), 1);
+    EXPECT_EQ(words[10], fi_version() >= FI_VERSION(1, 20) ? 1U : 0U);
+    EXPECT_EQ(words[11], 0U);
+}
+
 // On a port whose link is down.
 using Unplugged = Endpoints;
 

@@ -21,7 +21,7 @@ BTL = ("--mca pml ob1 --mca btl ofi,self --mca btl_ofi_mode 2 "
        "--mca opal_common_ofi_provider_include mlxq --mca osc rdma").split()
 MPIRUN = [*LAUNCH, *MTL]
 
-# The cases of semantics.cpp that every MPI passes.
+# The cases of mpi-semantics that every MPI passes.
 MESSAGES = "ordering wildcards synchronous probe cancel truncation unexpected"
 WINDOWS = "fence lock atomics strided dynamic"
 

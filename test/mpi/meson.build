@@ -1,6 +1,6 @@
-executable('mpi-semantics', 'semantics.cpp',
+executable('mpi-semantics', 'semantics.cpp', 'windows.cpp',
     dependencies: [mpi, threads],
-    override_options: ['optimization=0'],
+    override_options: ['unity=on', 'optimization=0'],
 )
 
 executable('fabric_test', 'fabric_accesses.cpp', 'fabric_test.cpp',

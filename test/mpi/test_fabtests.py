@@ -50,4 +50,6 @@ def test_client_and_server(line):
 def test_alone(line):
     result = NETWORKS["cx5"].run(command(line), env=environment())
 
-    assert result.status == 0 and "skipped because" not in result.stdout, result.stdout
+    assert result.status == 0, result.stdout
+    # Only the cases that name a peer by its node find no endpoint.
+    assert ("skipped because" in result.stdout) == ("getinfo" in line), result.stdout

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from mpi.harness import BTL, MESSAGES, MTL, NETWORKS, WINDOWS, environment, suite
-from support.build import TIMEOUT
+from support.build import BUILD, TIMEOUT
 
 MPICH, OPEN_MPI = suite("mpich"), suite("openmpi")
 MPIRUN = [OPEN_MPI / "bin/mpirun", "--allow-run-as-root", "--oversubscribe"]
@@ -47,3 +47,11 @@ def test_the_rules_hold_under_loss_reordering_and_corruption(mpi, place):
     switch = result.report["switch"]
     for count in (switch["lost"], switch["reordered"], total("corrupt_frames")):
         assert (count > 0) == (place != "one-port")
+
+
+def test_the_api_keeps_its_promises_on_libfabric_2():
+    result = NETWORKS["cx5"].run(
+        ["env", f"LD_LIBRARY_PATH={MPICH / 'lib'}", BUILD / "test/mpi/fabric_test",
+         "--gtest_filter=-Unplugged.*"], env=environment())
+
+    assert result.status == 0, result.stdout + result.stderr

@@ -157,7 +157,10 @@ bool Inbox::on_message(const Record& record) {
     } else {
         keep(envelope, record);
     }
-    top_up();
+    // This is on the path of every small message, so only some of those look at the allowance.
+    if (cost.bytes > 0 || promised_.messages % 16 == 0) {
+        top_up();
+    }
     return true;
 }
 
