@@ -52,6 +52,21 @@ def test_an_mbuf_that_was_inlined_whole_is_freed_with_the_others(rig, devargs):
     assert rig.shell.in_use("sent") == 0
 
 
+@on(driver="mlxq")
+@pytest.mark.parametrize("devargs", [INLINING, f"{INLINING},txq_mpw_en=0"])
+def test_packets_that_were_inlined_whole_are_freed_without_a_completion(rig, devargs):
+    port = rig.open(devargs).start(tx_size=1024)
+    rig.pool("sent", size=128, cache=0)
+    before = rig.report()["tx_completions"]
+    frames = numbered(96)
+    assert port.tx_burst([packet(data, pool="sent") for data in frames]) == len(frames)
+    port.tx_burst([])
+    assert rig.shell.in_use("sent") == 0
+    rig.shell.scribble("sent")
+    assert port.sent() == frames
+    assert rig.report()["tx_completions"] == before
+
+
 def test_inlining_starts_at_eight_queues(rig):
     assert descriptor_bytes_each(rig, "", 200, tx_queues=7) <= 64
     assert descriptor_bytes_each(rig, "", 200, tx_queues=8) > 200

@@ -9,9 +9,10 @@ void LkeyCache::forget() {
 
 bool LkeyCache::search(uintptr_t address, uint32_t length) {
     latest_ = table_->find(address, length);
-    if (latest_.end == 0) [[unlikely]] {
-        latest_ = slow_path::register_buffer(port_, address, length);
+    if (latest_.end != 0) [[likely]] {
+        return true;
     }
+    latest_ = slow_path::register_buffer(port_, address, length);
     return latest_.covers(address, length);
 }
 

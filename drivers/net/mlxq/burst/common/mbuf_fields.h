@@ -35,10 +35,19 @@ struct PlainTest {
     }
 
     MLXQ_INLINE bool passes(const rte_mbuf& packet, const Buffer& buffer) const {
-        return !(unlikely(packet.nb_segs != 1) ||
-                 unlikely((packet.ol_flags & flag_mask) != flags) ||
-                 unlikely(buffer.length < min_send_length) ||
-                 unlikely(!range.covers(buffer.address, buffer.length)));
+        return packet.nb_segs == 1 && apart((packet.ol_flags & flag_mask) == flags) &&
+               apart(buffer.length >= min_send_length) && apart(buffer.address >= range.start) &&
+               apart(buffer.address + buffer.length <= range.end);
+    }
+
+private:
+    // Keeps a test a branch of its own. GCC would combine several, which takes more instructions.
+    MLXQ_INLINE static bool apart(bool passes) {
+        if (!passes) [[unlikely]] {
+            return false;
+        }
+        asm volatile("");
+        return true;
     }
 };
 

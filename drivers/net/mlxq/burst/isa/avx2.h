@@ -15,8 +15,7 @@ template <bool with_hash>
 class MbufWriter {
 public:
     explicit MbufWriter(const RearmData& rearm)
-        : unhashed_(_mm256_blend_epi32(_mm256_broadcastsi128_si256(load<__m128i>(&rearm)),
-                                       _mm256_setzero_si256(), 0xf0)),
+        : unhashed_(_mm256_zextsi128_si256(load<__m128i>(&rearm))),
           hashed_(unhashed_ | _mm256_setr_epi64x(0, RTE_MBUF_F_RX_RSS_HASH, 0, 0)) {}
 
     MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* length,
@@ -42,9 +41,11 @@ public:
         finish(mbuf, _mm256_shuffle_epi8(words, length_bytes()), words);
     }
 
-    uint32_t bytes() const { return sums_[5]; }
+    uint32_t bytes() const { return _mm256_extract_epi32(reinterpret_cast<__m256i>(sums_), 5); }
 
 private:
+    using Words [[gnu::vector_size(32)]] = uint32_t;
+
     static constexpr size_t start = offsetof(rte_mbuf, rearm_data);
     static_assert(offsetof(rte_mbuf, ol_flags) == start + 8 &&
                   offsetof(rte_mbuf, packet_type) == start + 16 &&
@@ -70,16 +71,16 @@ private:
         const __m256i rest =
             with_hash ? _mm256_blendv_epi8(hashed_, unhashed_, no_hash) : unhashed_;
         store(&mbuf->rearm_data, fields | rest);
-        sums_ += reinterpret_cast<__v8su>(fields);
+        sums_ += reinterpret_cast<Words>(fields);
     }
 
     __m256i unhashed_;
     __m256i hashed_;
-    __v8su sums_{};
+    Words sums_{};
 };
 
 // The arguments hold four buffers in the order 0, 2, 1, 3, which unpacking puts right.
-template <SegmentFormat format, size_t stride = ds_size>
+template <SegmentFormat format, size_t stride>
 MLXQ_INLINE void store_four_segments(uint8_t* to, __m256i addresses, __m256i lengths_and_lkeys) {
     const auto store_two = [](uint8_t* first, __m256i two) {
         if constexpr (stride == ds_size) {
@@ -106,14 +107,22 @@ MLXQ_INLINE void store_four_segments(uint8_t* to, __m256i addresses, __m256i len
 template <SegmentFormat format>
 MLXQ_INLINE void point_at_rx_buffers(uint8_t* segments, rte_mbuf* const* mbufs, size_t count,
                                      uint32_t offset) {
-    const uint64_t length_and_lkey =
-        format == SegmentFormat::wqe ? uint64_t{load_be32(segments + 4)} << 32 | load_be32(segments)
-                                     : load<uint64_t>(segments + 8);
+    constexpr bool is_wqe = format == SegmentFormat::wqe;
+    const __m256i rest = _mm256_set1_epi64x(load<int64_t>(segments + (is_wqe ? 0 : 8)));
+    const __m256i swap = _mm256_setr_epi64x(0x0001020304050607, 0x08090a0b0c0d0e0f,
+                                            0x0001020304050607, 0x08090a0b0c0d0e0f);
+    const auto point_four = [&](size_t first) {
+        const __m256i four = _mm256_permute4x64_epi64(load<__m256i>(mbufs + first), 0xd8) +
+                             _mm256_set1_epi64x(offset);
+        const __m256i low = is_wqe ? rest : four;
+        const __m256i high = is_wqe ? _mm256_shuffle_epi8(four, swap) : rest;
+        store(segments + first * ds_size, _mm256_unpacklo_epi64(low, high));
+        store(segments + (first + 2) * ds_size, _mm256_unpackhi_epi64(low, high));
+    };
     size_t index = 0;
-    for (; index + 4 <= count; index += 4) {
-        const __m256i four = _mm256_permute4x64_epi64(load<__m256i>(mbufs + index), 0xd8);
-        store_four_segments<format>(segments + index * ds_size, four + _mm256_set1_epi64x(offset),
-                                    _mm256_set1_epi64x(length_and_lkey));
+    for (; index != (count & ~size_t{7}); index += 8) {
+        point_four(index);
+        point_four(index + 4);
     }
     for (; index < count; ++index) {
         store_address<format>(segments + index * ds_size,
@@ -128,8 +137,8 @@ public:
         : start_(all(test.range.start)),
           end_(all(test.range.end)),
           lkey_(_mm256_slli_epi64(_mm256_set1_epi32(test.range.lkey), 32)),
-          wanted_(_mm256_unpacklo_epi64(all(1ULL << 32), all(test.flags))),
-          checked_(_mm256_unpacklo_epi64(_mm256_slli_epi64(low_word_, 32), all(test.flag_mask))) {}
+          wanted_(pair(1ULL << 32, test.flags)),
+          checked_(pair(uint64_t{UINT16_MAX} << 32, test.flag_mask)) {}
 
     template <SegmentFormat format, size_t stride>
     MLXQ_INLINE bool write_four(uint8_t* segments, rte_mbuf* const* packets) {
@@ -171,6 +180,10 @@ private:
                   offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, rearm_data) + 4);
 
     static __m256i all(uint64_t value) { return _mm256_set1_epi64x(value); }
+
+    MLXQ_INLINE static __m256i pair(uint64_t constant, uint64_t value) {
+        return _mm256_blend_epi32(_mm256_setr_epi64x(constant, 0, constant, 0), all(value), 0xcc);
+    }
 
     __m256i low_word_ = _mm256_srli_epi64(all(UINT64_MAX), 48);
     __m256i start_;

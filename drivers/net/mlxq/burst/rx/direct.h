@@ -37,15 +37,17 @@ MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf*
         writer.write(mbufs[count + ahead], Cqe::type(each, type_mask), each + Cqe::length_at,
                      each + Cqe::hash_at);
     };
-    while (count + 4 <= limit && is_ready(0) && is_ready(1) && is_ready(2) && is_ready(3)) {
+    const size_t fours = limit & ~size_t{3};
+    while (count != fours && is_ready(0) && is_ready(1) && is_ready(2) && is_ready(3)) {
         order_owner_before_cqe();
         if (Cqe::has_bad_fcs(cqe, 4)) [[unlikely]] {
             break;
         }
-        repeat<4>([&](size_t ahead) {
+#pragma GCC unroll 4
+        for (size_t ahead = 0; ahead < 4; ++ahead) {
             rte_prefetch0(cqe + (ahead + lookahead) * Cqe::stride);
             take(ahead);
-        });
+        }
         copy_pointers<4>(packets + count, mbufs + count);
         count += 4;
         cqe += 4 * Cqe::stride;
@@ -104,6 +106,14 @@ MLXQ_INLINE void refill_if_due(DirectRxRing& ring) {
     }
 }
 
+MLXQ_INLINE uint16_t end_burst(DirectRxRing& ring, rte_mbuf** packets, Taken taken, unsigned cqes) {
+    ring.cq.release();
+    ring.counters(Count::completions).add(cqes);
+    const unsigned count = deliver(ring, packets, taken.packets, taken.bytes);
+    refill_if_due(ring);
+    return count;
+}
+
 // The burst, once it has seen a first CQE with this status.
 template <typename Cqe, bool with_hash>
 MLXQ_LOOP uint16_t take_cqes(DirectRxRing& ring, rte_mbuf** packets, unsigned wanted,
@@ -127,7 +137,7 @@ MLXQ_LOOP uint16_t take_cqes(DirectRxRing& ring, rte_mbuf** packets, unsigned wa
         } else if (!take_error<Cqe>(ring, status)) {
             break;
         }
-        if (ring.slow_offloads.get() != 0) [[unlikely]] {
+        if ((ring.slow_offloads.get() & ~SlowOffloads::filter_vlan) != 0) [[unlikely]] {
             add_slow_offloads<Cqe>(ring, cqe, status == CqeStatus::done ? Cqe::stride : 0, next,
                                    run.packets);
         }
@@ -138,11 +148,29 @@ MLXQ_LOOP uint16_t take_cqes(DirectRxRing& ring, rte_mbuf** packets, unsigned wa
             break;
         }
     }
-    ring.cq.release();
-    ring.counters(Count::completions).add(ring.cq.index - first);
-    const unsigned count = deliver(ring, packets, all.packets, all.bytes);
-    refill_if_due(ring);
-    return count;
+    return end_burst(ring, packets, all, ring.cq.index - first);
+}
+
+// Whether a packet needs no slow offload, and the next CQE is yet to come. The comparison of their
+// last bytes is only a quick way to say no.
+template <typename Cqe>
+MLXQ_INLINE bool is_lone(const DirectRxRing& ring, const uint8_t* cqe) {
+    const uint32_t next = ring.cq.index + 1;
+    const uint8_t op_own =
+        __atomic_load_n(ring.cq.cqe<Cqe>(next) + Cqe::size - 1, __ATOMIC_RELAXED);
+    return unlikely(op_own != cqe[Cqe::size - 1]) &&
+           !Cqe::is_written(op_own, next >> ring.cq.log_size) && ring.slow_offloads.get() == 0 &&
+           !Cqe::has_bad_fcs(cqe, 1);
+}
+
+// A lone plain packet, as a lightly loaded queue mostly gets, skips the set-up of a run.
+template <typename Cqe, bool with_hash>
+MLXQ_LOOP uint16_t take_lone(DirectRxRing& ring, rte_mbuf** packets, const uint8_t* cqe) {
+    MbufWriter<with_hash> writer(ring.rearm);
+    rte_mbuf* mbuf = packets[0] = ring.mbufs[ring.tail++ & ring.mask];
+    writer.write(mbuf, Cqe::type(cqe, ring.type_mask), cqe + Cqe::length_at, cqe + Cqe::hash_at);
+    ++ring.cq.index;
+    return end_burst(ring, packets, {1, writer.bytes()}, 1);
 }
 
 template <typename Cqe>
@@ -155,6 +183,11 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     if (status == CqeStatus::none) {
         refill_if_due(ring);
         return 0;
+    }
+    const uint8_t* cqe = ring.cq.cqe<Cqe>(ring.cq.index);
+    if (status == CqeStatus::done && is_lone<Cqe>(ring, cqe) && wanted != 0) [[unlikely]] {
+        return ring.with_hash ? take_lone<Cqe, true>(ring, packets, cqe)
+                              : take_lone<Cqe, false>(ring, packets, cqe);
     }
     return ring.with_hash ? take_cqes<Cqe, true>(ring, packets, wanted, status)
                           : take_cqes<Cqe, false>(ring, packets, wanted, status);

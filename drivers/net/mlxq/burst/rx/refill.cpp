@@ -1,6 +1,5 @@
 #include "refill.h"
 
-#include <functional>
 #include <span>
 
 namespace mlxq {
@@ -12,10 +11,14 @@ uintptr_t buffer_of(const rte_mbuf* mbuf) {
     return reinterpret_cast<uintptr_t>(mbuf->buf_addr);
 }
 
-unsigned buffers_missing(const RxRing& ring, uint32_t index) {
-    rte_mbuf* const* const more = ring.more_mbufs_of(index);
-    rte_mbuf* const* const end = more + (1U << ring.log_segments) - 1;
-    return 1 + (std::find_if(more, end, std::identity()) - more);
+MLXQ_INLINE unsigned buffers_missing(const RxRing& ring, uint32_t index) {
+    rte_mbuf* const* more = ring.more_mbufs_of(index);
+    const size_t most = (1U << ring.log_segments) - 1;
+    size_t taken = 0;
+    while (taken != most && more[taken] == nullptr) {
+        ++taken;
+    }
+    return 1 + taken;
 }
 
 // Gives the WQE at the head these mbufs. Only its first buffer keeps the headroom. Returns false if

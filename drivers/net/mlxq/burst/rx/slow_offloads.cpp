@@ -13,9 +13,8 @@ constexpr unsigned addresses_size = 2 * RTE_ETHER_ADDR_LEN;
 
 // A tag with only a priority passes.
 MLXQ_INLINE bool is_allowed(const uint64_t* allowed, uint32_t tci) {
-    const uint32_t id = tci & RTE_ETHER_MAX_VLAN_ID;
-    return likely((__atomic_load_n(&allowed[id / 64], __ATOMIC_RELAXED) >> id % 64 & 1) != 0) ||
-           id == 0;
+    const uint64_t word = __atomic_load_n(&allowed[tci / 64 % 64], __ATOMIC_RELAXED);
+    return likely((word >> tci % 64 & 1) != 0) || (tci & RTE_ETHER_MAX_VLAN_ID) == 0;
 }
 
 // Untagged frames pass, and so do those too short to hold a tag.
@@ -38,6 +37,9 @@ unsigned filter_vlans(RxRing& ring, rte_mbuf** packets, unsigned count, uint64_t
     };
     rte_mbuf** const end = packets + count;
     rte_mbuf** kept = std::find_if_not(packets, end, passes);
+    if (kept == end) [[likely]] {
+        return count;
+    }
     for (rte_mbuf* packet : std::span(kept, end)) {
         if (passes(packet)) {
             *kept++ = packet;
@@ -114,7 +116,7 @@ void chain_segments(const RxRing& ring, std::span<rte_mbuf*> packets) {
 unsigned deliver_slowly(RxRing& ring, rte_mbuf** packets, unsigned count, uint64_t bytes) {
     const uint8_t offloads = ring.slow_offloads.get();
     ring.slow_offloads.count_frames(count);
-    if ((offloads & SlowOffloads::crc) != 0) {
+    if ((offloads & SlowOffloads::crc) != 0) [[unlikely]] {
         bytes -= uint64_t{count} * RTE_ETHER_CRC_LEN;
     }
     if ((offloads & SlowOffloads::filter_vlan) != 0) {

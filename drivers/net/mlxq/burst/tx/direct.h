@@ -62,6 +62,17 @@ MLXQ_INLINE bool is_time_to_free(const DirectTxRing& ring, unsigned offered) {
            offered - 1 >= ring.room();
 }
 
+// Where one CQE covers two bursts, their mbufs are freed over two. Chains would otherwise overflow
+// the mempool's cache in one burst, and find it empty in the next.
+MLXQ_INLINE void free_mbufs(DirectTxRing& ring, unsigned offered) {
+    const unsigned waiting = ring.completed - ring.tail;
+    if (!ring.fast_free && offered < waiting && waiting <= 2 * offered && offered <= ring.room()) {
+        ring.free_packets(offered);
+    } else {
+        ring.free_completed();
+    }
+}
+
 template <typename Sender>
 MLXQ_INLINE void signal_last_wqe(DirectTxRing& ring) {
     Sender::request_cqe(ring.last_wqe);
@@ -95,24 +106,19 @@ MLXQ_INLINE bool may_be_plain(const TxRing& ring, const rte_mbuf& packet) {
     return packet.nb_segs == 1 && (packet.ol_flags & ring.flag_mask & Sender::frame_flags) == 0;
 }
 
-// Posts the first packet, and those after it that make the same request and are not plain. If it
-// posts none, the outcome says why.
 template <typename Sender>
-MLXQ_LOOP Posted post_frames(typename Sender::Ring& ring, rte_mbuf* const* packets,
-                             unsigned offered) {
-    rte_mbuf* const* next = packets;
-    rte_mbuf* const* const end = packets + std::min(offered, ring.until_signal());
-    const Request request(ring, **packets);
-    const bool excludes_plain = (request.flags & Sender::frame_flags) != 0;
+MLXQ_INLINE Posted post_frames_of(const Request& request, typename Sender::Ring& ring,
+                                  rte_mbuf* const* packets, size_t limit) {
+    const typename Sender::Offloads offloads(request.flags);
+    const bool excludes_plain = request.mss != 0 || (request.flags & Sender::frame_flags) != 0;
+    size_t count = 0;
     unsigned frames = 0;
     uint64_t bytes = 0;
     Outcome outcome{};
     do {
-        const rte_mbuf& packet = **next;
-        Frame frame(ring, packet, request);
-        outcome = likely(frame.is_sendable())
-                      ? Sender::post_frame(ring, packet, frame, next - packets)
-                      : Outcome::unsendable;
+        const rte_mbuf& packet = *packets[count];
+        Frame frame(packet, request);
+        outcome = Sender::post_frame(ring, packet, frame, offloads, count);
         if (outcome != Outcome::posted) [[unlikely]] {
             break;
         }
@@ -121,10 +127,27 @@ MLXQ_LOOP Posted post_frames(typename Sender::Ring& ring, rte_mbuf* const* packe
         }
         frames += frame.frames_on_wire();
         bytes += frame.bytes_on_wire();
-    } while (++next != end && request.is_made_by(**next) &&
-             (excludes_plain || (*next)->nb_segs != 1));
+    } while (++count != limit && request.serves(*packets[count]) &&
+             (excludes_plain || packets[count]->nb_segs != 1));
     ring.count_sent(frames, bytes);
-    return {static_cast<uint32_t>(next - packets), outcome};
+    return {static_cast<uint32_t>(count), outcome};
+}
+
+// Posts the first packet, and those after it that make the same request and are not plain. If it
+// posts none, the outcome says why.
+template <typename Sender>
+MLXQ_LOOP Posted post_frames(typename Sender::Ring& ring, rte_mbuf* const* packets,
+                             unsigned offered) {
+    const Request request(ring, **packets);
+    if (!request.fits(**packets)) [[unlikely]] {
+        return {0, Outcome::unsendable};
+    }
+    const unsigned limit = std::min(offered, ring.until_signal());
+    // The compiler leaves out of each copy what its packets cannot need.
+    if (request.mss != 0 && request.tag_size == 0) {  // NOLINT(bugprone-branch-clone)
+        return post_frames_of<Sender>(request, ring, packets, limit);
+    }
+    return post_frames_of<Sender>(request, ring, packets, limit);
 }
 
 // A lone plain packet, as a lightly loaded queue mostly gets, skips the set-up of a run.
@@ -178,7 +201,7 @@ MLXQ_LOOP uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     }
     if (is_time_to_free(ring, offered)) {
         reclaim_wqes<Sender>(ring);
-        ring.free_completed();
+        free_mbufs(ring, offered);
     }
     ring.lkeys.drop_stale_lkey();
 

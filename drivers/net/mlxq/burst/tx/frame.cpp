@@ -23,7 +23,7 @@ int objection_to(const TxRing& ring, const rte_mbuf& packet) {
     if (!is_offloaded(ring, packet.ol_flags)) {
         return ENOTSUP;
     }
-    if (packet.nb_segs > ring.max_segments || !Frame(ring, packet).is_sendable()) {
+    if (packet.nb_segs > ring.max_segments || !Request(ring, packet).fits(packet)) {
         return EINVAL;
     }
     return -rte_validate_tx_offload(&packet);

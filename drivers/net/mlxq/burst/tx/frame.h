@@ -41,60 +41,63 @@ public:
     MLXQ_INLINE Request(const TxRing& ring, const rte_mbuf& packet)
         : flags(packet.ol_flags & ring.flag_mask),
           tag_size((flags & RTE_MBUF_F_TX_VLAN) != 0 ? RTE_VLAN_HLEN : 0),
-          is_tso((flags & RTE_MBUF_F_TX_TCP_SEG) != 0),
           ol_flags_(packet.ol_flags),
           tx_offload_(packet.tx_offload) {
-        if (is_tso) {
-            flags |= l4_checksum_flag;
-            tso_header = tso_header_length(packet);
-            if (tso_header >= min_send_length && tso_header + tag_size <= max_tso_header) {
-                mss = packet.tso_segsz;
-            }
+        if ((flags & RTE_MBUF_F_TX_TCP_SEG) != 0) {
+            plan_segmentation(ring, packet);
         }
     }
 
-    bool is_made_by(const rte_mbuf& packet) const {
+    // Of the packet that made the request, this says whether any card could send it.
+    bool fits(const rte_mbuf& packet) const { return packet.pkt_len - shortest_ < lengths_; }
+
+    bool serves(const rte_mbuf& packet) const {
         return ((packet.ol_flags ^ ol_flags_) & RTE_MBUF_F_TX_OFFLOAD_MASK) == 0 &&
-               (likely(packet.tx_offload == tx_offload_) || flags == 0);
+               (likely(packet.tx_offload == tx_offload_) || flags == 0) && fits(packet);
     }
 
     uint64_t flags;
     unsigned tag_size;
-    bool is_tso;
     unsigned tso_header = 0;  // As in the mbuf, without the tag.
-    unsigned mss = 0;         // It stays 0 if the card cannot do this TSO.
+    uint16_t mss = 0;         // 0 unless the card is to cut the packet up.
 
 private:
-    uint64_t ol_flags_;
-    uint64_t tx_offload_;
-};
-
-class Frame {
-public:
-    MLXQ_INLINE Frame(const TxRing& ring, const rte_mbuf& packet)
-        : Frame(ring, packet, Request(ring, packet)) {}
-
-    MLXQ_INLINE Frame(const TxRing& ring, const rte_mbuf& packet, const Request& request)
-        : packet_(packet), rest_{&packet, 0}, flags_(request.flags), tag_size_(request.tag_size) {
-        if (request.is_tso) {
-            const uint32_t payload = packet.pkt_len - request.tso_header;
-            sendable_ = request.mss != 0 && payload <= ring.max_tso_payload;
-            if (sendable_ && payload != 0) [[likely]] {
-                header_ = request.tso_header + tag_size_;
-                mss_ = request.mss;
-                more_frames_ = (payload - 1) / mss_;
-            } else {
-                header_ = min_send_length;  // Headers alone go as an ordinary frame.
-            }
+    MLXQ_INLINE void plan_segmentation(const TxRing& ring, const rte_mbuf& packet) {
+        flags |= l4_checksum_flag;
+        shortest_ = tso_header = tso_header_length(packet);
+        if (packet.tso_segsz == 0 || tso_header < min_send_length ||
+            tso_header + tag_size > max_tso_header) {
+            lengths_ = 0;
+        } else if (packet.pkt_len == tso_header) {
+            lengths_ = 1;  // Headers alone go as an ordinary frame.
         } else {
-            sendable_ = packet.pkt_len >= RTE_ETHER_HDR_LEN;
-            header_ = tag_size_ != 0 || packet.data_len < min_send_length ? min_send_length : 0;
+            ++shortest_;
+            lengths_ = ring.max_tso_payload;
+            mss = packet.tso_segsz;
         }
     }
 
-    bool is_sendable() const { return sendable_; }
-    uint64_t flags() const { return flags_; }
-    uint16_t mss() const { return mss_; }  // 0 unless the card is to cut it up.
+    uint64_t ol_flags_;
+    uint64_t tx_offload_;
+    // The request is for this many lengths of packet, from the shortest on.
+    uint32_t shortest_ = RTE_ETHER_HDR_LEN;
+    uint32_t lengths_ = UINT32_MAX - RTE_ETHER_HDR_LEN;
+};
+
+// A packet that fits its request.
+class Frame {
+public:
+    MLXQ_INLINE Frame(const rte_mbuf& packet, const Request& request)
+        : packet_(packet), rest_{&packet, 0}, tag_size_(request.tag_size), mss_(request.mss) {
+        if (mss_ != 0) {
+            header_ = request.tso_header + tag_size_;
+            more_frames_ = (packet.pkt_len - request.tso_header - 1) / mss_;
+        } else if (tag_size_ != 0 || packet.data_len < min_send_length) {
+            header_ = min_send_length;
+        }
+    }
+
+    uint16_t mss() const { return mss_; }
     unsigned length() const { return packet_.pkt_len + tag_size_; }
     unsigned header_length() const { return header_; }
 
@@ -149,12 +152,10 @@ public:
 private:
     const rte_mbuf& packet_;
     Cursor rest_;
-    uint64_t flags_;
     unsigned tag_size_;
+    uint16_t mss_;
     unsigned header_ = 0;
-    unsigned mss_ = 0;
     unsigned more_frames_ = 0;  // Those that TSO makes after the first.
-    bool sendable_;
 };
 
 // rte_eth_tx_prepare: refuses what a burst would drop or ignore. The cards need no help with

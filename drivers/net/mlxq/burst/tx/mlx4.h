@@ -106,6 +106,7 @@ MLXQ_INLINE void post_staged(Mlx4TxRing& ring, uint32_t opcode, unsigned ds_coun
 
 struct Sender {
     using Ring = Mlx4TxRing;
+    using Offloads = Control;
 
     static constexpr uint64_t frame_flags = RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN;
 
@@ -153,10 +154,9 @@ struct Sender {
 
     // `place` is the packet's place in its run, which starts at `ring.head`.
     MLXQ_INLINE static Outcome post_frame(Mlx4TxRing& ring, const rte_mbuf& packet, Frame& frame,
-                                          unsigned place) {
+                                          Control control, unsigned place) {
         constexpr uint32_t reread = 1 << 6;  // net/mlx4's MLX4_WQE_CTRL_RR, which it sets for LSO.
         uint8_t* wqe = ring.staging;
-        Control control(frame.flags());
         const unsigned length = frame.header_length();
         auto* start = rte_pktmbuf_mtod(&packet, uint8_t*);
         unsigned ds_count = 1;

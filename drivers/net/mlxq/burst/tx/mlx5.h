@@ -36,6 +36,12 @@ MLXQ_INLINE bool may_have_long_link_header(const uint8_t* frame, bool gets_tag) 
     return type == RTE_ETHER_TYPE_VLAN >> 8 || type == RTE_ETHER_TYPE_QINQ >> 8;
 }
 
+MLXQ_INLINE void prefetch_later_frame(rte_mbuf* const* packets, size_t index, size_t limit) {
+    if (index + frames_ahead < limit) [[likely]] {
+        rte_prefetch0(rte_pktmbuf_mtod(packets[index + frames_ahead], void*));
+    }
+}
+
 // Each short packet gets a WQE that holds all of it inline.
 MLXQ_LOOP inline Posted post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
     const unsigned longest = ring.inline_send;
@@ -146,6 +152,13 @@ MLXQ_INLINE void lengthen_header(const Mlx5TxRing& ring, const rte_mbuf& packet,
 struct Sender {
     using Ring = Mlx5TxRing;
 
+    // What the frames of one request share in their Ethernet segments.
+    struct Offloads {
+        explicit Offloads(uint64_t flags) : checksums(checksum_bits(flags)) {}
+
+        uint8_t checksums;
+    };
+
     static constexpr uint64_t frame_flags = RTE_MBUF_F_TX_TCP_SEG;
 
     static bool can_point_at_all(const Mlx5TxRing& ring) { return ring.inline_send == 0; }
@@ -158,7 +171,7 @@ struct Sender {
     }
 
     MLXQ_INLINE static Outcome post_frame(Mlx5TxRing& ring, const rte_mbuf& packet, Frame& frame,
-                                          unsigned /*place*/) {
+                                          Offloads offloads, unsigned /*place*/) {
         if (frame.mss() == 0 && ring.inline_send != 0) {
             lengthen_header(ring, packet, frame);
         }
@@ -168,8 +181,7 @@ struct Sender {
             return Outcome::ring_full;
         }
         uint8_t* wqe = begin_wqe(ring, most);
-        write_ethernet_segment(wqe, checksum_bits(frame.flags()), frame.mss(),
-                               frame.header_length());
+        write_ethernet_segment(wqe, offloads.checksums, frame.mss(), frame.header_length());
         if (frame.header_length() != 0) {
             frame.copy_header(wqe + header_at);
         }

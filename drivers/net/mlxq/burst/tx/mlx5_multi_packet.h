@@ -3,17 +3,16 @@
 
 #include <rte_prefetch.h>
 
-#include <utility>
-
 #include "mlx5_wqe.h"
 #include "plain_run.h"
 
 namespace mlxq::mlx5 {
 inline namespace MLXQ_ISA {
 
+constexpr unsigned most_packets = 32;  // In one WQE, as in net/mlx5.
+
 MLXQ_INLINE unsigned packets_per_wqe(const TxRing& ring, unsigned offered) {
-    constexpr unsigned most = 32;  // As in net/mlx5.
-    return std::min({offered, ring.signal_interval, most});
+    return std::min({offered, ring.signal_interval, most_packets});
 }
 
 // Each packet gets a data segment that points at it.
@@ -35,53 +34,70 @@ MLXQ_INLINE Posted post_pointers(Mlx5TxRing& ring, rte_mbuf* const* packets, uns
     return {count};
 }
 
-// Inlining reads the frame itself, which the card wrote by DMA and so may be in no cache.
-MLXQ_INLINE void prefetch_later_frame(rte_mbuf* const* packets, size_t index, size_t limit) {
-    constexpr size_t ahead = 4;
-    if (index < limit - std::min(limit, ahead)) [[likely]] {
-        rte_prefetch0(rte_pktmbuf_mtod(packets[index + ahead], void*));
-    }
-}
+// Inlining reads the frame itself, which the card wrote by DMA and so may be in no cache. It is
+// prefetched this many packets before.
+constexpr size_t frames_ahead = 4;
 
-// Short packets are copied into a WQE, and the others are pointed at. A run may fill several WQEs.
-MLXQ_LOOP inline Posted post_inlined(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
-    const size_t limit = packets_per_wqe(ring, offered);
-    const uint32_t longest = ring.inline_multi;
-    PlainRun run(ring, *packets[0]);
-    Outcome outcome = Outcome::inlined;
-    size_t count = 0;
-    for (bool is_full = true; std::exchange(is_full, false) && ring.free_wqebbs() != 0;) {
-        const unsigned room = std::min(free_ds(ring), max_ds);
-        uint8_t* const wqe = begin_wqe(ring, room);
-        uint8_t* const end = wqe + room * ds_size;
-        uint8_t* segment = wqe + head_ds * ds_size;
-        const auto add = [&](size_t index, Buffer buffer) {
-            const bool is_short = buffer.length <= longest;
-            const size_t size = is_short ? sizeof(uint32_t) + buffer.length : ds_size;
-            if (segment + size > end) [[unlikely]] {
-                is_full = true;
-                return false;
-            }
-            if (is_short) [[likely]] {
-                prefetch_later_frame(packets, index, limit);
-                store_be32(segment, MLX5_INLINE_SEG | buffer.length);
-                copy_short(segment + sizeof(uint32_t), buffer.bytes(), buffer.length);
-            } else {
-                store_data_segment(segment, buffer);
-                outcome = Outcome::posted;
-            }
-            segment += RTE_ALIGN_CEIL(size, ds_size);
-            return true;
-        };
-        const size_t before = std::exchange(count, run.for_each(packets, limit, add, count));
-        if (count == before) {
+// Fills one WQE with the buffers from `next` on, and returns the first that it had no room for.
+// Short ones are copied, and the others are pointed at.
+MLXQ_INLINE const ibv_sge* post_inlined_wqe(Mlx5TxRing& ring, const ibv_sge* next,
+                                            const ibv_sge* end, uint8_t checksums,
+                                            Outcome& outcome) {
+    const size_t longest = ring.inline_multi;
+    const unsigned room = std::min(free_ds(ring), max_ds);
+    uint8_t* const wqe = begin_wqe(ring, room);
+    uint8_t* const limit = wqe + size_t{room} * ds_size;
+    uint8_t* segment = wqe + head_ds * ds_size;
+    for (; next != end; ++next) {
+        const size_t length = next->length;
+        const size_t size =
+            length <= longest ? RTE_ALIGN_CEIL(sizeof(uint32_t) + length, ds_size) : ds_size;
+        if (segment + size > limit) [[unlikely]] {
             break;
         }
-        write_ethernet_segment(wqe, checksum_bits(run.flags()), 0, 0);
-        finish_wqe(ring, wqe, opcode_multi_packet, ds_between(wqe, segment));
+        if (length <= longest) [[likely]] {
+            rte_prefetch0(reinterpret_cast<const void*>(next[frames_ahead].addr));
+            store_be32(segment, MLX5_INLINE_SEG | length);
+            copy_short(segment + sizeof(uint32_t), reinterpret_cast<const uint8_t*>(next->addr),
+                       length);
+        } else {
+            store_data_segment(segment, {next->addr, next->length, next->lkey});
+            outcome = Outcome::posted;
+        }
+        segment += size;
     }
-    ring.count_sent(count, run.bytes());
-    return {static_cast<uint32_t>(count), outcome};
+    if (const unsigned ds_count = ds_between(wqe, segment); ds_count != head_ds) {
+        write_ethernet_segment(wqe, checksums, 0, 0);
+        finish_wqe(ring, wqe, opcode_multi_packet, ds_count);
+    }
+    return next;
+}
+
+// Tests a run and finds its buffers four at a time, and then fills as many WQEs as those take.
+MLXQ_LOOP inline Posted post_inlined(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
+    ibv_sge buffers[most_packets + frames_ahead];
+    PlainRun run(ring, *packets[0]);
+    const size_t count = run.write_segments<SegmentFormat::sge>(
+        reinterpret_cast<uint8_t*>(buffers), packets, packets_per_wqe(ring, offered));
+    const ibv_sge* const end = buffers + count;
+    // The last packets' prefetches need addresses too.
+    repeat<frames_ahead>(
+        [&](size_t index) { buffers[count + index].addr = reinterpret_cast<uintptr_t>(buffers); });
+
+    Outcome outcome = Outcome::inlined;
+    const ibv_sge* next = buffers;
+    for (const ibv_sge* before = nullptr;
+         next != end && next != before && ring.free_wqebbs() != 0;) {
+        before = next;
+        next = post_inlined_wqe(ring, next, end, checksum_bits(run.flags()), outcome);
+    }
+    const auto posted = static_cast<uint32_t>(next - buffers);
+    uint64_t bytes = run.bytes();
+    for (; next != end; ++next) {
+        bytes -= next->length;
+    }
+    ring.count_sent(posted, bytes);
+    return {posted, outcome};
 }
 
 }  // namespace MLXQ_ISA

@@ -122,11 +122,15 @@ inline bool tso_may_follow(const VerbsTxRing& ring, unsigned requests, unsigned 
 
 // Adds any other packet. Returns false if it cannot be sent, or must begin a chain.
 inline bool add_frame(VerbsTxRing& ring, Chain& chain, const rte_mbuf& packet) {
-    Frame frame(ring, packet);
+    const Request wanted(ring, packet);
+    if (!wanted.fits(packet)) {
+        return false;
+    }
+    Frame frame(packet, wanted);
     const size_t index = chain.length;
     const bool is_tso = frame.mss() != 0;
     const unsigned header_length = frame.header_length();
-    if (!frame.is_sendable() || (is_tso && !tso_may_follow(ring, index, header_length))) {
+    if (is_tso && !tso_may_follow(ring, index, header_length)) {
         return false;
     }
     ibv_sge* list = &ring.gather_lists[index * ring.max_sges()];  // The first is for a header.
@@ -145,7 +149,7 @@ inline bool add_frame(VerbsTxRing& ring, Chain& chain, const rte_mbuf& packet) {
     request.wr_id = ring.head + index;
     request.sg_list = list + 1;
     request.num_sge = (end - sges) / ds_size;
-    request.send_flags = send_flags(frame.flags());
+    request.send_flags = send_flags(wanted.flags);
     if (is_tso) {
         request.opcode = IBV_WR_TSO;
         request.tso = {header, static_cast<uint16_t>(header_length), frame.mss()};
@@ -196,7 +200,8 @@ MLXQ_INLINE int post_chain(VerbsTxRing& ring, Chain& chain, rte_mbuf* const* pac
     ibv_send_wr* refused = nullptr;
     const int refusal = ring.post_send(ring.qp, requests, &refused);
     while (unlikely(refusal != 0) && requests + chain.length != refused) {
-        const Frame frame(ring, *packets[--chain.length]);
+        const rte_mbuf& packet = *packets[--chain.length];
+        const Frame frame(packet, Request(ring, packet));
         chain.frames -= frame.frames_on_wire();
         chain.bytes -= frame.bytes_on_wire();
     }
