@@ -1,10 +1,13 @@
 #include "callgrind.h"
 
+#include <cstdlib>
 #include <fstream>
 #include <stdexcept>
 
 namespace mlxq::bench {
 namespace {
+
+constexpr const char* counter_variable = "MLXQ_QEMU_COUNTER";
 
 bool is_rdma_core(const std::string& object) {
     const std::string name = std::filesystem::path(object).filename();
@@ -14,7 +17,14 @@ bool is_rdma_core(const std::string& object) {
 
 }  // namespace
 
+bool is_emulated() {
+    return std::getenv(counter_variable) != nullptr;
+}
+
 std::vector<std::string> callgrind_command(const std::filesystem::path& output) {
+    if (const char* plugin = std::getenv(counter_variable)) {
+        return {"env", std::string("QEMU_PLUGIN=") + plugin, "MLXQ_COUNTS=" + output.string()};
+    }
     std::string option = "--callgrind-out-file=";
     for (const char letter : output.string()) {
         option.append(letter == '%' ? 2 : 1, letter);

@@ -16,6 +16,10 @@ struct Instructions {
     double outside_rdma_core() const { return bursts.total() - rdma_core; }
 };
 
+// Whether this is an arm64 build under buildtools/in-arm64, where a QEMU plugin stands in for
+// callgrind. That tells no library from another, and no time from the emulator's.
+bool is_emulated();
+
 // The words that go before the worker's. Its Nth dump is written to `output`.N.
 std::vector<std::string> callgrind_command(const std::filesystem::path& output);
 

@@ -97,6 +97,12 @@ int run(Options options) {
         }
     }
     std::erase_if(cells, [&](const Cell& cell) { return !is_selected(cell, options); });
+    if (bench::is_emulated() && !options.list &&
+        (!(options.no_cycles || options.check) || !std::ranges::all_of(cells, &Cell::is_direct))) {
+        throw UsageError(
+            "under emulation only the instructions of direct cells can be counted; name such "
+            "cells, and add --no-cycles");
+    }
     for (Cell& cell : cells) {
         if (options.check) {
             hold_to_recorded_limit(cell);

@@ -25,9 +25,14 @@ CHARTED = {
     "cx3/direct/base": "ConnectX-3",
 }
 # The rows that the page shows.
-COST_ROWS = ("cx3/direct/base", "cx4/direct/base", "cx5/direct/base", "cx5/direct/groups-32",
-             "cx5/direct/portable", "cx5/direct/burst-1", "cx5/direct/tso", "cx3/verbs/base",
-             "cx5/verbs/base")
+COST_ROWS = (
+    *(f"cx3/direct/{variation}" for variation in ("base", "burst-1", "scatter", "tso")),
+    "cx4/direct/base",
+    *(f"cx5/direct/{variation}" for variation in (
+        "base", "groups-32", "portable", "burst-1", "inline", "scatter", "tso", "tunnel-tso",
+        "vlan-insert", "vlan-strip", "vlan-filter", "timestamp", "mark", "strides-64",
+        "strides-1500", "io", "macswap", "macswap-256")),
+    "cx3/verbs/base", "cx5/verbs/base")
 BUS_ROWS = ("cx3/direct/base", "cx5/direct/base", "cx5/direct/groups-32", "cx5/verbs/base")
 COLOURS = {"stock": "#aab2bd", "mlxq": "#1f6fb5"}
 
@@ -108,8 +113,9 @@ def sections(report: Record) -> dict[str, str]:
     inside = "".join(f"\nOf {cell['name']}, {cell['mlxq']['instructions_in_rdma_core']:.1f} "
                      "instructions are inside rdma-core.\n"
                      for cell in pick(cells, ["cx5/verbs/base"]))
+    pages = "hugepages" if all(cell["timed_on_hugepages"] for cell in cells) else "small pages"
     return {
-        "machine": f"Measured on {report['cpu']}, with {report['dpdk']}.\n",
+        "machine": f"Measured on {report['cpu']}, with {report['dpdk']}, and timed on {pages}.\n",
         "costs": cost_table(pick(cells, COST_ROWS)) + inside,
         "limits": limits_text(report["limits"]),
         "bus": bus_table(pick(cells, BUS_ROWS)),

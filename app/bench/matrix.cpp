@@ -85,7 +85,7 @@ public:
     bool is_mlx4() const { return plain_.card.is_mlx4(); }
     const std::deque<Cell>& cells() const { return cells_; }
 
-    // Tightens the limit on these cells' instructions, which only vector code is held to.
+    // Tightens the limit on these cells' instructions, where the CPU has AVX2.
     void hold(double limit, std::initializer_list<std::string_view> variations) {
         for (Cell& cell : cells_) {
             if (cpu_has_avx2() && std::ranges::count(variations, cell.variation) != 0) {
@@ -246,6 +246,10 @@ Family direct_cx4() {
 Family direct_cx5() {
     Family family("cx5", "direct");
     hold_to_avx2_target(family.base(), 0.39);
+#ifdef __aarch64__
+    family.base().mlxq.burst_mode += " neon";
+    family.base().limits.instructions = 0.55;
+#endif
     for (const unsigned length : {8, 24, 32}) {
         Cell& cell = family.vary("groups-" + std::to_string(length));
         cell.card.compress = length;

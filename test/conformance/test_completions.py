@@ -3,7 +3,7 @@
 import pytest
 
 from conformance.checks import assert_carries_traffic
-from conformance.variants import VARIANTS
+from conformance.variants import VARIANTS, widest_variant
 from support.ethdev.constants import Rss, RxOffload
 from support.ethdev.frames import flows, frame, numbered
 from support.ethdev.port import contents
@@ -91,8 +91,7 @@ def test_32_byte_entries(rig, eal):
 @VARIANTS
 def test_the_burst_mode_names_the_path_and_variant(rig, target, eal):
     port = rig.open(eal=eal).start()
-    with open("/proc/cpuinfo") as processor:
-        variant = "avx2" if not eal and "avx2" in processor.read().split() else "portable"
+    variant = "portable" if eal else widest_variant()
     expected = f"verbs {variant}" if target.path == "verbs" else f"direct {target.family} {variant}"
     assert port.rx_burst_mode_get(0) == expected
     assert port.tx_burst_mode_get(0) == expected

@@ -1,14 +1,13 @@
 """The model traps each write to the doorbell register: a missing or early one is a violation."""
 
-import platform
-
 import pytest
 
+from support.build import is_arm64
 from support.ethdev.constants import TxOffload
 from support.ethdev.frames import numbered
 from support.ethdev.port import packet, split
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the trap needs x86-64")
+pytestmark = pytest.mark.skipif(is_arm64(), reason="the trap needs x86-64")
 
 
 def test_every_burst_rings_once_after_its_descriptors_are_whole(rig, target):

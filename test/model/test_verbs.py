@@ -1,14 +1,12 @@
 """Runs the cases of test/unit/sim that go through rdma-core."""
 
-import platform
-
 import pytest
 
 from model.harness import Model
-from support.build import BUILD, MLXQ
+from support.build import BUILD, MLXQ, is_arm64
 
 PROGRAM = BUILD / "test/unit/sim/sim_verbs_test"
-TRAP = ["--check-doorbells"] if platform.machine() == "x86_64" else []
+TRAP = [] if is_arm64() else ["--check-doorbells"]
 needs_trap = pytest.mark.skipif(not TRAP, reason="doorbells can be trapped only on x86-64")
 
 

@@ -30,6 +30,12 @@ def dpdk_version():
     return subprocess.check_output(["pkg-config", "--modversion", "libdpdk"], text=True).strip()
 
 
+def is_arm64():
+    """Of the build, which under buildtools/in-arm64 is not for this machine."""
+    with MLXQ.open("rb") as program:
+        return int.from_bytes(program.read(20)[18:], "little") == 183  # e_machine: EM_AARCH64
+
+
 def sanitizers():
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_bytes())
     return next(option["value"] for option in options if option["name"] == "b_sanitize")

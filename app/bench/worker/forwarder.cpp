@@ -11,7 +11,6 @@
 
 #include "card.h"
 
-// The instructions of a trial are those inside these two, found by name in callgrind's file.
 extern "C" {
 [[gnu::noipa]] uint16_t bench_rx_burst(uint16_t port, uint16_t queue, rte_mbuf** packets,
                                        uint16_t count) {

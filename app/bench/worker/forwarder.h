@@ -7,6 +7,12 @@
 #include "traffic.h"
 #include "tx_memory.h"
 
+// The instructions of a trial are those inside these two, found by name in callgrind's file.
+extern "C" {
+uint16_t bench_rx_burst(uint16_t port, uint16_t queue, rte_mbuf** packets, uint16_t count);
+uint16_t bench_tx_burst(uint16_t port, uint16_t queue, rte_mbuf** packets, uint16_t count);
+}
+
 namespace mlxq::bench {
 
 struct Conditions {

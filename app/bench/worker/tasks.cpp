@@ -5,6 +5,7 @@
 #include <rte_memzone.h>
 #include <rte_ring.h>
 #include <sched.h>
+#include <unistd.h>
 #include <valgrind/callgrind.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include <set>
 
 #include "card.h"
+#include "emulator.h"
 #include "forwarder.h"
 
 namespace mlxq::bench {
@@ -28,6 +30,22 @@ unsigned lap(const Workload& workload) {
     return workload.queues * workload.descriptors;
 }
 
+void start_counting() {
+    CALLGRIND_START_INSTRUMENTATION;
+    CALLGRIND_ZERO_STATS;  // Or the total of a later dump is off by the earlier ones.
+    if (RUNNING_ON_VALGRIND == 0) {
+        syscall(emulator_call, bench_rx_burst, bench_tx_burst);
+    }
+}
+
+void dump_counts() {
+    CALLGRIND_DUMP_STATS;
+    CALLGRIND_STOP_INSTRUMENTATION;
+    if (RUNNING_ON_VALGRIND == 0) {
+        syscall(emulator_call, nullptr, nullptr);
+    }
+}
+
 Answer count_instructions(const Request& request) {
     static unsigned dumps = 0;
     Forwarder forwarder(request.drivers.at(0), request.workload);
@@ -36,11 +54,9 @@ Answer count_instructions(const Request& request) {
     Answer answer;
     answer.packets = std::max(lap(request.workload), 2048U);
     const BusLoad before = card::bus_load();
-    CALLGRIND_START_INSTRUMENTATION;
-    CALLGRIND_ZERO_STATS;  // Or the total of a later dump is off by the earlier ones.
+    start_counting();
     forwarder.run(answer.packets, {.counted = true});
-    CALLGRIND_DUMP_STATS;
-    CALLGRIND_STOP_INSTRUMENTATION;
+    dump_counts();
     const BusLoad after = card::bus_load();
 
     answer.dump = ++dumps;

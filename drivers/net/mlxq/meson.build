@@ -95,6 +95,8 @@ control_parts = [
 instruction_sets = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
     instruction_sets += {'avx2': ['-mavx2', '-mmovbe', '-mtune=generic']}
+elif host_machine.cpu_family() == 'aarch64'
+    instruction_sets += {'neon': []}
 endif
 
 burst_parts = [

@@ -41,6 +41,15 @@ bool RecentWrites::evict() const {
     }
     _mm_mfence();
     return true;
+#elif defined(__aarch64__)
+    for (const Bytes written : spans_) {
+        for (size_t at = 0; at < written.size(); at += cache_line) {
+            asm volatile("dc civac, %0" : : "r"(&written[at]) : "memory");
+        }
+        asm volatile("dc civac, %0" : : "r"(&written.back()) : "memory");
+    }
+    asm volatile("dsb sy" : : : "memory");
+    return true;
 #else
     return false;
 #endif

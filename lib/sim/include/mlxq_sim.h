@@ -45,7 +45,8 @@ int mlxq_sim_fault(const char* fault);
 int mlxq_sim_clear(const char* fault);
 
 /* Flushes the CQEs and packets that the last step wrote out of the processor's caches,
- * for measurements with cold caches. Returns 0, or -ENOTSUP if not stepped or not on x86-64. */
+ * for measurements with cold caches. Returns 0, or -ENOTSUP if not stepped or not on x86-64
+ * or arm64. */
 int mlxq_sim_evict(void);
 
 #ifdef __cplusplus

@@ -17,6 +17,10 @@ const auto& bursts_of(const Choice& choice) {
     if (choice.isa == Isa::avx2) {
         return bursts_in<Isa::avx2>(choice);
     }
+#elif defined(RTE_ARCH_ARM64)
+    if (choice.isa == Isa::neon) {
+        return bursts_in<Isa::neon>(choice);
+    }
 #endif
     return bursts_in<Isa::portable>(choice);
 }
@@ -30,12 +34,16 @@ Isa best_isa() {
         rte_cpu_get_flag_enabled(RTE_CPUFLAG_MOVBE) == 1) {
         return Isa::avx2;
     }
+#elif defined(RTE_ARCH_ARM64)
+    if (rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_128) {
+        return Isa::neon;
+    }
 #endif
     return Isa::portable;
 }
 
 const char* BurstChoice::isa_name() const {
-    return std::array{"portable", "avx2"}[static_cast<size_t>(isa)];
+    return std::array{"portable", "avx2", "neon"}[static_cast<size_t>(isa)];
 }
 
 std::string BurstChoice::mode() const {

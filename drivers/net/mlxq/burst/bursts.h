@@ -14,7 +14,7 @@
 namespace mlxq {
 
 enum class RingFormat : uint8_t { verbs, mlx4, mlx5 };
-enum class Isa : uint8_t { portable, avx2 };
+enum class Isa : uint8_t { portable, avx2, neon };
 enum class SendStyle : uint8_t { single, multi_packet, multi_packet_inlined };
 
 // The widest that this CPU and EAL's limit on SIMD allow.
