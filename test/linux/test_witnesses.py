@@ -102,7 +102,7 @@ class TestMlx5e:
         assert set(re.findall(r"CsumErrors +(\d+)", errors)) == {"0"}
 
     def test_tcpdump_sees_the_datagrams_that_the_card_cuts(self, guest):
-        dump = guest.ask("spawn", [*RIGHT, "sh", "-c", "exec tcpdump -Z root -vvnc5 -i sim1 udp port 9 >&2"], {})
+        dump = guest.ask("spawn", [*RIGHT, "sh", "-c", "exec tcpdump -Z root -pvvnc5 -i sim1 udp port 9 >&2"], {})
         wait_until(lambda: "listening" in guest.ask("talk", dump, None)[1], "tcpdump")
         guest.run(*LEFT, "/usr/bin/python3", "-IS", "-c", SEND_SEGMENTED_UDP)
         status, printed = guest.ask("end", dump, False)
