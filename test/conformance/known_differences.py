@@ -64,8 +64,15 @@ if dpdk_version().startswith("24.11"):
     }
 
 
-# These tests of mlxq hold the card still between steps, which a guest's card never is.
-NEEDS_THE_IMITATION = "|".join(["$"])
+# Tests of mlxq that cannot run on the real kernel, by the start of their names.
+NEEDS_THE_IMITATION = "|".join({
+    "a_protection_error_on_the_first_send": "holds the card still between two bursts",
+    "a_stopped_port_takes_no_frames": "counts the frames that mlx5e then receives",
+    "queues_may_name_their_numa_socket": "needs a card with a NUMA node",
+    "a_buffer_of_an_external_heap_must": "needs --no-huge",
+    "basic_statistics_have_the_ports_errors": "expects the kernel's error counts with no lag",
+    "direct_advertises_at_least": "expects net/mlx5 without DevX",
+})
 
 
 def difference(target, test):

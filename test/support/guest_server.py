@@ -35,7 +35,8 @@ def run(words, stdin=""):
 
 
 def spawn(words, env):
-    errors = tempfile.TemporaryFile("a+b")
+    errors = tempfile.TemporaryFile()
+    fcntl.fcntl(errors, fcntl.F_SETFL, os.O_APPEND)
     process = subprocess.Popen(words, env={**os.environ, **env}, stdin=subprocess.PIPE,
                                stdout=subprocess.PIPE, stderr=errors, start_new_session=True)
     programs[process.pid] = process, errors

@@ -1,5 +1,6 @@
 """The conformance suite's rig, on the real kernel. What it cannot stage there skips the test."""
 
+import dataclasses
 import itertools
 
 import pytest
@@ -72,6 +73,10 @@ class GuestShell(Shell):
         return {**report, **report["ports"][0], "shapes": [],
                 "objects_left": {kind: count for kind, count in made.items() if count}}
 
+    @property
+    def directory(self):
+        pytest.skip("the shell's files are out of reach in the guest")
+
     def getpid(self):
         pytest.skip("the process is out of reach in the guest")
 
@@ -116,7 +121,7 @@ class GuestRig(Rig):
                 "--lcores=0@(0,1)"]
 
     def _on_card(self, program):
-        if self.sim != Sim("cx5", stepped=True):
+        if dataclasses.replace(self.sim, compress=self.sim.compress or None) != Sim(stepped=True):
             pytest.skip("the guest has one kind of card")
         return program
 
