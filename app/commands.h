@@ -27,6 +27,7 @@ Action bench_command(CLI::App& command);
 Action doctor_command(CLI::App& command);
 Action selftest_command(CLI::App& command);
 Action sim_command(CLI::App& command);
+Action top_command(CLI::App& command);
 Action plugin_command(CLI::App& command);
 
 }  // namespace mlxq

@@ -28,6 +28,7 @@ int run(int argc, char** argv) {
     add("doctor", mlxq::doctor_command);
     add("selftest", mlxq::selftest_command);
     add("sim", mlxq::sim_command);
+    add("top", mlxq::top_command);
     add("plugin", mlxq::plugin_command);
 
     const CLI::Option* manual = app.add_flag("--manual-page")->group("");

@@ -15,6 +15,9 @@ app_sources = files(
     'sim/options.cpp',
     'sim/recorder.cpp',
     'sim/wires.cpp',
+    'top/command.cpp',
+    'top/sample.cpp',
+    'top/telemetry.cpp',
 )
 pcapng_source = files('sim/pcapng.cpp')  # It is fuzzed too.
 app_sources += pcapng_source

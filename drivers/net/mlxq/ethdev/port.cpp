@@ -190,7 +190,11 @@ void Port::start() {
 }
 
 void Port::stop() {
-    shared_.running = false;
+    {
+        // Telemetry looks into the CQs of a running port under this lock.
+        const std::scoped_lock lock(shared_.mutex);
+        shared_.running = false;
+    }
     tell_secondaries(dev_, Message::Kind::port_stopping);
     set_bursts(dev_, false);
     for (void* queue : queues_of(dev_, Direction::rx)) {

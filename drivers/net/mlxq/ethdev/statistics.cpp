@@ -116,15 +116,71 @@ int get_names(rte_eth_dev* dev, rte_eth_xstat_name* entries, unsigned room) {
     });
 }
 
-int report_port(const char*, const char* parameter, rte_tel_data* answer) {
-    const std::string_view text = parameter != nullptr ? parameter : "";
-    uint16_t port = 0;
-    const auto [rest, error] = std::from_chars(text.begin(), text.end(), port);
-    if (error != std::errc() || rest != text.end() || rte_eth_dev_is_valid_port(port) == 0 ||
-        rte_eth_devices[port].dev_ops->xstats_get != get_extended) {
+std::optional<uint16_t> parse_id(std::string_view text) {
+    uint16_t id = 0;
+    const auto [rest, error] = std::from_chars(text.begin(), text.end(), id);
+    return error == std::errc() && rest == text.end() ? std::optional(id) : std::nullopt;
+}
+
+// Null unless the text is the number of one of this driver's ports.
+const rte_eth_dev* find_port(std::string_view text) {
+    const std::optional<uint16_t> port = parse_id(text);
+    const bool is_ours = port && rte_eth_dev_is_valid_port(*port) != 0 &&
+                         rte_eth_devices[*port].dev_ops->xstats_get == get_extended;
+    return is_ours ? &rte_eth_devices[*port] : nullptr;
+}
+
+// Verbs cannot look into a CQ without holding the burst up, so an Rx ring's use is unknown there.
+MLXQ_RACY_QUERY std::optional<unsigned> ring_use(const SharedPort& shared, Ring& ring) {
+    const bool is_direct = shared.capabilities.is_direct;
+    const bool is_running = shared.running && ring.state == State::running;
+    if (ring.direction == Direction::rx) {
+        if (!is_direct) {
+            return std::nullopt;
+        }
+        return is_running ? shared.rx_choice.bursts().frames_waiting(static_cast<RxRing&>(ring))
+                          : 0;
+    }
+    auto& tx = static_cast<TxRing&>(ring);
+    return !is_running ? 0
+           : is_direct ? shared.tx_choice.bursts().count_in_flight(tx)
+                       : std::min(tx.head - tx.completed, tx.size());
+}
+
+template <Direction direction>
+int report_queue(const char*, const char* parameters, rte_tel_data* answer) {
+    const std::string_view text = parameters != nullptr ? parameters : "";
+    const size_t comma = text.find(',');
+    const rte_eth_dev* dev = find_port(text.substr(0, comma));
+    const auto queue = comma != text.npos ? parse_id(text.substr(comma + 1)) : std::nullopt;
+    if (dev == nullptr || !queue) {
         return -EINVAL;
     }
-    const rte_eth_dev& dev = rte_eth_devices[port];
+    SharedPort& shared = shared_of(*dev);
+    const std::scoped_lock lock(shared.mutex);
+    const auto rings = queues_of(*dev, direction);
+    if (*queue >= rings.size() || rings[*queue] == nullptr) {
+        return -EINVAL;
+    }
+    Ring& ring = *static_cast<Ring*>(rings[*queue]);
+    Totals counts{};
+    ring.add_counts(counts);
+    rte_tel_data_start_dict(answer);
+    add_number(answer, "packets", counts(Count::packets));
+    add_number(answer, "bytes", counts(Count::bytes));
+    add_number(answer, "ring_size", ring.size());
+    if (const std::optional<unsigned> used = ring_use(shared, ring)) {
+        add_number(answer, "ring_used", *used);
+    }
+    return 0;
+}
+
+int report_port(const char*, const char* parameter, rte_tel_data* answer) {
+    const rte_eth_dev* found = find_port(parameter != nullptr ? parameter : "");
+    if (found == nullptr) {
+        return -EINVAL;
+    }
+    const rte_eth_dev& dev = *found;
     SharedPort& shared = shared_of(dev);
     const std::scoped_lock lock(shared.mutex);
     const Totals rx = totals_of(dev, Direction::rx);
@@ -149,6 +205,10 @@ int report_port(const char*, const char* parameter, rte_tel_data* answer) {
 RTE_INIT(register_telemetry) {
     rte_telemetry_register_cmd("/mlxq/port", report_port,
                                "Returns a port's burst path and bus load. Parameters: int port_id");
+    constexpr const char* help =
+        "Returns a queue's counts and ring use. Parameters: int port_id, int queue_id";
+    rte_telemetry_register_cmd("/mlxq/rx_queue", report_queue<Direction::rx>, help);
+    rte_telemetry_register_cmd("/mlxq/tx_queue", report_queue<Direction::tx>, help);
 }
 
 }  // namespace
