@@ -85,6 +85,10 @@ inline std::string manual_page(const CLI::App& app) {
     for (const CLI::App* command : app.get_subcommands({})) {
         page += ".SS " + command->get_name() + "\n";
         page += roff::section(*command, "mlxq " + command->get_name());
+        for (const CLI::App* inner : command->get_subcommands({})) {
+            const std::string name = command->get_name() + " " + inner->get_name();
+            page += ".SS " + name + "\n" + roff::section(*inner, "mlxq " + name);
+        }
     }
     return page + R"(.SH EXIT STATUS
 Unless a command says otherwise: 0 for success, 1 for failure, and 2 for a mistake in the arguments.

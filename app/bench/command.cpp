@@ -8,6 +8,7 @@
 #include "commands.h"
 #include "gate.h"
 #include "measure.h"
+#include "program/command.h"
 #include "report.h"
 #include "targets.h"
 
@@ -154,7 +155,7 @@ Action bench_command(CLI::App& command) {
         "  mlxq bench mpi\n"
         "  mlxq bench 'cx5/direct/groups-*' cx3/verbs --json\n"
         "  mlxq bench cx5/direct/base --no-cycles --keep profiles");
-    return [options] { return run(*options); };
+    return bench::with_program_command(command, [options] { return run(*options); });
 }
 
 }  // namespace mlxq

@@ -55,3 +55,5 @@ if cpp.has_header('valgrind/callgrind.h')
 else
     warning('mlxq bench will not work: install valgrind and set the build up again')
 endif
+
+subdir('program')

@@ -79,7 +79,8 @@ const char* remedy_for(std::string_view file) {
 
 std::optional<Host> find_host() {
     Dl_info eal{};
-    if (dladdr(dlsym(RTLD_DEFAULT, "rte_eal_init"), &eal) != 0) {
+    // rte_eal_init would mislead, because preloaded tools wrap it.
+    if (dladdr(dlsym(RTLD_DEFAULT, "rte_eal_process_type"), &eal) != 0) {
         return Host{.symbols = RTLD_DEFAULT, .is_static = !is_named(eal.dli_fname, eal_library)};
     }
     if (const char* library = loaded_library(eal_library)) {
