@@ -32,8 +32,8 @@ def test_the_api_keeps_its_promises_on_a_second_port():
     check_nothing_left(result)
 
 
-@pytest.mark.parametrize("mtu, megabytes", [(9000, 96), (4200, 87)])
-def test_every_endpoint_that_is_advertised_opens_with_jumbo_frames(mtu, megabytes):
+@pytest.mark.parametrize("mtu, megabytes", [(9000, 96), (4200, 90), (1500, 250)])
+def test_every_endpoint_that_is_advertised_opens(mtu, megabytes):
     result = Sim(mtu=mtu).run([FABRIC_TEST, "--gtest_filter=*Advertised*"],
                               env=environment(memory_mb=megabytes))
 

@@ -64,11 +64,12 @@ Port::Port(uint16_t id, const Address& address, uint16_t mtu) : id_(id) {
 // A mempool keeps an object within one page if it fits, and otherwise sets whole pages aside for
 // it.
 size_t Port::memory_for(uint16_t mtu) {
-    constexpr size_t driver_state = 256 << 10;
+    constexpr size_t driver_state = 512 << 10;
+    constexpr size_t caches = RTE_MAX_LCORE * sizeof(rte_mempool_cache);
     const size_t page = getpagesize();
     const size_t object = rte_mempool_calc_obj_size(sizeof(rte_mbuf) + data_room(mtu), 0, nullptr);
     const size_t count = pool_size(lanes.size(), usual_rx_ring_size + usual_tx_ring_size);
-    return driver_state +
+    return driver_state + caches +
            count * (object <= page ? page / (page / object) : RTE_ALIGN_CEIL(object, page));
 }
 
