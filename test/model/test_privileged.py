@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,30 +10,12 @@ from model.harness import Model, read_capture
 from support import hugepages
 from support.build import MLXQ
 from support.console import Console
-from support.network import host, inside, needs_taps, output_of
+from support.network import host, inside, needs_taps
 from support.target import Target
 from support.testpmd import Testpmd
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 needs_hugepages = pytest.mark.skipif(bool(hugepages.why_not()), reason=str(hugepages.why_not()))
-
-
-class SameRun:
-    """Starts a program as a further process of the run that `testpmd` is in."""
-
-    def __init__(self, testpmd):
-        pid = testpmd.pid
-        child = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
-        self._variables = [
-            entry for entry in Path(f"/proc/{child}/environ").read_text().split("\0")
-            if entry.startswith(("LD_PRELOAD=", "MLXQ_SIM_DIRECTORY=", "ASAN_OPTIONS=",
-                                 "RUNTIME_DIRECTORY="))]
-
-    def command(self, program, _report=None):
-        return ["env", *self._variables, *map(str, program)]
-
-    def output(self, *program):
-        return output_of(self.command(program))
 
 
 @needs_root
@@ -49,16 +30,17 @@ def test_stock_secondary_processes_forward_count_and_capture(card, short_path):
     # Debian's testpmd and dumpcap would otherwise number their mempool drivers differently.
     launcher = ["env", "LD_PRELOAD=librte_mempool_dpaa.so", f"RUNTIME_DIRECTORY={short_path}",
                 "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0", MLXQ]
-    with Testpmd(Model(launcher, "--wire", "gen", card=card), [*eal, f"--lcores=(0-1)@({cpus})"],
-                 [*queues, "--proc-id=0"]) as primary:
-        run = SameRun(primary)
+    name = f"secondaries-{os.getpid()}"
+    run = Model(launcher, "--attach", name)
+    with Testpmd(Model(launcher, "--wire", "gen", "--name", name, card=card),
+                 [*eal, f"--lcores=(0-1)@({cpus})"], [*queues, "--proc-id=0"]) as primary:
         with Testpmd(run, [*eal, f"--lcores=(2-3)@({cpus})", "--proc-type=secondary"],
                      [*queues, "--proc-id=1"]) as secondary:
             secondary.command("start")
             primary.wait_for("TX-packets", 5000)
             secondary.command("stop")
             forwarded = primary.stats()["TX-packets"]
-            shown = run.output("dpdk-proc-info", *eal, "--", "--stats")
+            shown = run.run(["dpdk-proc-info", *eal, "--", "--stats"]).stdout
             assert f"TX-packets: {forwarded} " in shown
 
         with Console(run, ["dpdk-dumpcap", prefix, "-P", "-w", short_path / "seen"]) as dumpcap:

@@ -134,7 +134,7 @@ public:
 private:
     static std::filesystem::path make_events_file(const ProgramRun& run) {
         std::filesystem::path path = run.scratch / "events";
-        std::ofstream{path};
+        const std::ofstream emptied(path);
         setenv(meter::events_variable, path.c_str(), 1);
         return path;
     }
