@@ -62,17 +62,6 @@ MLXQ_INLINE bool is_time_to_free(const DirectTxRing& ring, unsigned offered) {
            offered - 1 >= ring.room();
 }
 
-// Where one CQE covers two bursts, their mbufs are freed over two. Chains would otherwise overflow
-// the mempool's cache in one burst, and find it empty in the next.
-MLXQ_INLINE void free_mbufs(DirectTxRing& ring, unsigned offered) {
-    const unsigned waiting = ring.completed - ring.tail;
-    if (!ring.fast_free && offered < waiting && waiting <= 2 * offered && offered <= ring.room()) {
-        ring.free_packets(offered);
-    } else {
-        ring.free_completed();
-    }
-}
-
 template <typename Sender>
 MLXQ_INLINE void signal_last_wqe(DirectTxRing& ring) {
     Sender::request_cqe(ring.last_wqe);
@@ -201,7 +190,7 @@ MLXQ_LOOP uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     }
     if (is_time_to_free(ring, offered)) {
         reclaim_wqes<Sender>(ring);
-        free_mbufs(ring, offered);
+        ring.free_completed();
     }
     ring.lkeys.drop_stale_lkey();
 
