@@ -1,8 +1,12 @@
+// On Arm, DPDK 22.11 declares this header's functions without C linkage.
+extern "C" {
+#include <rte_vect.h>
+}
+
 #include "port.h"
 
 #include <rte_flow.h>
 #include <rte_malloc.h>
-#include <rte_vect.h>
 
 #include <algorithm>
 #include <fstream>
