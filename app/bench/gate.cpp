@@ -33,6 +33,8 @@ const std::map<std::string, double> recorded_limits{
     {"cx5/direct/tso", 0.65},
     {"cx5/direct/tunnel-checksum", 0.35},
     {"cx5/direct/tunnel-tso", 0.65},
+    {"cx5/direct/parser-checksum", 0.35},
+    {"cx5/direct/parser-tso", 0.58},
     {"cx5/direct/keep-crc", 0.50},
     {"cx5/direct/vlan-insert", 0.50},
     {"cx5/direct/vlan-strip", 0.50},

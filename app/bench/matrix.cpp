@@ -145,9 +145,15 @@ void vary_features(Family& family) {
     scatter.workload.scatter = true;
     scatter.workload.fast_free = false;  // net/mlx5 ignores it on chains.
 
-    for (const bool tunnel : {false, true}) {
-        Cell& checksum = family.vary(tunnel ? "tunnel-checksum" : "checksum");
-        Cell& tso = family.vary(tunnel ? "tunnel-tso" : "tso");
+    for (const std::string prefix : {"", "tunnel-", "parser-"}) {
+        const bool tunnel = !prefix.empty();
+        const bool parser = prefix == "parser-";
+        if (parser && family.is_mlx4()) {
+            continue;
+        }
+        Cell& checksum = family.vary(prefix + "checksum");
+        Cell& tso = family.vary(prefix + "tso");
+        checksum.workload.software_parser = tso.workload.software_parser = parser;
         checksum.workload.frame_sizes = {tunnel ? 114U : 64U};
         tso.workload.frame_sizes = {1500};
         tso.workload.tso_size = 536;
@@ -267,6 +273,7 @@ Family direct_cx5() {
     family.hold(0.50, {"vlan-strip", "vlan-filter", "timestamp", "mark", "inline"});
     family.hold(0.60, {"burst-1"});
     family.hold(0.65, {"vlan-insert", "tso", "scatter", "tunnel-checksum", "tunnel-tso"});
+    family.hold(0.65, {"parser-checksum", "parser-tso"});
     return family;
 }
 

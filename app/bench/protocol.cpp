@@ -7,7 +7,8 @@ namespace mlxq::bench {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, frame_sizes, burst, queues, descriptors, rx_checksum,
                                    tx_checksum, fast_free, scatter, rss, rss_hash, keep_crc,
                                    timestamp, vlan_strip, vlan_filter, vlan_insert, mark, tunnel,
-                                   tso_size, loop, bursts_waiting, tx_pools, tx_heap_megabytes)
+                                   software_parser, tso_size, loop, bursts_waiting, tx_pools,
+                                   tx_heap_megabytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Driver, name, device, card_port, burst_mode, portable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, task, workload, drivers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BusLoad, doorbells, descriptor_bytes, completion_bytes)
@@ -52,6 +53,7 @@ std::vector<std::string> tx_offloads_of(const Workload& workload) {
         {workload.tso_size != 0, {"TCP_TSO"}},
         {workload.tunnel, {"OUTER_IPV4_CKSUM"}},
         {workload.tunnel && workload.tso_size != 0, {"VXLAN_TNL_TSO"}},
+        {workload.software_parser && workload.tso_size != 0, {"UDP_TNL_TSO"}},
     });
 }
 

@@ -36,6 +36,7 @@ sim_core = declare_dependency(
         'kernel/driver.cpp',
         'kernel/ethtool.cpp',
         'kernel/event_file.cpp',
+        'kernel/flow_methods.cpp',
         'kernel/flow_request.cpp',
         'kernel/interface_list.cpp',
         'kernel/mlx4.cpp',

@@ -16,9 +16,9 @@ constexpr std::array drop_names{"kernel",      "rule",         "no_buffer",    "
 static_assert(drop_names.size() == static_cast<size_t>(Drop::count));
 
 constexpr std::array object_names{
-    "context",    "pd",         "mr",     "channel",          "cq",   "qp", "wq",  "table",
-    "flow",       "uar",        "eq",     "transport_domain", "umem", "sq", "tir", "tis",
-    "flow_table", "flow_group", "counter"};
+    "context", "pd",   "mr",      "channel",  "cq",         "qp",         "wq",
+    "table",   "flow", "matcher", "counters", "uar",        "eq",         "transport_domain",
+    "umem",    "sq",   "tir",     "tis",      "flow_table", "flow_group", "counter"};
 static_assert(object_names.size() == static_cast<size_t>(Object::count));
 
 constexpr std::array switch_names{"hosts",    "processes", "forwarded", "flooded",

@@ -125,6 +125,8 @@ enum class Object : uint8_t {
     wq,
     table,
     flow,
+    matcher,
+    counters,
     uar,
     eq,
     transport_domain,

@@ -80,7 +80,7 @@ class Switch:
         return len(re.findall(r"rx_q\d+_packets=[1-9]", counters))
 
     @contextlib.contextmanager
-    def running(self, sim):
+    def running(self, sim, **more_settings):
         self.run("ovsdb-tool", "create")
         server = ["ovsdb-server", f"--remote=punix:{self.directory}/db.sock"]
         with background(server, env={**os.environ, **self.environment}, stderr=subprocess.DEVNULL):
@@ -89,7 +89,7 @@ class Switch:
                 "dpdk-init": "true", "per-port-memory": "true", "pmd-maxsleep": "100",
                 "pmd-cpu-mask": f"{1 << max(os.sched_getaffinity(0)):x}",
                 "dpdk-extra": f'-d "{plugin()}" -a 0000:00:00.0 --no-huge --legacy-mem -m 1024 '
-                              "--no-telemetry"}
+                              "--no-telemetry", **more_settings}
             self.vsctl("--no-wait", "init", "--", "set", "Open_vSwitch", ".",
                        *(f"other_config:{key}={json.dumps(value)}"
                          for key, value in settings.items()))
@@ -146,3 +146,41 @@ def test_through_open_vswitch_across_an_mtu_change(target, short_path):
                             re.MULTILINE)
     assert set(complaints) == (
         {"Rx checksum offload is not supported"} if target.path == "verbs" else set())
+
+
+@pytest.mark.skipif(not VSWITCHD.exists(), reason="needs openvswitch-switch-dpdk")
+def test_open_vswitch_shows_its_flows_as_partly_offloaded(short_path):
+    skip_if_sanitized("Open vSwitch exits without freeing what it has")
+    target = Target("cx5", "direct")
+    switch = Switch(short_path)
+
+    def appctl(*words):
+        return switch.run("ovs-appctl", f"--target={short_path}/control", *words)
+
+    def flows(kind):
+        return appctl("dpctl/dump-flows", "-m", f"type={kind}")
+
+    with (switch.running(card(target), **{"hw-offload": "true", "max-idle": "600000"}) as daemon,
+          two_hosts(daemon.pid) as (left, right)):
+        switch.vsctl("add-br", "br0", "--", "set", "Bridge", "br0", "datapath_type=netdev")
+        for number in (0, 1):
+            switch.vsctl("add-port", "br0", f"p{number}", "--", "set", "Interface", f"p{number}",
+                         "type=dpdk", f"options:dpdk-devargs={devargs_of(target, number)}",
+                         "options:n_rxq=2", "options:n_rxq_desc=512", "options:n_txq_desc=512")
+        # These make the datapath's flows look at the TTL, TCP's flags and ICMP's type.
+        for match in ("ip,nw_ttl=1", "tcp,tcp_flags=+syn+fin", "icmp,icmp_type=13"):
+            switch.run("ovs-ofctl", "add-flow", "br0", f"priority=9,{match},actions=drop")
+        assert left.pings(right, 1500)
+        left.iperf(right, "--bytes", 1 << 20)
+        # Open vSwitch does not try to offload a flow on ARP's own fields.
+        wait_until(lambda: not re.search(r"ipv[46]\(", flows("non-offloaded")),
+                   "every IP flow to be offloaded")
+        offloaded = flows("partially-offloaded")
+        for field in ("ttl=64,", "frag=no", "tcp_flags(-fin+syn)", "icmp(type=8/0xfc"):
+            assert field in offloaded
+        assert left.pings(right, 1500)
+        assert re.search(r"phwol hits: [1-9]", appctl("dpif-netdev/pmd-stats-show"))
+        switch.vsctl("del-br", "br0")
+        appctl("exit")
+        report = daemon.finish()
+    assert report["objects_left"] == {} and report["error_completions"] == 0

@@ -48,6 +48,9 @@ DIFFERENCES = {
         "deferred_queues": "starts deferred queues",
         r"a_tunnels_packet_type.*offloads\]": "looks into tunnels only under a flow rule for them",
         "vlan_insert_needs_no_headroom": "writes a tag of 0 when the first segment is short",
+        "offloads_reach_into_a_tunnel.*ip_in_ip|offloads_reach_into_a_tunnel.*vxlan_gpe|"
+        "offloads_reach_into_a_tunnel.*mpls|offloads_reach_into_a_tunnel.*gtp":
+            "uses the software parser only for TX_TUNNEL_IP and TX_TUNNEL_UDP",
     },
 }
 
@@ -67,6 +70,7 @@ if dpdk_version().startswith("24.11"):
 # Tests of mlxq that cannot run on the real kernel, by the start of their names.
 NEEDS_THE_IMITATION = "|".join({
     "a_protection_error_on_the_first_send": "holds the card still between two bursts",
+    "a_gtp_packet_of_two_wqes": "holds the card still between two bursts",
     "a_stopped_port_takes_no_frames": "counts the frames that mlx5e then receives",
     "queues_may_name_their_numa_socket": "needs a card with a NUMA node",
     "a_buffer_of_an_external_heap_must": "needs --no-huge",

@@ -9,6 +9,7 @@ from scapy.layers.l2 import ARP, Ether
 from scapy.utils import RawPcapReader, RawPcapWriter
 
 from conformance.cards import EVERY_CARD
+from conformance.tunnel_cases import checksum_case, tso_case
 from support import telemetry
 from support.build import BUILD, TIMEOUT, skip_if_sanitized
 from support.console import Console, wait_until
@@ -174,3 +175,23 @@ def test_a_rule_among_10000_takes_about_the_instructions_of_one_among_1000(targe
         return int(re.search(r"Collected : (\d+)", result.stderr)[1]) / rules
 
     assert 0 < instructions_each(10_000) < 1.25 * instructions_each(1000)
+
+
+@on(card="cx5", path="direct")
+@pytest.mark.parametrize("settings", [
+    [], ["csum set outer-ip hw 0"], ["csum set outer-ip hw 0", "tunnel_tso set 500 0"]],
+    ids=["inner", "outer_too", "tso"])
+def test_testpmds_checksum_engine_offloads_inside_tunnels(target, tmp_path, settings):
+    names = ("gre", "nvgre", "geneve", "vxlan_gpe", "ip_in_ip", "gtp")
+    cases = [tso_case(name, 4, inner, 1201) if len(settings) == 2
+             else checksum_case(name, 4, inner, tcp) for name in names for inner in (4, 6)
+             if (name, inner) != ("ip_in_ip", 6)]  # testpmd does not parse IPv6 in IP.
+    replay = Replay(target, tmp_path, [request["segments"][0]["data"] for request, _ in cases])
+    expected = [readdressed(data) for _, frames in cases for data in frames]
+    with Testpmd(replay.sim, target.eal_args(), ["--disable-device-start"]) as testpmd:
+        for command in ("set fwd csum", "csum parse-tunnel on 0", "csum set ip hw 0",
+                        "csum set tcp hw 0", *settings, "port start all", "start"):
+            testpmd.command(command)
+        testpmd.wait_for("TX-packets", len(expected))
+        testpmd.quit()
+    assert replay.sent() == expected

@@ -9,13 +9,15 @@ from conformance.cards import EVERY_CARD
 from conformance.checks import assert_carries_traffic, refused
 from conformance.hashing import landings
 from support.ethdev.constants import HEADROOM, Rss, Rx, RxOffload, Tx, TxOffload
-from support.ethdev.flow import FlowRefused, item, mark, queue, rule
+from support.ethdev.flow import COUNT, FlowRefused, item, mark, queue, rule
 from support.ethdev.frames import IPV6_GROUP, OWN, flows, frame, mixed, numbered
 from support.ethdev.port import contents, packet, split
 from support.ethdev.shell import Refused
 
 on = pytest.mark.on
 
+OTHER_TUNNELS = "Tx checksums and TSO inside other tunnels"
+ESP = "RSS inside tunnels and on ESP"
 RX_OFFLOADS = {"Scattered Rx": RxOffload.SCATTER, "Keeping the CRC": RxOffload.KEEP_CRC,
                "Rx checksums": RxOffload.CHECKSUM, "VLAN strip": RxOffload.VLAN_STRIP,
                "Rx timestamps": RxOffload.TIMESTAMP, "RSS hash in the mbuf": RxOffload.RSS_HASH,
@@ -23,10 +25,12 @@ RX_OFFLOADS = {"Scattered Rx": RxOffload.SCATTER, "Keeping the CRC": RxOffload.K
 TX_OFFLOADS = {"Chained Tx": TxOffload.MULTI_SEGS, "Fast free": TxOffload.MBUF_FAST_FREE,
                "Tx checksums": TxOffload.CHECKSUM, "TSO": TxOffload.TCP_TSO,
                "Tx checksums inside VXLAN": TxOffload.OUTER_IPV4_CKSUM,
-               "TSO inside VXLAN": TxOffload.VXLAN_TNL_TSO, "VLAN insert": TxOffload.VLAN_INSERT}
-# The page lists them under "Not offered".
-NOT_OFFERED = {"rx_offload_capa": RxOffload.BUFFER_SPLIT, "tx_offload_capa": TxOffload.GRE_TNL_TSO,
-               "flow_type_rss_offloads": Rss.ESP}
+               "TSO inside VXLAN": TxOffload.VXLAN_TNL_TSO, "VLAN insert": TxOffload.VLAN_INSERT,
+               OTHER_TUNNELS: TxOffload.GRE_TNL_TSO | TxOffload.GENEVE_TNL_TSO
+               | TxOffload.IP_TNL_TSO | TxOffload.UDP_TNL_TSO}
+# The page lists these under "Not offered".
+NOT_OFFERED = {"rx_offload_capa": RxOffload.BUFFER_SPLIT}
+NOT_OFFERED_ON_CX3 = {"tx_offload_capa": TxOffload.GRE_TNL_TSO}
 ONE_END = "RSS on the source or destination alone"
 TO_US = item("ETH", dst=OWN)
 
@@ -67,6 +71,10 @@ QUESTIONS = {
     "Flow rules with partial masks":
         lambda port: takes(port, TO_US, item("IPV4", dst=("10.0.0.0", "255.0.0.0"))),
     "Flow mark and flag": lambda port: takes(port, TO_US, actions=[mark(1)]),
+    "Flow rules on more fields and tunnels":
+        lambda port: takes(port, TO_US, item("IPV4"), item("GRE")),
+    "Flow counters": lambda port: works(port.validate, rule([TO_US], COUNT, queue(0))),
+    ESP: lambda port: bool(port.info().flow_type_rss_offloads & Rss.ESP),
     "Queue information": lambda port: works(port.rx_queue_info_get, 0),
     "Descriptor status": lambda port: works(port.rx_descriptor_status, 0, 0),
     "Burst mode": lambda port: works(port.rx_burst_mode_get, 0),
@@ -93,9 +101,12 @@ def test_the_feature_table_is_true(port, target):
 @on(driver="mlxq")
 def test_every_advertised_offload_is_in_the_table(port, target):
     info = port.info()
-    for capa, known in ((info.rx_offload_capa, RX_OFFLOADS), (info.tx_offload_capa, TX_OFFLOADS)):
+    tx_offloads = {**TX_OFFLOADS,
+                   OTHER_TUNNELS: TX_OFFLOADS[OTHER_TUNNELS] | TxOffload.IPIP_TNL_TSO}
+    for capa, known in ((info.rx_offload_capa, RX_OFFLOADS), (info.tx_offload_capa, tx_offloads)):
         assert capa == sum(bits for name, bits in known.items() if features.has(target, name))
-    assert info.flow_type_rss_offloads == Rss.ALL | Rss.ONE_END * features.has(target, ONE_END)
+    assert info.flow_type_rss_offloads == (Rss.ALL | Rss.ONE_END * features.has(target, ONE_END)
+                                           | Rss.ESP * features.has(target, ESP))
     keeps_rules = 1 << 3
     assert info.dev_capa & ~keeps_rules == 0
 
@@ -105,8 +116,9 @@ def test_direct_advertises_at_least_what_stock_does(rig, target):
     ours = vars(rig.open().info())
     rig.switch(path="stock")
     theirs = vars(rig.open().info())
+    not_offered = NOT_OFFERED_ON_CX3 if target.family == "mlx4" else NOT_OFFERED
     for field in ("rx_offload_capa", "tx_offload_capa", "flow_type_rss_offloads", "dev_flags"):
-        assert theirs[field] & ~ours[field] & ~int(NOT_OFFERED.get(field, 0)) == 0, field
+        assert theirs[field] & ~ours[field] & ~int(not_offered.get(field, 0)) == 0, field
     for field in ("reta_size", "hash_key_size", "max_mac_addrs"):
         assert ours[field] >= theirs[field], field
     assert all(features.has(target, name) for name in features.table()

@@ -275,7 +275,7 @@ def test_a_connectx3_takes_a_udp_destination_port_only_at_priority_0(port):
 def test_a_rule_that_the_card_tries_last_needs_the_lowest_priority(port, target):
     port.flow_isolate(True)
     started(port).create(rule([TO_US, IPV4], queue(1), priority=1))
-    last = [item("ETH")] if target.family == "mlx4" else [item("ETH", dst=GROUP)]
+    last = [item("ETH")] if target.family == "mlx4" else [item("ETH", dst=GROUP, has_vlan=(0, 1))]
     port.create(rule(last, queue(2), priority=2))
     assert landings(port, [udp_to(53), frame(dst=GROUP)]) == [1, 2]
     with pytest.raises(FlowRefused, match="lowest priority"):

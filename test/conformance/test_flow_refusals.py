@@ -6,7 +6,7 @@ from conformance.cards import EACH_FAMILY
 from conformance.checks import refused
 from conformance.hashing import landings
 from support.ethdev.constants import Rss
-from support.ethdev.flow import DROP, FLAG, FlowRefused, item, mark, queue, rss, rule
+from support.ethdev.flow import COUNT, DROP, FLAG, FlowRefused, item, mark, queue, rss, rule
 from support.ethdev.frames import BROADCAST, GROUP, OWN, PEER, frame, mixed
 
 on, lacks = pytest.mark.on, pytest.mark.lacks
@@ -42,20 +42,23 @@ def at_action(index, *actions):
 
 def test_items_and_fields_that_no_card_matches(port):
     assert_refused(port,
-                   at_item(2, TO_US, IPV4, item("ICMP")),
-                   at_item(2, TO_US, IPV4, item("GRE")),
+                   at_item(2, TO_US, IPV4, item("SCTP")),
+                   at_item(3, TO_US, IPV4, UDP, item("GTP")),
                    at_item(1, TO_US, item("IPV4", length=100)),
-                   at_item(1, TO_US, item("IPV4", ttl=1)),
-                   at_item(2, TO_US, IPV4, item("TCP", flags=2)),
+                   at_item(1, TO_US, item("IPV4", fragment=(0x2000, 0x3fff))),
+                   at_item(1, TO_US, item("IPV4", fragment=(0, 0x1fff))),
+                   at_item(2, TO_US, IPV4, item("TCP", window=2)),
                    at_item(2, TO_US, IPV4, item("UDP", length=8)),
-                   at_item(2, TO_US, IPV4, RANGE),
-                   at_item(2, TO_US, item("VLAN", tci=(1, 0xfff)), item("VLAN", tci=(2, 0xfff))))
+                   at_item(2, TO_US, IPV4, RANGE))
 
 
 def test_items_in_a_senseless_order(port):
     assert_refused(port,
                    at_item(1, TO_US, TO_US),
-                   at_item(2, TO_US, IPV4, IPV4),
+                   at_item(3, TO_US, IPV4, UDP, IPV4),
+                   at_item(1, TO_US, item("GRE")),
+                   at_item(2, TO_US, IPV4, item("ICMP6")),
+                   at_item(2, TO_US, IPV4, item("MPLS")),
                    at_item(2, TO_US, IPV4, item("VLAN", tci=(1, 0xfff))),
                    at_item(3, TO_US, IPV4, UDP, item("TCP")),
                    at_item(2, TO_US, IPV4, item("VXLAN", vni=1)),
@@ -67,7 +70,8 @@ def test_actions_that_cannot_be_done(port):
     assert_refused(port,
                    at_action(0, queue(4)),
                    at_action(0, {"type": "QUEUE"}),
-                   at_action(0, {"type": "COUNT"}, queue(1)),
+                   at_action(0, rss([0, 1], level=2)),
+                   at_action(0, rss([0, 1], level=3)),
                    at_action(1, queue(1), DROP),
                    at_action(0, rss([])),
                    at_action(0, rss([0, 9])),
@@ -90,6 +94,16 @@ def test_fields_that_a_connectx3_would_ignore(port):
                    at_item(0, item("ETH", dst=OWN, src=PEER)),
                    at_item(1, TO_US, item("IPV4", proto=1)),
                    at_item(1, TO_US, item("IPV4", tos=4)),
+                   at_item(0, item("ETH", dst=OWN, has_vlan=(0, 1))),
+                   at_item(1, TO_US, item("VLAN")),
+                   at_item(2, TO_US, item("VLAN", tci=(1, 0xfff)), item("VLAN", tci=(2, 0xfff))),
+                   at_item(1, TO_US, item("MPLS", entry=1)),
+                   at_item(1, TO_US, item("IPV4", ttl=1)),
+                   at_item(2, TO_US, IPV4, item("TCP", flags=2)),
+                   at_item(2, TO_US, IPV4, item("ICMP")),
+                   at_item(2, TO_US, IPV4, item("GRE")),
+                   at_item(2, TO_US, IPV4, IPV4),
+                   at_action(0, COUNT, queue(1)),
                    at_action(0, rss([0, 1, 2])),
                    at_action(0, rss([1, 2])),
                    at_action(0, rss([0, 2])))
@@ -105,9 +119,36 @@ def test_rules_that_the_host_of_a_connectx3s_vf_would_refuse_or_put_last(rig):
 
 
 @on(family="mlx5")
-def test_a_multicast_rule_whose_priority_would_not_hold(port):
-    assert_refused(port, (rule([item("ETH", dst=BROADCAST)], DROP), {"item": 0}),
-                   at_item(0, item("ETH", dst=GROUP)))
+def test_patterns_that_contradict_themselves_or_go_too_deep(port):
+    vlan = item("VLAN")
+    assert_refused(port,
+                   at_item(0, item("ETH", has_vlan=(0, 1)), vlan),
+                   at_item(0, item("ETH", ether_type=0x0800), vlan),
+                   at_item(3, TO_US, vlan, vlan, vlan),
+                   at_item(3, TO_US, IPV4, item("GRE", flags=(0, 0x2000)), item("GRE_KEY", key=1)),
+                   at_item(3, TO_US, IPV4, item("UDP", dport=9), item("MPLS")),
+                   at_item(4, TO_US, IPV4, item("GRE"), IPV4, item("GRE")),
+                   at_action(1, COUNT, COUNT, DROP))
+
+
+@on(family="mlx5")
+@pytest.mark.parametrize("pattern, field", [
+    ([item("ETH", has_vlan=(0, 1))], "has_vlan"), ([TO_US, item("IPV4", ttl=1)], "TTL"),
+    ([TO_US, IPV4, item("GRE"), IPV4, item("TCP", flags=2)], "TCP flags")],
+    ids=["has_vlan", "ttl", "inner_flags"])
+def test_count_names_the_field_that_it_cannot_go_with(port, pattern, field):
+    with pytest.raises(FlowRefused, match=f"{field}.*cannot count") as caught:
+        port.start().validate(rule(pattern, DROP, COUNT))
+    assert caught.value.action == 1
+
+
+def test_groups_and_actions_that_change_packets_are_left_to_net_mlx5(port):
+    port.start()
+    changes = ("JUMP", "SET_IPV4_SRC", "DEC_TTL", "VXLAN_DECAP", "OF_POP_VLAN")
+    for wrong in (rule([TO_US], queue(0), group=1),
+                  *(rule([TO_US], {"type": name}, queue(0)) for name in changes)):
+        with pytest.raises(FlowRefused, match="net/mlx5"):
+            port.create(wrong)
 
 
 @lacks("Flow rules without a destination MAC")

@@ -7,11 +7,12 @@ import inspect
 
 import pytest
 
-from conformance import (shapes, test_filters, test_flow, test_inlining, test_large_frames,
-                         test_life_cycle, test_queues, test_rx_offloads, test_strides,
-                         test_tx_offloads)
+from conformance import (shapes, test_filters, test_flow, test_flow_fields, test_inlining,
+                         test_large_frames, test_life_cycle, test_queues, test_rx_offloads,
+                         test_strides, test_tx_offloads, test_tx_tunnels)
+from conformance.flow_cases import BEYOND_STOCK, GRE, IPV4, TO_US, cases
 from support.ethdev.constants import Rss, RxOffload, TxOffload
-from support.ethdev.flow import item, mark, queue, rss, rule
+from support.ethdev.flow import DROP, item, mark, queue, rss, rule
 from support.ethdev.frames import OWN, mixed
 from support.sim import Sim, mac_address
 
@@ -38,6 +39,17 @@ def crc_with_vlan_strip(port):
     assert len(port.receive(mixed(4))) == 4
 
 
+def matchers(rig):
+    port = test_flow_fields.open_for_matchers(rig).start(rx_queues=2)
+    rules = [rule(case.pattern, queue(1)) for name, case in cases().items()
+             if name not in BEYOND_STOCK]
+    rules += [rule([TO_US], DROP), rule([TO_US], mark(1), queue(1)),
+              rule([TO_US, IPV4, GRE], rss([0, 1], types=Rss.ALL, level=2)),
+              *(rule([TO_US], rss([0, 1], types=Rss.ESP | more)) for more in (0, Rss.IP))]
+    for each in rules:
+        port.flow_destroy(port.create(each))
+
+
 # Tests that the witnesses pass, and their parameters.
 COMMON = [
     [every_hash], [many_checksums],
@@ -56,7 +68,9 @@ COMMON = [
     [test_tx_offloads.test_tso_works_inside_vxlan, 6],
 ]
 MLX5 = [
-    [crc_with_vlan_strip],
+    [crc_with_vlan_strip], [matchers],
+    [test_tx_tunnels.test_offloads_reach_into_a_tunnel, "any_ip"],
+    [test_tx_tunnels.test_offloads_reach_into_a_tunnel, "any_udp"],
     [test_flow.test_match_inside_vxlan], [test_flow.test_match_on_a_vni],
     [test_inlining.test_inlined_and_pointed_to_packets_mix_in_a_burst, INLINING],
     [test_inlining.test_inlined_data_meets_the_rings_end_at_every_offset, INLINING, 0],

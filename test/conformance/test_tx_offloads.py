@@ -229,10 +229,10 @@ def test_tx_prepare_stops_at_an_offload_that_the_port_lacks(port):
 
 @needs("Tx checksums inside VXLAN")
 @on(driver="mlxq")
-def test_tx_prepare_stops_at_an_offload_inside_another_tunnel(port):
+def test_tx_prepare_stops_at_an_offload_inside_another_tunnel(port, target):
     port.start(tx=TxOffload.CHECKSUM | TxOffload.OUTER_IPV4_CKSUM)
     in_vxlan, expected = next(checksum_cases(outer=4))
-    for tunnel in (Tx.TUNNEL_GRE, Tx.TUNNEL_IPIP):
+    for tunnel in (Tx.TUNNEL_GRE, Tx.TUNNEL_IPIP) if target.family == "mlx4" else (Tx.TUNNEL_ESP,):
         other = {**in_vxlan, "flags": in_vxlan["flags"] ^ Tx.TUNNEL_VXLAN | tunnel}
         assert port.tx_prepared([in_vxlan, other]) == (1, errno.ENOTSUP)
         assert port.sent() == [expected]

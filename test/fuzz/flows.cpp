@@ -48,6 +48,14 @@ std::vector<rte_flow_item> RuleParts::pattern() {
         {RTE_FLOW_ITEM_TYPE_TCP, sizeof(rte_flow_item_tcp)},
         {RTE_FLOW_ITEM_TYPE_VOID, 1},
         {RTE_FLOW_ITEM_TYPE_GRE, sizeof(rte_flow_item_gre)},
+        {RTE_FLOW_ITEM_TYPE_GRE_KEY, sizeof(rte_be32_t)},
+        {RTE_FLOW_ITEM_TYPE_NVGRE, sizeof(rte_flow_item_nvgre)},
+        {RTE_FLOW_ITEM_TYPE_MPLS, sizeof(rte_flow_item_mpls)},
+        {RTE_FLOW_ITEM_TYPE_VXLAN_GPE, sizeof(rte_flow_item_vxlan_gpe)},
+        {RTE_FLOW_ITEM_TYPE_ICMP, sizeof(rte_flow_item_icmp)},
+        {RTE_FLOW_ITEM_TYPE_ICMP6, sizeof(rte_flow_item_icmp6)},
+        {RTE_FLOW_ITEM_TYPE_ESP, sizeof(rte_flow_item_esp)},
+        {RTE_FLOW_ITEM_TYPE_IPV6_FRAG_EXT, sizeof(rte_flow_item_ipv6_frag_ext)},
     };
     std::vector<rte_flow_item> items(input_.below(10));
     for (rte_flow_item& item : items) {

@@ -105,7 +105,7 @@ void frames(Input& input) {
     const size_t mss = 1 + input.below(64);
     Buffer frame = make_frame(input);
 
-    const sim::Headers headers = sim::parse_headers(frame, true);
+    const sim::Headers headers = sim::parse_headers(frame, sim::last_tunnel_on_receive);
     rss.hash(frame, headers);
     sim::extract_fields(frame, headers);
     const sim::Layer& layer = headers.innermost();

@@ -30,7 +30,7 @@ class Target:
 
     def devargs(self, extra=""):
         if self.is_stock:
-            # The imitation has no DevX, which net/mlx5's default flow engine needs.
+            # The imitation has no DevX, without which only net/mlx5's verbs flow engine counts.
             own = "dv_flow_en=0" if self.family == "mlx5" and self.kernel == "preload" else ""
         else:
             own = f"path={self.path}"

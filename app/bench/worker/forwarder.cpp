@@ -245,7 +245,8 @@ void Forwarder::request_offloads(rte_mbuf& packet) const {
                                                : RTE_MBUF_F_TX_UDP_CKSUM);
     if (workload_.tunnel) {
         packet.ol_flags |=
-            RTE_MBUF_F_TX_TUNNEL_VXLAN | RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IP_CKSUM;
+            (workload_.software_parser ? RTE_MBUF_F_TX_TUNNEL_UDP : RTE_MBUF_F_TX_TUNNEL_VXLAN) |
+            RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IP_CKSUM;
     }
     rte_net_intel_cksum_prepare(&packet);
 }

@@ -5,6 +5,8 @@
 #include <span>
 #include <string_view>
 
+#include "pipeline/headers.h"
+
 namespace mlxq::sim {
 
 constexpr unsigned max_ports = 8;
@@ -47,6 +49,9 @@ struct CardType {
     bool has_stride_extensions() const { return has_strides() && generation != "cx4"; }
     // Among the ConnectX-3 cards, only the Pro parses VXLAN.
     bool parses_vxlan() const { return has_options && (!is_mlx4() || pci_id == 0x1007); }
+    Tunnel last_tunnel(Tunnel of_mlx5) const {
+        return !parses_vxlan() ? Tunnel::none : is_mlx4() ? Tunnel::vxlan : of_mlx5;
+    }
     bool shows_clock() const { return has_options && !(is_mlx4() && is_vf); }
     unsigned min_mtu() const { return is_mlx4() ? 46 : 68; }
     unsigned max_mtu() const { return is_mlx4() ? 9900 : 9978; }

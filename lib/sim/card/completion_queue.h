@@ -27,7 +27,7 @@ struct Arrival {
     uint32_t tag;
     bool sees_tunnels;  // Whether the CQE describes a tunnel's inner headers.
 
-    bool is_tunnel() const { return sees_tunnels && headers.is_vxlan; }
+    bool is_tunnel() const { return sees_tunnels && headers.has_inner; }
     const Layer& described() const { return is_tunnel() ? headers.inner : headers.outer; }
 };
 

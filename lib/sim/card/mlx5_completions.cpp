@@ -97,7 +97,7 @@ uint8_t checks(const Arrival& arrival) {
 
 uint8_t hash_type(const Hash& hash) {
     const uint8_t ip = hash.ip_version == 0 ? 0 : hash.ip_version == 4 ? 1 : 2;
-    return ip << 2 | static_cast<uint8_t>(hash.transport) << 6;
+    return ip << 2 | (hash.has_spi ? 3 : static_cast<uint8_t>(hash.transport)) << 6;
 }
 
 // The fields that all packets of a compressed session must share, as only its title CQE has them.
@@ -113,7 +113,7 @@ Cqe shared_fields(const Origin& origin, const Arrival& arrival, Placement placem
     cqe.header_types = header_types(arrival.frame, arrival.described());
     if (placement.vlan_stripped) {
         cqe.header_types |= vlan_stripped;
-        cqe.vlan = htobe16(outer.tci);
+        cqe.vlan = htobe16(outer.tags[0].tci);
     }
     cqe.user_index = htobe32(origin.user_index);
     cqe.tag_or_queue = htobe32(arrival.tag);

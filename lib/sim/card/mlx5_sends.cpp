@@ -14,9 +14,10 @@ namespace {
 //      4  qpn_ds            bits 31:8: QP number; bits 7:0: size, in units of 16 bytes (DS)
 //     11  fm_ce_se          fence mode, and whether a CQE is wanted
 //   Ethernet segment, struct mlx5_wqe_eth_seg
-//     20  cs_flags          which checksums to fill in
-//     22  mss               for TSO only
-//     28  inline_hdr_sz     the length of the inline headers, which start at byte 30
+//     16  swp offsets       for the software parser, in 2-byte words: outer L4 and L3, inner L4 and
+//     L3 20  cs_flags          which checksums to fill in 21  swp_flags         which of those
+//     headers are IPv6 or UDP 22  mss               for TSO only 28  inline_hdr_sz     the length
+//     of the inline headers, which start at byte 30
 //   data segments or inline segments, to the end of the WQE
 //
 // The doorbell record counts the WQEBBs that have been posted. mlx5dv.h leaves out the constants
@@ -24,6 +25,9 @@ namespace {
 constexpr uint8_t opcode_empw = 0x29;
 constexpr uint8_t inner_ip_checksum = 1 << 4;
 constexpr uint8_t inner_transport_checksum = 1 << 5;
+constexpr uint8_t swp_ipv6 =
+    1 << 0;  // These two are for the inner layer. Shift by 4 for the outer.
+constexpr uint8_t swp_udp = 1 << 1;
 constexpr uint8_t completion_mode = 3 << 2;
 constexpr uint8_t only_first_error = 1 << 2;
 constexpr uint8_t fence_mode = 7 << 5;
@@ -140,16 +144,36 @@ private:
         }
     }
 
-    Ethernet read_ethernet(const SendWqe& wqe) const {
+    void read_software_parser(const uint8_t* offsets, uint8_t flags) {
+        const auto layer = [](const uint8_t* pair, uint8_t types) {
+            return GivenLayer{pair[1] * 2U, pair[0] * 2U, (types & swp_ipv6) != 0,
+                              (types & swp_udp) != 0};
+        };
+        given_outer_ = layer(offsets, flags >> 4);
+        given_inner_ = layer(offsets + 2, flags);
+        if (load<uint32_t>(offsets) == 0 && flags == 0) {
+            return;
+        }
+        note_shape("{} swp_flags={:#x}", shape_name_, flags);
+        if (!allows_software_parser_) {
+            reject("unsupported_offload", "it asks for the software parser, which its queue lacks");
+        }
+        if ((flags & ~((swp_ipv6 | swp_udp) * 0x11)) != 0) {
+            reject("reserved_bits", "its software parser's flags are {:#x}", flags);
+        }
+    }
+
+    Ethernet read_ethernet(const SendWqe& wqe) {
         if (wqe.size < inline_headers) {
             reject("descriptor_size", "it has no Ethernet segment");
         }
         const auto segment = load<mlx5_wqe_eth_seg>(&wqe.bytes[ethernet_segment]);
         const uint16_t header_size = be16toh(segment.inline_hdr_sz);
         note_shape("{} cs_flags={:#x}", shape_name_, segment.cs_flags);
-        if (segment.rsvd0 != 0 || segment.rsvd1 != 0 || (header_size & insert_vlan) != 0) {
+        read_software_parser(&wqe.bytes[ethernet_segment], segment.rsvd1);
+        if ((header_size & insert_vlan) != 0) {
             reject("unsupported_offload",
-                   "it asks for software parsing or VLAN insertion, which the card did not offer");
+                   "it asks for VLAN insertion, which the card did not offer");
         }
         if ((segment.cs_flags & 0xf) != 0 || (segment.mss != 0 && wqe.opcode != MLX5_OPCODE_TSO)) {
             reject("reserved_bits", "its Ethernet segment has flags {:#x} and MSS {}",

@@ -202,7 +202,7 @@ std::optional<Drop> Port::filter(Bytes frame) const {
 }
 
 std::optional<Drop> Port::steer(Bytes frame) {
-    headers_ = parse_headers(frame, card_.parses_vxlan());
+    headers_ = parse_headers(frame, card_.last_tunnel(last_tunnel_on_receive));
     Fields fields = extract_fields(frame, headers_);
     if (run().faults.active(Fault::bad_steering, index_)) {
         fields = {};
@@ -218,7 +218,7 @@ std::optional<Drop> Port::steer(Bytes frame) {
     if (run().faults.active(Fault::bad_offloads, index_)) {
         headers_.outer.ip_version = headers_.inner.ip_version = 0;
         headers_.outer.transport = headers_.inner.transport = Transport::none;
-        headers_.outer.tci ^= 1;
+        headers_.outer.tags[0].tci ^= 1;
         verdict_.tag = 0;
     }
     std::optional<Drop> drop;

@@ -44,7 +44,7 @@ uint32_t ReceiveQueue::posted() {
 }
 
 bool ReceiveQueue::strips(const Arrival& arrival) const {
-    return options.strips_vlan && arrival.headers.outer.first_tag == Tag::customer;
+    return options.strips_vlan && arrival.headers.outer.tags[0].kind == Tag::customer;
 }
 
 bool ReceiveQueue::starved(const Arrival& arrival) {

@@ -214,7 +214,15 @@ size_t SendQueue::gather_segment(const SendWqe& wqe, size_t at) {
 }
 
 Headers SendQueue::parse_packet() const {
-    return parse_headers(packet_, card_.parses_vxlan());
+    if ((given_outer_.l3 | given_outer_.l4 | given_inner_.l3 | given_inner_.l4) == 0) {
+        return parse_headers(packet_, card_.last_tunnel(last_tunnel_on_send));
+    }
+    const std::optional<Headers> headers = headers_as_given(packet_, given_outer_, given_inner_);
+    if (!headers) {
+        reject("software_parser", "the frame has no such headers at {} and {}, and {} and {}",
+               given_outer_.l3, given_outer_.l4, given_inner_.l3, given_inner_.l4);
+    }
+    return *headers;
 }
 
 void SendQueue::check_offered(bool wanted, const char* offload) const {
@@ -254,7 +262,7 @@ void SendQueue::send_segmented(Checksums checksums, size_t header_size, size_t m
     }
     // net/mlx4 asks for no checksum when an IPv6 packet is only marked for segmentation.
     if (card_.is_mlx4()) {
-        (headers.is_vxlan ? checksums.inner_transport : checksums.transport) = true;
+        (headers.has_inner ? checksums.inner_transport : checksums.transport) = true;
     }
     for (Segmenter segmenter(packet_, headers, mss); segmenter.next(segment_);) {
         if (!run().faults.active(Fault::bad_offloads, port_->index())) {

@@ -32,6 +32,7 @@ public:
     virtual ~SendQueue() = default;
 
     void bind(Port& port) { port_ = &port; }
+    void allow_software_parser(bool allowed) { allows_software_parser_ = allowed; }
     void set_state(QueueState state);
 
     // The queue's doorbell register was written; `writes` of the values seen there name this queue.
@@ -86,6 +87,10 @@ protected:
     const CardType& card_;
     std::vector<uint8_t> packet_;
     std::optional<Mac> wqe_destination_;  // Only an mlx4 WQE names one.
+    // An mlx5 WQE may say where the headers are, for the software parser.
+    bool allows_software_parser_ = card_.has_options;
+    GivenLayer given_outer_;
+    GivenLayer given_inner_;
     const char* shape_name_ = "";
 
 private:

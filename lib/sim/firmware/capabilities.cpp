@@ -95,7 +95,11 @@ Capabilities ethernet_capabilities(const Hca& hca) {
         {{0x19, 1}, options},                                 // scatter_fcs
         {{0x1a, 1}, hca.card.has_empw() ? 1U : 0U},           // enhanced_multi_pkt_send_wqe
         {{0x1f, 1}, hca.card.parses_vxlan() ? 1U : 0U},       // tunnel_stateless_vxlan
-        {{0x23, 1}, 1},                                       // cqe_checksum_full
+        {{0x1e, 1}, options},                                 // tunnel_stateless_gre
+        {{0x20, 3}, options * 7},                             // swp, swp_csum, swp_lso
+        {{0x24, 3}, options * 7},  // tunnel_stateless_geneve_tx, _mpls_over_udp, _mpls_over_gre
+        {{0x3f, 1}, options},      // tunnel_stateless_geneve_rx
+        {{0x23, 1}, 1},            // cqe_checksum_full
     };
 }
 
@@ -117,11 +121,13 @@ Capabilities flow_table_capabilities() {
         {{receive + 0x90, 8}, 8},                         // log_max_flow_counter
         {{receive + 0x98, 8}, 8},                         // log_max_destination
         {{receive + 0xb8, 8}, log_max::flow_table_size},  // log_max_flow
-        {{fields + 0x0, 8}, 0xff},                        // outer_dmac to outer_ipv4_ttl
-        {{fields + 0xc, 11}, 0x7ff},                      // outer_sip to outer_tcp_flags
-        {{fields + 0x19, 1}, 1},                          // outer_vxlan_vni
+        {{fields + 0x0, 11}, 0x7ff},                      // outer_dmac to outer_second_vid
+        {{fields + 0xc, 14}, 0x3fff},                     // outer_sip to outer_vxlan_vni
         {{fields + 0x20, 7}, 0x7f},                       // inner_dmac to inner_first_vid
+        {{fields + 0x28, 3}, 7},                          // inner_second_prio to inner_second_vid
         {{fields + 0x2c, 11}, 0x7ff},                     // inner_sip to inner_tcp_flags
+        {{fields + 0x45, 16}, 0xffff},  // outer_first_mpls_over_udp to outer_first_mpls
+        {{fields + 0x57, 1}, 1},        // outer_esp_spi
     };
 }
 

@@ -56,6 +56,7 @@ enum ModifyMask : uint8_t { modify_vlan = 1 << 1, modify_crc = 1 << 2, modify_co
 }  // namespace rqc
 
 namespace sqc {
+constexpr BitField allows_software_parser{queue::start + 0xd, 1};
 constexpr BitField tis_count{queue::start + 0x100, 16};
 constexpr BitField tis{queue::start + 0x168, 24};
 }  // namespace sqc
@@ -217,6 +218,7 @@ void create_sq(Hca& hca, Command& command) {
     }
     sq.queue = make_mlx5_sq(set_up(hca, command, hca.sqs.next_number(), 1, sq), hca.card, false);
     sq.queue->bind(hca.port);
+    sq.queue->allow_software_parser(command.has(sqc::allows_software_parser));
     command.set(object_number, hca.add(hca.sqs, command, std::move(sq)));
 }
 

@@ -36,7 +36,7 @@ enum HashFunction : uint8_t { no_hash, inverted_xor, toeplitz };
 }  // namespace tirc
 
 // A selector is | IPv6, not IPv4 | UDP, not TCP | ... | fields |. The fields' bits, from the
-// lowest, are the source and the destination address, and then the two ports.
+// lowest, are the source and the destination address, the two ports, and IPsec's SPI.
 uint64_t hash_fields(const Command& command, unsigned selector) {
     const uint64_t fields = command.get({selector + 2, 30});
     const uint64_t address =
@@ -44,7 +44,8 @@ uint64_t hash_fields(const Command& command, unsigned selector) {
     const uint64_t port =
         command.has({selector + 1, 1}) ? IBV_RX_HASH_SRC_PORT_UDP : IBV_RX_HASH_SRC_PORT_TCP;
     // A destination's IBV_RX_HASH_* flag is the bit above its source's.
-    return (fields & 3) * address | (fields >> 2 & 3) * port;
+    return (fields & 3) * address | (fields >> 2 & 3) * port |
+           (fields >> 4 & 1) * IBV_RX_HASH_IPSEC_SPI;
 }
 
 Rss rss_of(const Command& command) {

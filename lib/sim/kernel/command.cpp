@@ -3,7 +3,7 @@
 namespace mlxq::sim {
 
 std::span<const CommandKind> command_kinds() {
-    static constexpr std::array<CommandKind, 21> kinds{{
+    static constexpr std::array<CommandKind, 26> kinds{{
         {IB_USER_VERBS_CMD_GET_CONTEXT, "get_context"},
         {IB_USER_VERBS_CMD_QUERY_DEVICE, "query_device"},
         {IB_USER_VERBS_CMD_QUERY_PORT, "query_port"},
@@ -25,6 +25,11 @@ std::span<const CommandKind> command_kinds() {
         {IB_USER_VERBS_EX_CMD_DESTROY_WQ, "destroy_wq"},
         {IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL, "create_rwq_ind_tbl"},
         {IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL, "destroy_rwq_ind_tbl"},
+        {method_create_matcher, "create_matcher"},
+        {method_destroy_matcher, "destroy_matcher"},
+        {method_create_counters, "create_counters"},
+        {method_destroy_counters, "destroy_counters"},
+        {method_read_counters, "read_counters"},
     }};
     return kinds;
 }

@@ -38,6 +38,15 @@ struct CommandKind {
     bool is_teardown() const { return name[0] == 'd' && name[1] == 'e'; }
 };
 
+// These exist only as ioctl methods. No write() can name them, as its number has eight bits.
+enum MethodNumber : uint32_t {
+    method_create_matcher = 0x100,
+    method_destroy_matcher,
+    method_create_counters,
+    method_destroy_counters,
+    method_read_counters,
+};
+
 // The commands that the model knows.
 std::span<const CommandKind> command_kinds();
 // Throws Refusal for an unknown command.

@@ -94,7 +94,7 @@ void Context::invoke(const Method& method) {
         require(is_allocated_);
         method.set_value(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, open_async_events());
     } else {
-        require(driver_->invoke(method), EPROTONOSUPPORT);
+        require(driver_->invoke(method) || invoke_flow_method(method), EPROTONOSUPPORT);
     }
 }
 
@@ -232,6 +232,8 @@ void Context::disassociate() {
         channel->hang_up();
     }
     flows_.clear();
+    counters_.clear();
+    matchers_.clear();
     qps_.clear();
     tables_.clear();
     wqs_.clear();

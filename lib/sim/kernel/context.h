@@ -80,6 +80,16 @@ private:
     void create_flow(Command& command);
     void destroy_flow(Command& command);
 
+    // flow_methods.cpp
+    bool invoke_flow_method(const Method& method);
+    void create_matcher(const Method& method);
+    void destroy_matcher(const Method& method);
+    void create_matcher_flow(const Method& method);
+    void create_counters(const Method& method);
+    void destroy_counters(const Method& method);
+    void read_counters(const Method& method);
+    std::shared_ptr<VerbsCounters> bind_counters(const FlowRequest& request, Bytes driver_request);
+
     // queue_commands.cpp
     void create_channel(Command& command);
     void create_cq(Command& command);
@@ -116,6 +126,8 @@ private:
     Handles<Wq, Object::wq> wqs_;
     Handles<Table, Object::table> tables_;
     Handles<Qp, Object::qp> qps_;
+    Handles<Matcher, Object::matcher> matchers_;
+    Handles<VerbsCounters, Object::counters> counters_;
     Handles<Flow, Object::flow> flows_;
 };
 

@@ -170,8 +170,11 @@ void Context::create_flow(Command& command) {
     require(request.type != IBV_FLOW_ATTR_SNIFFER && request.flags == 0, EOPNOTSUPP);
     require(!run().faults.active(Fault::no_steering), EPROTONOSUPPORT);
 
-    auto flow = std::make_shared<Flow>(qp, rules_[steered.index()]);
-    for (const Rule& rule : driver_->translate(request, *qp, steered.interface())) {
+    const auto counters = bind_counters(request, command.driver_bytes());
+    auto flow = std::make_shared<Flow>(std::vector<std::shared_ptr<void>>{qp, counters},
+                                       rules_[steered.index()]);
+    for (Rule& rule : driver_->translate(request, *qp, steered.interface())) {
+        rule.counter = counters ? &counters->counter : nullptr;
         flow->add(rule);
     }
     note_shape("{} create_flow type={}", card_.driver(), request.type);

@@ -7,7 +7,6 @@ namespace {
 
 constexpr unsigned max_specs = 10;
 constexpr size_t spec_header_size = 8;
-constexpr uint32_t tag_limit = 1U << 24;
 constexpr uint32_t vni_limit = 1U << 24;
 constexpr uint32_t flow_label_limit = 1U << 20;
 
@@ -102,6 +101,26 @@ void match_vni(const FlowSpec& spec, Rule& rule) {
     rule.value.set(match::vni, value);
 }
 
+void match_gre(const FlowSpec& spec, Match layer) {
+    using Filter = ib_uverbs_flow_gre_filter;
+    require(spec.mask<Filter>().c_ks_res0_ver == 0, EOPNOTSUPP);
+    layer.set_protocol(0xff, IPPROTO_GRE);
+    layer.set<Filter>(spec, [&](const Filter& filter, Fields& fields) {
+        fields.copy(match::gre_protocol, &filter.protocol);
+        fields.copy(match::gre_key, &filter.key);
+    });
+}
+
+void match_mpls(const FlowSpec& spec, Match layer) {
+    using Filter = ib_uverbs_flow_mpls_filter;
+    const BitField label = spec.previous_type == IBV_FLOW_SPEC_UDP   ? match::mpls_in_udp
+                           : spec.previous_type == IBV_FLOW_SPEC_GRE ? match::mpls_in_gre
+                           : spec.inner                              ? match::inner_mpls
+                                                                     : match::mpls;
+    layer.set<Filter>(
+        spec, [&](const Filter& filter, Fields& fields) { fields.copy(label, &filter.label); });
+}
+
 }  // namespace
 
 FlowRequest read_flow_request(Command& command) {
@@ -114,12 +133,14 @@ FlowRequest read_flow_request(Command& command) {
 
     FlowRequest flow{request.qp_handle,   attributes.type, attributes.flags,
                      attributes.priority, attributes.port, {}};
+    uint32_t previous_type = 0;
     for (unsigned index = 0; index < attributes.num_of_specs; ++index) {
         const auto header = load_prefix<ib_uverbs_flow_spec_hdr>(rest);
         require(header.size >= spec_header_size && header.size <= rest.size());
         flow.specs.push_back({header.type & ~uint32_t{IBV_FLOW_SPEC_INNER},
                               (header.type & IBV_FLOW_SPEC_INNER) != 0,
-                              rest.first(header.size).subspan(spec_header_size)});
+                              rest.first(header.size).subspan(spec_header_size), previous_type});
+        previous_type = header.type;
         rest = rest.subspan(header.size);
     }
     require(rest.empty());
@@ -127,13 +148,16 @@ FlowRequest read_flow_request(Command& command) {
 }
 
 std::string spec_names(const FlowRequest& request) {
-    constexpr std::array<std::pair<uint32_t, const char*>, 8> known{{
+    constexpr std::array<std::pair<uint32_t, const char*>, 11> known{{
         {IBV_FLOW_SPEC_ETH, "eth"},
         {IBV_FLOW_SPEC_IPV4, "ipv4"},
         {IBV_FLOW_SPEC_IPV6, "ipv6"},
         {IBV_FLOW_SPEC_TCP, "tcp"},
         {IBV_FLOW_SPEC_UDP, "udp"},
         {IBV_FLOW_SPEC_VXLAN_TUNNEL, "vxlan"},
+        {IBV_FLOW_SPEC_GRE, "gre"},
+        {IBV_FLOW_SPEC_MPLS, "mpls"},
+        {IBV_FLOW_SPEC_ACTION_COUNT, "count"},
         {IBV_FLOW_SPEC_ACTION_TAG, "tag"},
         {IBV_FLOW_SPEC_ACTION_DROP, "drop"},
     }};
@@ -162,6 +186,12 @@ void apply_spec(const FlowSpec& spec, Rule& rule) {
         return match_ports(spec, layer);
     case IBV_FLOW_SPEC_VXLAN_TUNNEL:
         return match_vni(spec, rule);
+    case IBV_FLOW_SPEC_GRE:
+        return match_gre(spec, layer);
+    case IBV_FLOW_SPEC_MPLS:
+        return match_mpls(spec, layer);
+    case IBV_FLOW_SPEC_ACTION_COUNT:
+        return;  // The context, which has the counters, deals with it.
     case IBV_FLOW_SPEC_ACTION_TAG:
         rule.tag = load_prefix<uint32_t>(spec.body);
         return require(rule.tag < tag_limit);

@@ -9,10 +9,17 @@
 
 namespace mlxq::sim {
 
+// mlx5_ib has a flow table for each priority, and after those one for the rules that match only
+// multicast.
+constexpr unsigned mlx5_last_priority = 15;
+constexpr unsigned mlx5_multicast_level = mlx5_last_priority + 1;
+constexpr uint32_t tag_limit = 1U << 24;
+
 struct FlowSpec {
     uint32_t type;  // IBV_FLOW_SPEC_*, without the inner flag.
     bool inner;
     Bytes body;
+    uint32_t previous_type;  // With the inner flag. It says where an MPLS label is.
 
     // A filter spec is its value, then its mask.
     template <typename Filter>

@@ -20,6 +20,9 @@ public:
         return header_.object_id == object && header_.method_id == method;
     }
 
+    bool has(uint16_t id) const { return find(id) != nullptr; }
+    size_t length(uint16_t id) const { return mandatory(id).len; }
+
     // Reads a constant, a handle or a file descriptor, which is stored in the attribute itself.
     uint64_t value(uint16_t id) const { return mandatory(id).data; }
     void set_value(uint16_t id, uint64_t value) const { mandatory(id).data = value; }

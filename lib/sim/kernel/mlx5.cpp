@@ -17,7 +17,6 @@ constexpr uint32_t max_slots = 32768;
 constexpr uint32_t max_send_size = 1024;
 constexpr uint32_t max_receive_size = 512;
 constexpr uint32_t max_table_size = 2048;
-constexpr unsigned max_priority = 15;
 constexpr uint32_t raw_packet = 1U << IBV_QPT_RAW_PACKET;
 
 constexpr uint64_t ipv4_fields = MLX5_RX_HASH_SRC_IPV4 | MLX5_RX_HASH_DST_IPV4;
@@ -78,7 +77,12 @@ void describe_options(const CardType& card, ib_uverbs_ex_query_device_resp& devi
                               MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM};
     response.flags =
         MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP | MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD;
-    response.tunnel_offloads_caps = MLX5_IB_TUNNELED_OFFLOADS_VXLAN;
+    response.tunnel_offloads_caps =
+        MLX5_IB_TUNNELED_OFFLOADS_VXLAN | MLX5_IB_TUNNELED_OFFLOADS_GRE |
+        MLX5_IB_TUNNELED_OFFLOADS_GENEVE | MLX5_IB_TUNNELED_OFFLOADS_MPLS_GRE |
+        MLX5_IB_TUNNELED_OFFLOADS_MPLS_UDP;
+    response.sw_parsing_caps = {
+        MLX5_IB_SW_PARSING | MLX5_IB_SW_PARSING_CSUM | MLX5_IB_SW_PARSING_LSO, raw_packet};
     if (card.has_strides()) {
         response.striding_rq_caps = {Strides::least_log_size,
                                      Strides::most_log_size,
@@ -242,11 +246,13 @@ public:
         const uint64_t fields = request.rx_hash_fields_mask;
         const auto has = [&](uint64_t some) { return (fields & some) != 0; };
         const bool tunnels = (request.flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0;
-        require(request.rx_hash_function == MLX5_RX_HASH_FUNC_TOEPLITZ && !has(~hash_fields) &&
+        require(request.rx_hash_function == MLX5_RX_HASH_FUNC_TOEPLITZ &&
+                    !has(~(hash_fields | MLX5_RX_HASH_IPSEC_SPI)) &&
                     (request.flags & ~known_qp_flags) == 0 && (tunnels || !has(MLX5_RX_HASH_INNER)),
                 EOPNOTSUPP);
         require(request.rx_key_len == sizeof(RssKey) && (fields != 0 || qp.table->wqs.size() == 1));
         require(!(has(ipv4_fields) && has(ipv6_fields)) && !(has(tcp_fields) && has(udp_fields)));
+        require(!has(MLX5_RX_HASH_IPSEC_SPI) || !has(tcp_fields | udp_fields));
         require_options(tunnels);
         note_shape("mlx5 create_qp rx_hash_fields={:#x}", fields);
         note_shape("mlx5 create_qp rss_flags={:#x}", request.flags);
@@ -304,7 +310,7 @@ public:
 
     std::vector<Rule> translate(const FlowRequest& request, Qp& qp,
                                 const Interface& /*interface*/) const override {
-        require(request.priority <= max_priority, ENOMEM);
+        require(request.priority <= mlx5_last_priority, ENOMEM);
         if (request.type != IBV_FLOW_ATTR_NORMAL) {
             std::vector rules{leftover_rule(Rule::leftovers, true, qp.receiver)};
             if (request.type == IBV_FLOW_ATTR_ALL_DEFAULT) {
@@ -313,7 +319,7 @@ public:
             return rules;
         }
         Rule rule;
-        rule.level = is_multicast_only(request) ? max_priority + 1 : request.priority;
+        rule.level = is_multicast_only(request) ? mlx5_multicast_level : request.priority;
         rule.receiver = &qp.receiver;
         for (const FlowSpec& spec : request.specs) {
             apply_spec(spec, rule);

@@ -72,10 +72,29 @@ struct Qp {
     Receiver receiver;
 };
 
+// The mask and priority of the rules that mlx5dv_create_flow makes with it.
+struct Matcher {
+    Fields mask;
+    uint8_t criteria;  // One bit for each part of the mask that counts.
+    unsigned priority;
+};
+
+struct VerbsCounters {
+    struct Point {
+        uint32_t description;  // IBV_COUNTER_PACKETS or IBV_COUNTER_BYTES
+        uint32_t index;
+    };
+
+    FlowCounter counter;
+    std::vector<Point> points;
+};
+
 // Removes its rules from the port when it is destroyed.
 class Flow {
 public:
-    Flow(std::shared_ptr<Qp> qp, RuleTables& tables) : qp_(std::move(qp)), tables_(tables) {}
+    // `used` are its QP, and its matcher or its counters.
+    Flow(std::vector<std::shared_ptr<void>> used, RuleTables& tables)
+        : used_(std::move(used)), tables_(tables) {}
     Flow(const Flow&) = delete;
 
     ~Flow() { withdraw(); }
@@ -93,7 +112,7 @@ public:
     }
 
 private:
-    std::shared_ptr<Qp> qp_;
+    std::vector<std::shared_ptr<void>> used_;
     RuleTables& tables_;
     std::vector<Rule> rules_;
 };

@@ -35,6 +35,9 @@ int RuleTables::add(const Rule& rule) {
     } else {
         ++target->rules;
     }
+    if (rule.counter != nullptr) {
+        entry.counters.push_back(rule.counter);
+    }
     note_change();
     return 0;
 }
@@ -43,7 +46,10 @@ void RuleTables::remove(const Rule& rule) {
     note_change();
     Table& table = tables_.at(rule.level);
     const auto group = std::ranges::find(table.groups, rule.mask, &Group::mask);
-    std::vector<Target>& targets = group->entries.at(rule.value).targets;
+    auto& [tag, targets, counters] = group->entries.at(rule.value);
+    if (rule.counter != nullptr) {
+        counters.erase(std::ranges::find(counters, rule.counter));
+    }
     const auto target = std::ranges::find(targets, rule.receiver, &Target::receiver);
     if (--target->rules == 0) {
         targets.erase(target);
@@ -77,8 +83,12 @@ const RuleTables::Entry* RuleTables::find(const Fields& frame) const {
 
 void RuleTables::steer(const Fields& frame, Verdict& verdict) const {
     const Entry* entry = find(frame);
-    verdict.dropped = entry != nullptr && entry->drops();
-    if (entry == nullptr || verdict.dropped) {
+    if (entry == nullptr) {
+        return;
+    }
+    verdict.counters = entry->counters;
+    verdict.dropped = entry->drops();
+    if (verdict.dropped) {
         return;
     }
     verdict.tag = entry->tag;

@@ -18,6 +18,7 @@ struct Rule {
     Fields value{};
     std::optional<uint32_t> tag;
     Receiver* receiver = nullptr;  // A rule with no receiver drops the frame.
+    FlowCounter* counter = nullptr;
 };
 
 // A port's flow rules, ordered as in the kernel's mlx5 fs_core.c. Within a level, rules are grouped
@@ -42,6 +43,7 @@ private:
     struct Entry {
         uint32_t tag = 0;
         std::vector<Target> targets;
+        std::vector<FlowCounter*> counters;
 
         bool drops() const { return targets.front().receiver == nullptr; }
     };

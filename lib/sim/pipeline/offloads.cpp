@@ -41,7 +41,7 @@ bool Segmenter::next(std::vector<uint8_t>& frame) {
     frame.insert(frame.end(), part.begin(), part.end());
 
     fix_lengths(frame, headers_.outer);
-    if (headers_.is_vxlan) {
+    if (headers_.has_inner) {
         fix_lengths(frame, headers_.inner);
     }
     if (last.transport == Transport::tcp) {

@@ -1,6 +1,7 @@
 #include "pipeline/rss.h"
 
 #include <infiniband/verbs.h>
+#include <netinet/in.h>
 
 #include <bit>
 #include <utility>
@@ -59,6 +60,12 @@ Hash Rss::hash(Bytes frame, const Headers& headers) const {
     if (layer.whole_transport() &&
         take_pair(is_tcp ? IBV_RX_HASH_SRC_PORT_TCP : IBV_RX_HASH_SRC_PORT_UDP, layer.l4, 2)) {
         result.transport = layer.transport;
+    }
+    if ((fields & IBV_RX_HASH_IPSEC_SPI) != 0 && !layer.is_fragment &&
+        layer.carries(IPPROTO_ESP, 8)) {
+        std::memcpy(&input[size], &frame[layer.l4], sizeof(uint32_t));
+        size += sizeof(uint32_t);
+        result.has_spi = true;
     }
     result.value = toeplitz(key, Bytes(input).first(size));
     return result;

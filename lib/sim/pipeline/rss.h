@@ -13,6 +13,7 @@ struct Hash {
     uint32_t value = 0;
     uint8_t ip_version = 0;  // This and `transport` say which headers were hashed.
     Transport transport = Transport::none;
+    bool has_spi = false;
 };
 
 struct Rss {

@@ -56,7 +56,7 @@ public:
             store_be16(transport + 4, transport_size);
         }
         store_be16(transport + 2, discard_port);
-        headers_ = parse_headers(bytes_, false);
+        headers_ = parse_headers(bytes_, Tunnel::none);
     }
 
     // A flow's low 16 bits end its source address, and the others are in its source port.

@@ -109,6 +109,20 @@ int flow_destroy(uint16_t port, void* flow) {
     return rte_flow_destroy(port, static_cast<rte_flow*>(flow), &error);
 }
 
+Json flow_query(uint16_t port, void* flow, bool reset) {
+    const std::array<rte_flow_action, 2> actions{{{RTE_FLOW_ACTION_TYPE_COUNT, nullptr}}};
+    rte_flow_query_count count{};
+    count.reset = reset;
+    rte_flow_error error{};
+    const int result =
+        rte_flow_query(port, static_cast<rte_flow*>(flow), actions.data(), &count, &error);
+    if (result != 0) {
+        return {{"errno", -result}, {"message", error.message != nullptr ? error.message : ""}};
+    }
+    require(count.hits_set != 0 && count.bytes_set != 0, "the query left a count unset");
+    return {count.hits, count.bytes};
+}
+
 int flow_flush(uint16_t port) {
     rte_flow_error error{};
     return rte_flow_flush(port, &error);
@@ -122,8 +136,8 @@ int flow_isolate(uint16_t port, bool isolate) {
 }  // namespace
 
 Commands flow_commands() {
-    return {COMMAND(flow_create), COMMAND(flow_destroy), COMMAND(flow_flush), COMMAND(flow_isolate),
-            COMMAND(flow_validate)};
+    return {COMMAND(flow_create),  COMMAND(flow_destroy), COMMAND(flow_flush),
+            COMMAND(flow_isolate), COMMAND(flow_query),   COMMAND(flow_validate)};
 }
 
 }  // namespace shell

@@ -31,6 +31,7 @@ class TxOffload(IntFlag):
     OUTER_IPV4_CKSUM = 1 << 7
     VXLAN_TNL_TSO = 1 << 9
     GRE_TNL_TSO = 1 << 10
+    IPIP_TNL_TSO = 1 << 11
     GENEVE_TNL_TSO = 1 << 12
     MULTI_SEGS = 1 << 15
     MBUF_FAST_FREE = 1 << 16
@@ -59,6 +60,13 @@ class Tx(IntFlag):
     TUNNEL_VXLAN = 1 << 45
     TUNNEL_GRE = 2 << 45
     TUNNEL_IPIP = 3 << 45
+    TUNNEL_GENEVE = 4 << 45
+    TUNNEL_MPLSINUDP = 5 << 45
+    TUNNEL_VXLAN_GPE = 6 << 45
+    TUNNEL_GTP = 7 << 45
+    TUNNEL_ESP = 8 << 45
+    TUNNEL_IP = 13 << 45
+    TUNNEL_UDP = 14 << 45
     TCP_SEG = 1 << 50
     TCP_CKSUM = 1 << 52
     UDP_CKSUM = 3 << 52

@@ -5,9 +5,11 @@ import ipaddress
 import random
 import struct
 
+from scapy.contrib.mpls import MPLS
 from scapy.layers.inet import ICMP, IP, TCP, UDP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment
-from scapy.layers.l2 import ARP, Dot1Q, Ether
+from scapy.layers.ipsec import ESP
+from scapy.layers.l2 import ARP, GRE, Dot1Q, Ether
 from scapy.layers.vxlan import VXLAN
 
 from ..sim import mac_address
@@ -52,6 +54,31 @@ def vxlan(vni=42, version=4):
     """The outer headers."""
     return ether() / ip(version, 99) / UDP(sport=49999, dport=4789, chksum=0) / VXLAN(flags=8,
                                                                                       vni=vni)
+
+
+def udp_tunnel(dport, version=4):
+    return ether() / ip(version, 99) / UDP(sport=49999, dport=dport, chksum=0)
+
+
+def gre(version=4, **fields):
+    return ether() / ip(version, 99) / GRE(**fields)
+
+
+def nvgre(tni=42, version=4):
+    return gre(version, key_present=1, key=tni << 8, proto=0x6558)
+
+
+def vxlan_gpe(protocol, vni=42, version=4):
+    """`protocol` is 1 for IPv4, 2 for IPv6 and 3 for Ethernet."""
+    return udp_tunnel(4790, version) / struct.pack("!BxxBI", 0x0c, protocol, vni << 8)
+
+
+def mpls(label):
+    return MPLS(label=label, s=1, ttl=9)
+
+
+def esp(spi, version=4, flow=0):
+    return build(ether() / ip(version, flow) / ESP(spi=spi, seq=1))
 
 
 def noise(size, seed=0):

@@ -134,8 +134,12 @@ class Port:
         """Returns the rule's handle."""
         return self._flow_call(self.shell.flow_create, rule)
 
-    def _flow_call(self, call, rule):
-        reply = call(self.id, rule)
+    def counts(self, handle, reset=False):
+        """The packets and bytes of a rule's count action."""
+        return tuple(self._flow_call(self.shell.flow_query, handle, reset))
+
+    def _flow_call(self, call, *arguments):
+        reply = call(self.id, *arguments)
         if isinstance(reply, dict):
             raise FlowRefused(**reply)
         return reply

@@ -67,14 +67,14 @@ constexpr uint64_t by_port = IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP
 
 uint32_t hash_of(const Frame& frame, uint64_t fields) {
     const Rss rss{load<RssKey>(microsoft_key.data()), fields, false};
-    return rss.hash(frame, parse_headers(frame, true)).value;
+    return rss.hash(frame, parse_headers(frame, last_tunnel_on_receive)).value;
 }
 
 TEST(Rss, MatchesMicrosoftsVectors) {
     for (const Vector& vector : microsoft_vectors) {
         const int family = std::strchr(vector.source, ':') != nullptr ? AF_INET6 : AF_INET;
         Frame frame = family == AF_INET ? tcp4 : udp6;
-        const Layer layer = parse_headers(frame, false).outer;
+        const Layer layer = parse_headers(frame, Tunnel::none).outer;
         inet_pton(family, vector.source, &frame[layer.addresses()]);
         inet_pton(family, vector.destination, &frame[layer.addresses() + layer.address_size()]);
         store_be16(&frame[layer.l4], vector.source_port);
@@ -98,7 +98,7 @@ TEST(Rss, HashesInsideATunnelWhenAsked) {
 
 TEST(Checksums, AreJudgedAndFilledAsScapyDoes) {
     for (const Frame& good : {tcp4, udp6, vxlan}) {
-        const Headers headers = parse_headers(good, true);
+        const Headers headers = parse_headers(good, last_tunnel_on_receive);
         const Layer& layer = headers.innermost();
         EXPECT_TRUE(ip_header_ok(good, layer) && transport_checksum_ok(good, layer));
         Frame frame = good;
@@ -121,7 +121,8 @@ TEST(Segmenter, CutsAsScapyWouldBuild) {
                  "006a0000000050192000280c00003637383961")};
     std::vector<Frame> frames;
     Frame frame;
-    for (Segmenter segmenter(tcp4, parse_headers(tcp4, true), 6); segmenter.next(frame);) {
+    for (Segmenter segmenter(tcp4, parse_headers(tcp4, last_tunnel_on_receive), 6);
+         segmenter.next(frame);) {
         fill_checksums(frame, segmenter.headers(), {.ip = true, .transport = true});
         frames.push_back(frame);
     }
@@ -138,7 +139,7 @@ TEST(Headers, StayWithinDamagedFrames) {
         for (unsigned flips = random() % 4; flips > 0; --flips) {
             frame[random() % size] = random();
         }
-        const Headers headers = parse_headers(frame, true);
+        const Headers headers = parse_headers(frame, last_tunnel_on_receive);
         for (const Layer& layer : {headers.outer, headers.inner}) {
             ASSERT_LE(std::max({layer.l3, layer.l4, layer.payload, layer.end}), size) << round;
         }
@@ -161,7 +162,8 @@ protected:
         current_run = state.get();
         state->interfaces[0].mac = kernel_wants_it ? load<Mac>(frame.data()) : Mac{};
         Verdict verdict;
-        steering.steer(extract_fields(frame, parse_headers(frame, true)), verdict);
+        steering.steer(extract_fields(frame, parse_headers(frame, last_tunnel_on_receive)),
+                       verdict);
         return verdict.receivers;
     }
 

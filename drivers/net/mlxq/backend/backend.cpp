@@ -39,6 +39,7 @@ ibv_device_attr_ex Backend::query_capabilities(const PciFunction& function, bool
     const bool tso = checksums && card.tso_caps.max_tso != 0 && (direct || has_verbs_tso) &&
                      ibv_is_qpt_supported(card.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET) != 0;
     caps_.parses_tunnels = caps_.parses_tunnels && direct && checksums;
+    caps_.tx_tunnels = when(caps_.parses_tunnels, tunnel_set(RTE_MBUF_F_TX_TUNNEL_VXLAN));
     caps_.max_tso_payload = tso ? card.tso_caps.max_tso : 0;
     caps_.rx_offloads = RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_VLAN_STRIP |
                         RTE_ETH_RX_OFFLOAD_VLAN_FILTER | when(direct, RTE_ETH_RX_OFFLOAD_RSS_HASH) |

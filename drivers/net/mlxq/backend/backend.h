@@ -16,6 +16,11 @@
 
 namespace mlxq {
 
+constexpr uint64_t tunnel_tso_offloads =
+    RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO | RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO |
+    RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO | RTE_ETH_TX_OFFLOAD_IPIP_TNL_TSO |
+    RTE_ETH_TX_OFFLOAD_IP_TNL_TSO | RTE_ETH_TX_OFFLOAD_UDP_TNL_TSO;
+
 // A CQ as the direct paths reach it.
 struct MappedCq {
     Cq ring;
@@ -89,7 +94,7 @@ public:
 
     // Returns the hardware rules that together do what `rule` says. Each has a HashQp.
     virtual std::vector<Rule> expand(Rule rule) = 0;
-    virtual Owned<ibv_flow> install(const Rule& hardware_rule) const = 0;
+    virtual HardwareRule install(const Rule& hardware_rule) const = 0;
 
 protected:
     // Fills in what verbs reports of any card. Set `caps_.parses_tunnels` first.
@@ -118,8 +123,21 @@ constexpr const char* find_ring = "find a queue's ring (try path=verbs)";
 using MakeBackend = std::unique_ptr<Backend>(const Location&, const Devargs&, Capabilities& caps);
 MakeBackend make_backend, make_mlx4_backend, make_mlx5_backend;
 
+struct VerbsFlowOptions {
+    ibv_flow_attr_type type = IBV_FLOW_ATTR_NORMAL;
+    bool has_extended_ipv4 = false;
+    bool keeps_priority = false;  // Even if it is for a multicast address. Only mlx5 can.
+};
+
 // Installs a hardware rule by ibv_create_flow. Returns null, and sets errno, if the kernel refuses.
-ibv_flow* create_verbs_flow(const Rule& rule, uint8_t port, ibv_flow_attr_type type,
-                            bool has_extended_ipv4);
+ibv_flow* create_verbs_flow(const Rule& rule, uint8_t port, VerbsFlowOptions options);
+
+// Names a field of the match that no verbs spec has, or returns null. Such a rule needs an mlx5
+// matcher, which takes no verbs counter.
+const char* matcher_only_field(const Match& match);
+HardwareRule create_matcher_flow(ibv_context* context, const Rule& rule);
+
+// The action to name in an error, when mlx5 refuses a rule.
+const char* describe_adding(const Match& match);
 
 }  // namespace mlxq

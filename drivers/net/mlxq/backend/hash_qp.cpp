@@ -47,6 +47,9 @@ void Backend::check_rss(const RssConfig& rss) const {
         throw Error(ENOTSUP, "the card cannot hash the RSS types %#" PRIx64 "; it has %#" PRIx64,
                     rss.types & ~caps_.rss_types, caps_.rss_types);
     }
+    if (rss.is_inner && !caps_.hashes_inner) {
+        throw Error(ENOTSUP, "this card's rules hash only the outer headers; use level 0 or 1");
+    }
     if (rss.queues.size() > caps_.max_rx_queues) {
         throw Error(EINVAL, "RSS lists %zu queues; the card's table has room for %u",
                     rss.queues.size(), caps_.max_rx_queues);

@@ -156,7 +156,7 @@ public:
         const std::pair<bool, const char*> objections[] = {
             {outer.source.is_used(),
              "a ConnectX-3 would ignore the source MAC; leave it out of the mask"},
-            {outer.vlan_tci.is_used() && outer.vlan_tci.mask != RTE_BE16(RTE_ETHER_MAX_VLAN_ID),
+            {outer.tci.is_used() && outer.tci.mask != RTE_BE16(RTE_ETHER_MAX_VLAN_ID),
              "a ConnectX-3 matches a whole VLAN id and no priority; mask with 0x0fff"},
             {outer.ether_type.is_used(), "a ConnectX-3 would ignore the EtherType; leave it out"},
             {outer.network == Network::ipv6, "a ConnectX-3 cannot match IPv6"},
@@ -166,7 +166,11 @@ public:
              "of IPv4, a ConnectX-3 matches only the addresses"},
             {outer.source_port.is_partial() || outer.destination_port.is_partial(),
              "a ConnectX-3 matches whole ports; mask with 0xffff"},
-            {match.has_vxlan, "a ConnectX-3 cannot match VXLAN"},
+            {match.is_tunnel, "a ConnectX-3 cannot match VXLAN or any other tunnel"},
+            {outer.transport != Transport::any && !has_ports(outer.transport),
+             "after IPv4, a ConnectX-3 matches only TCP and UDP"},
+            {matcher_only_field(match) != nullptr,
+             "a ConnectX-3 matches only the destination MAC, one VLAN id, addresses and ports"},
         };
         const auto* found =
             std::ranges::find(objections, true, &std::pair<bool, const char*>::first);
@@ -223,7 +227,7 @@ public:
 
     // A rule without a whole destination is one of two special ones, which have no priority: that
     // for all traffic, or that for all multicast.
-    Owned<ibv_flow> install(const Rule& rule) const override {
+    HardwareRule install(const Rule& rule) const override {
         const ibv_flow_attr_type type =
             rule.match.outer.destination.is_whole() ? IBV_FLOW_ATTR_NORMAL
             : rule.match.is_multicast_only()        ? IBV_FLOW_ATTR_MC_DEFAULT
@@ -232,7 +236,7 @@ public:
         // the PF refuses rules for it.
         ibv_flow* flow = nullptr;
         for (unsigned tries = caps_.is_vf ? 50 : 1;
-             (flow = create_verbs_flow(rule, port_, type, false)) == nullptr && errno == EINVAL &&
+             (flow = create_verbs_flow(rule, port_, {type})) == nullptr && errno == EINVAL &&
              --tries != 0;) {
             usleep(10'000);
         }

@@ -1,9 +1,12 @@
 // The back end for ConnectX-4 and later, through libmlx5.
 #include <unistd.h>
 
+#include <utility>
+
 #include "backend.h"
 #include "burst/rx/mlx5_metadata.h"
 #include "burst/tx/mlx5_wqe.h"
+#include "burst/tx/software_parser.h"
 #include "mlx5_min_inline.h"
 
 namespace mlxq {
@@ -26,6 +29,33 @@ constexpr unsigned round_up(unsigned wanted, unsigned base, unsigned step) {
     return base + RTE_ALIGN_CEIL(std::max(wanted, base) - base, step);
 }
 
+constexpr unsigned ranks = 3;
+constexpr unsigned last_priority = 15;
+
+// The types of packet, among those that `headers` match, that `rss_types` hash in different ways.
+// The last is for all the rest.
+std::vector<std::pair<Network, Transport>> packet_types(const Headers& headers,
+                                                        uint64_t rss_types) {
+    std::vector<std::pair<Network, Transport>> types;
+    for (const Network network : networks) {
+        if (headers.transport != Transport::any || !headers.admits(network)) {
+            continue;
+        }
+        const uint64_t addresses = hash_fields_of(network, Transport::any, rss_types);
+        for (const Transport transport : {Transport::tcp, Transport::udp, Transport::esp}) {
+            if (headers.admits(transport) &&
+                hash_fields_of(network, transport, rss_types) != addresses) {
+                types.emplace_back(network, transport);
+            }
+        }
+        if (headers.network == Network::any && addresses != 0) {
+            types.emplace_back(network, Transport::any);
+        }
+    }
+    types.emplace_back(headers.network, headers.transport);
+    return types;
+}
+
 class Mlx5Backend final : public Backend {
 public:
     Mlx5Backend(const Location& location, const Devargs& devargs, Capabilities& caps)
@@ -43,12 +73,17 @@ public:
         const ibv_device_attr_ex card =
             query_capabilities(location.function, /*has_verbs_tso=*/true);
         caps.rss_types |= RTE_ETH_RSS_L3_SRC_ONLY | RTE_ETH_RSS_L3_DST_ONLY |
-                          RTE_ETH_RSS_L4_SRC_ONLY | RTE_ETH_RSS_L4_DST_ONLY;
+                          RTE_ETH_RSS_L4_SRC_ONLY | RTE_ETH_RSS_L4_DST_ONLY | RTE_ETH_RSS_ESP;
+        caps.hashes_inner = card_.tunnel_offloads_caps != 0 &&
+                            (card.rss_caps.rx_hash_fields_mask & IBV_RX_HASH_INNER) != 0;
+        if (caps.parses_tunnels) {
+            offer_more_tunnels();
+        }
         caps.reta_size = caps.max_rx_queues;
         caps.max_tx_segments = 40;
         caps.max_mtu = 9978;
         caps.flow_priorities = 4;
-        caps.marks_packets = caps.has_receive_modes = caps.counts_missed = true;
+        caps.marks_packets = caps.counts_flows = caps.has_receive_modes = caps.counts_missed = true;
         caps.has_rule_for_unhashed = caps.masks_addresses = true;
         caps.pads_writes = (card.device_cap_flags_ex & IBV_DEVICE_PCI_WRITE_END_PADDING) != 0;
         caps.relaxed_ordering = gains_from_relaxed_ordering();
@@ -171,61 +206,62 @@ public:
         describes_inner_ = describes_inner;
     }
 
-    // The kernel puts the rules for multicast addresses in a table of their own, after the others.
+    // The kernel puts rules for multicast addresses in a table of their own, after the others.
+    // Verbs specs have a way round that, and matchers have none.
     RuleOrder order_of(const Match& match) const override {
+        if (match.is_multicast_only()) {
+            return matcher_only_field(match) != nullptr ? RuleOrder::last : RuleOrder::by_priority;
+        }
         const bool tests_group_bit = (match.outer.destination.mask[0] & RTE_ETHER_GROUP_ADDR) != 0;
-        return match.is_multicast_only() ? RuleOrder::last
-               : tests_group_bit         ? RuleOrder::apart
-                                         : RuleOrder::by_priority;
+        return tests_group_bit ? RuleOrder::apart : RuleOrder::by_priority;
     }
 
     const char* which_rules_go_last() const override {
-        return "the card tries rules for a multicast MAC last, so they need isolated mode and the "
-               "lowest priority in use";
+        return "the card tries last a rule for a multicast MAC with a field that needs a matcher, "
+               "such as has_vlan or the TTL; such rules need the lowest priority in use";
     }
 
-    // A hash QP can hash only one packet type. So one rule becomes up to seven hardware rules: IPv4
-    // and IPv6, each with TCP, UDP or neither, and the rest. The more specific come first, for
-    // which each of rte_flow's priorities takes three of the card's. A drop rule needs a QP too.
+    // A hash QP can hash only one packet type. So one rule becomes up to nine hardware rules: IPv4
+    // and IPv6, each with TCP, UDP, ESP or none of them, and the rest. The more specific come
+    // first, for which each of rte_flow's priorities takes three of the card's. A drop rule needs a
+    // QP too.
     std::vector<Rule> expand(Rule rule) override {
         const RssConfig* given = rule.find<RssConfig>();
         const RssConfig rss = given != nullptr ? *given : RssConfig();
         rule.remove<RssConfig>();
-        const Headers& outer = rule.match.outer;
         // As with net/mlx5, the CQEs of a rule for a tunnel describe the inner packet.
-        const bool tunnels = caps_.parses_tunnels && (describes_inner_ || rule.match.has_vxlan);
+        const bool is_tunnel = std::exchange(rule.match.is_tunnel, false);
+        const bool tunnels =
+            rss.is_inner || (caps_.parses_tunnels && (describes_inner_ || is_tunnel));
+        Headers Match::*const hashed = rss.is_inner ? &Match::inner : &Match::outer;
         std::vector<Rule> rules;
-        const auto add = [&](Network network, Transport transport) {
+        for (const auto& [network, transport] : packet_types(rule.match.*hashed, rss.types)) {
             const unsigned rank = transport != Transport::any ? 0 : network != Network::any ? 1 : 2;
-            Rule& added =
-                rules.emplace_back(Rule{rule.match, rule.priority * 3 + rank, rule.actions});
-            added.match.outer.network = network;
-            added.match.outer.transport = transport;
-            added.actions.emplace_back(
-                hash_qp(rss, hash_fields_of(network, transport, rss.types), tunnels));
-        };
-        for (const Network network : networks) {
-            if (outer.transport != Transport::any || !outer.admits(network)) {
-                continue;
-            }
-            const uint64_t addresses = hash_fields_of(network, Transport::any, rss.types);
-            for (const Transport transport : transports) {
-                if (outer.admits(transport) &&
-                    hash_fields_of(network, transport, rss.types) != addresses) {
-                    add(network, transport);
-                }
-            }
-            if (outer.network == Network::any && addresses != 0) {
-                add(network, Transport::any);
-            }
+            const uint64_t fields = hash_fields_of(network, transport, rss.types);
+            Rule& added = rules.emplace_back(rule);
+            added.priority = std::min(rule.priority * ranks + rank, last_priority);
+            (added.match.*hashed).network = network;
+            (added.match.*hashed).set_transport(transport);
+            added.actions.emplace_back(hash_qp(
+                rss, fields | when(rss.is_inner && fields != 0, IBV_RX_HASH_INNER), tunnels));
         }
-        add(outer.network, outer.transport);
         return rules;
     }
 
-    Owned<ibv_flow> install(const Rule& rule) const override {
-        return own(create_verbs_flow(rule, port_, IBV_FLOW_ATTR_NORMAL, true),
-                   "add a steering rule");
+    // The filters' rules stay in the multicast table, where other programs' rules for the same
+    // group get a copy of each frame too.
+    HardwareRule install(const Rule& rule) const override {
+        if (matcher_only_field(rule.match) != nullptr) {
+            return create_matcher_flow(context(), rule);
+        }
+        const VerbsFlowOptions options{
+            .has_extended_ipv4 = true,
+            .keeps_priority = rule.priority / ranks != caps_.flow_priorities};
+        const auto create = [&] {
+            return own(create_verbs_flow(rule, port_, options), describe_adding(rule.match));
+        };
+        const SharedCounter* count = rule.find<SharedCounter>();
+        return count != nullptr ? (*count)->install(context(), create) : create();
     }
 
 private:
@@ -237,6 +273,25 @@ private:
         ring.segments = static_cast<uint8_t*>(found.buf);
         ring.doorbell_record = found.dbrec + MLX5_RCV_DBR;
         ring.type_mask = mlx5::type_mask((ring.offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
+    }
+
+    // The card may know GRE and Geneve itself. Its software parser reaches into any other tunnel.
+    void offer_more_tunnels() {
+        constexpr uint32_t whole_parser =
+            MLX5DV_SW_PARSING | MLX5DV_SW_PARSING_CSUM | MLX5DV_SW_PARSING_LSO;
+        const uint32_t known = card_.tunnel_offloads_caps;
+        const bool gre = (known & MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_GRE) != 0;
+        const bool geneve = (known & MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_GENEVE) != 0;
+        const bool any = (card_.sw_parsing_caps.sw_parsing_offloads & whole_parser) == whole_parser;
+        caps_.tx_tunnels |= when(gre, tunnel_set(RTE_MBUF_F_TX_TUNNEL_GRE)) |
+                            when(geneve, tunnel_set(RTE_MBUF_F_TX_TUNNEL_GENEVE));
+        caps_.parser_tunnels = when(any, mlx5::ip_tunnels | mlx5::udp_tunnels) & ~caps_.tx_tunnels;
+        caps_.tx_tunnels |= caps_.parser_tunnels;
+        if (caps_.max_tso_payload != 0) {
+            caps_.tx_offloads |= when(gre, RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO) |
+                                 when(geneve, RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO) |
+                                 when(any, tunnel_tso_offloads);
+        }
     }
 
     bool compresses() const {
@@ -289,9 +344,9 @@ private:
         return own(mlx5dv_create_qp(context(), &attributes, &options), "create an RSS queue pair");
     }
 
-    mlx5dv_context card_{.comp_mask = MLX5DV_CONTEXT_MASK_CQE_COMPRESION |
-                                      MLX5DV_CONTEXT_MASK_STRIDING_RQ |
-                                      MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS};
+    mlx5dv_context card_{.comp_mask =
+                             MLX5DV_CONTEXT_MASK_CQE_COMPRESION | MLX5DV_CONTEXT_MASK_STRIDING_RQ |
+                             MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS | MLX5DV_CONTEXT_MASK_SWP};
     unsigned min_inline_;
     bool asked_for_uncached_ = false;
     bool describes_inner_ = false;

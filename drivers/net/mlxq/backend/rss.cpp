@@ -19,7 +19,11 @@ uint64_t rss_types_of(Network network, Transport transport) {
 
 uint64_t hash_fields_of(Network network, Transport transport, uint64_t types) {
     const auto has = [types](uint64_t any) { return (types & any) != 0; };
-    const bool ports = transport != Transport::any && has(rss_types_of(network, transport));
+    if (transport == Transport::esp) {
+        return hash_fields_of(network, Transport::any, types) |
+               when(has(RTE_ETH_RSS_ESP), IBV_RX_HASH_IPSEC_SPI);
+    }
+    const bool ports = has_ports(transport) && has(rss_types_of(network, transport));
     if (network == Network::any || !(ports || has(rss_types_of(network, Transport::any)))) {
         return 0;
     }

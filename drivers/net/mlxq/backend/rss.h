@@ -9,9 +9,24 @@
 namespace mlxq {
 
 enum class Network : uint8_t { any, ipv4, ipv6 };
-enum class Transport : uint8_t { any, tcp = IPPROTO_TCP, udp = IPPROTO_UDP };
+// The header after an IP header.
+enum class Transport : uint8_t {
+    any,
+    icmp = IPPROTO_ICMP,
+    ipv4 = IPPROTO_IPIP,
+    tcp = IPPROTO_TCP,
+    udp = IPPROTO_UDP,
+    ipv6 = IPPROTO_IPV6,
+    gre = IPPROTO_GRE,
+    esp = IPPROTO_ESP,
+    icmp6 = IPPROTO_ICMPV6,
+};
 inline constexpr std::array networks{Network::ipv4, Network::ipv6};
 inline constexpr std::array transports{Transport::tcp, Transport::udp};
+
+constexpr bool has_ports(Transport transport) {
+    return transport == Transport::tcp || transport == Transport::udp;
+}
 
 using RssKey = std::array<uint8_t, 40>;
 
@@ -26,6 +41,7 @@ struct RssConfig {
     uint64_t types = 0;               // What is not hashed goes to the first queue.
     RssKey key = default_rss_key;
     bool is_ports_own = false;  // It is not a flow rule's, so the card may choose a tunnel's layer.
+    bool is_inner = false;      // It hashes the packet inside a tunnel.
 
     bool operator==(const RssConfig&) const = default;
 };

@@ -18,6 +18,9 @@ struct Destroy {
     void operator()(ibv_qp* qp) const { report(ibv_destroy_qp(qp), "queue pair"); }
     void operator()(ibv_wq* wq) const { report(ibv_destroy_wq(wq), "receive queue"); }
     void operator()(ibv_flow* flow) const { report(ibv_destroy_flow(flow), "steering rule"); }
+    void operator()(ibv_counters* counters) const {
+        report(ibv_destroy_counters(counters), "flow counter");
+    }
     void operator()(ibv_rwq_ind_table* table) const {
         report(ibv_destroy_rwq_ind_table(table), "RSS indirection table");
     }

@@ -20,6 +20,10 @@ struct Capabilities {
     uint64_t rx_offloads;
     uint64_t tx_offloads;
     uint64_t rss_types;
+    // Sets of tunnels, as in TxRing: those that Tx offloads reach into, and those of them that take
+    // the software parser.
+    uint16_t tx_tunnels;
+    uint16_t parser_tunnels;
 
     unsigned max_rx_queues;
     unsigned max_rx_descriptors;
@@ -39,6 +43,8 @@ struct Capabilities {
 
     bool steers;
     bool marks_packets;
+    bool counts_flows;
+    bool hashes_inner;
     bool has_receive_modes;  // Promiscuous and all-multicast.
     bool masks_addresses;    // A rule can match part of a MAC address.
     bool counts_missed;

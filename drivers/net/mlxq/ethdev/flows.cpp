@@ -26,6 +26,10 @@ int reporting(rte_flow_error* error, Work work) noexcept {
     }
 }
 
+FlowRefusal no_such_rule(const rte_flow* handle) {
+    return {ENOENT, RTE_FLOW_ERROR_TYPE_HANDLE, handle, "the port has no such rule"};
+}
+
 Rule parse(const rte_eth_dev& dev, const rte_flow_attr* attributes, const rte_flow_item* pattern,
            const rte_flow_action* actions) {
     if (attributes == nullptr || pattern == nullptr || actions == nullptr) {
@@ -67,8 +71,7 @@ rte_flow* create(rte_eth_dev* dev, const rte_flow_attr* attributes, const rte_fl
 int destroy(rte_eth_dev* dev, rte_flow* handle, rte_flow_error* error) {
     return reporting(error, [&] {
         if (!Port::of(*dev).steering().destroy(handle)) {
-            throw FlowRefusal{ENOENT, RTE_FLOW_ERROR_TYPE_HANDLE, handle,
-                              "the port has no such rule"};
+            throw no_such_rule(handle);
         }
         Port::of(*dev).update_slow_offloads();
     });
@@ -78,6 +81,35 @@ int flush(rte_eth_dev* dev, rte_flow_error* error) {
     return reporting(error, [&] {
         Port::of(*dev).steering().flush();
         Port::of(*dev).update_slow_offloads();
+    });
+}
+
+int query(rte_eth_dev* dev, rte_flow* handle, const rte_flow_action* action, void* answer,
+          rte_flow_error* error) {
+    return reporting(error, [&] {
+        const Rule* rule = Port::of(*dev).steering().find(handle);
+        if (rule == nullptr) {
+            throw no_such_rule(handle);
+        }
+        if (action == nullptr || answer == nullptr) {
+            throw Error(EINVAL, "a query needs an action, and a place for the answer");
+        }
+        while (action->type == RTE_FLOW_ACTION_TYPE_VOID) {
+            ++action;
+        }
+        if (action->type != RTE_FLOW_ACTION_TYPE_COUNT) {
+            throw FlowRefusal{ENOTSUP, RTE_FLOW_ERROR_TYPE_ACTION, action,
+                              "only the count action can be queried"};
+        }
+        const SharedCounter* counter = rule->find<SharedCounter>();
+        if (counter == nullptr) {
+            throw Error(EINVAL, "the rule has no count action");
+        }
+        auto& count = *static_cast<rte_flow_query_count*>(answer);
+        const FlowCounts counts = (*counter)->read(count.reset != 0);
+        count.hits_set = count.bytes_set = 1;
+        count.hits = counts.packets;
+        count.bytes = counts.bytes;
     });
 }
 
@@ -96,6 +128,7 @@ constexpr rte_flow_ops flow_operations{
     .create = create,
     .destroy = destroy,
     .flush = flush,
+    .query = query,
     .isolate = isolate,
 };
 

@@ -8,10 +8,7 @@ namespace mlxq {
 namespace {
 
 // A program that asks for one of these ends tunnels, and so wants their inner packets checked.
-constexpr uint64_t tunnel_offloads =
-    RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO |
-    RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO | RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO |
-    RTE_ETH_TX_OFFLOAD_IP_TNL_TSO | RTE_ETH_TX_OFFLOAD_UDP_TNL_TSO;
+constexpr uint64_t tunnel_offloads = RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | tunnel_tso_offloads;
 
 }  // namespace
 

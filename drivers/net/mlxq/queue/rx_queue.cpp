@@ -2,6 +2,8 @@
 
 #include <rte_mbuf_dyn.h>
 
+#include <utility>
+
 #include "burst/rx/verbs_ring.h"
 
 namespace mlxq {

@@ -10,12 +10,12 @@ namespace {
 // The ol_flags that a queue with these offloads acts on.
 uint64_t flags_for(uint64_t offloads, const Capabilities& caps) {
     const auto has = [offloads](uint64_t any) { return (offloads & any) != 0; };
-    constexpr uint64_t tso = RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO;
+    constexpr uint64_t tso = RTE_ETH_TX_OFFLOAD_TCP_TSO | tunnel_tso_offloads;
     const uint64_t flags =
         when(has(RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | tso), RTE_MBUF_F_TX_IP_CKSUM) |
         when(has(RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM | tso),
              l4_checksum_flag) |
-        when(has(RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO),
+        when(has(RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | tunnel_tso_offloads),
              RTE_MBUF_F_TX_OUTER_IP_CKSUM) |
         when(has(tso), RTE_MBUF_F_TX_TCP_SEG);
     return flags | when(flags != 0 && caps.parses_tunnels, RTE_MBUF_F_TX_TUNNEL_MASK) |
@@ -38,6 +38,8 @@ void TxQueue::lay_out() {
     ring.mask = ring.descriptors - 1;
     ring.flag_mask = flags_for(ring.offloads, caps);
     ring.max_segments = caps.max_tx_segments;
+    ring.tunnels = caps.tx_tunnels;
+    ring.parser_tunnels = caps.parser_tunnels;
     ring.max_tso_payload = caps.max_tso_payload;
 
     const unsigned interval = backend_.devargs().tx_signal.value_or(caps.default_tx_signal);

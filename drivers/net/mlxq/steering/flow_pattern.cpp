@@ -1,253 +1,198 @@
-// From an rte_flow pattern to a Match.
+// From an rte_flow pattern to a Match: the outer headers, a tunnel, and the headers inside it.
 #include <rte_vxlan.h>
 
-#include <utility>
-
+#include "flow_item.h"
 #include "flow_rule.h"
 
 namespace mlxq {
 namespace {
 
-[[noreturn]] void refuse(const rte_flow_item& item, const char* message, int code = ENOTSUP) {
-    throw FlowRefusal{code, RTE_FLOW_ERROR_TYPE_ITEM, &item, message};
+// Narrows a field to the one value that an item implies. Returns false if it has another.
+template <typename Field>
+bool imply(Masked<Field>& field, Field value) {
+    const bool agrees = field.value == (value & field.mask);
+    field = {value, std::numeric_limits<Field>::max()};
+    return agrees;
 }
 
-// An item's spec and mask. Each field that a Match has is taken out, and then none may be left.
-template <typename Header>
-class Fields {
-public:
-    Fields(const rte_flow_item& item, const void* default_mask) : item_(item) {
-        if (item.spec == nullptr) {
-            if (item.mask != nullptr || item.last != nullptr) {
-                refuse(item, "an item with a mask or a last needs a spec", EINVAL);
-            }
-            return;
-        }
-        const auto* spec = static_cast<const uint8_t*>(item.spec);
-        const auto* last = static_cast<const uint8_t*>(item.last);
-        std::memcpy(mask_, item.mask != nullptr ? item.mask : default_mask, sizeof mask_);
-        bool has_last = false;
-        bool is_range = false;
-        for (size_t index = 0; index < sizeof mask_; ++index) {
-            value_[index] = spec[index] & mask_[index];
-            has_last |= last != nullptr && (last[index] & mask_[index]) != 0;
-            is_range |= last != nullptr && (last[index] & mask_[index]) != value_[index];
-        }
-        if (has_last && is_range) {
-            refuse(item, "the card matches no ranges; use a mask");
-        }
-    }
-
-    template <typename Field>
-    void take(size_t offset, Masked<Field>& field) {
-        field = {load<Field>(value_ + offset), load<Field>(mask_ + offset)};
-        store(mask_ + offset, Field{});
-    }
-
-    template <typename Value>
-    Masked<Value> take_bits(size_t offset, Value bits) {
-        const Value mask = load<Value>(mask_ + offset);
-        store(mask_ + offset, static_cast<Value>(mask & ~bits));
-        return {static_cast<Value>(load<Value>(value_ + offset) & bits),
-                static_cast<Value>(mask & bits)};
-    }
-
-    void require_none_left(const char* message) const {
-        if (std::ranges::count(mask_, 0) != sizeof mask_) {
-            refuse(item_, message);
-        }
-    }
-
-private:
-    const rte_flow_item& item_;
-    uint8_t value_[sizeof(Header)] = {};
-    uint8_t mask_[sizeof(Header)] = {};
-};
-
-// rte_flow.h hides its default masks from C++.
-template <typename Header, size_t offset, size_t length>
-constexpr auto mask_of = [] {
-    std::array<uint8_t, sizeof(Header)> mask{};
-    std::fill_n(mask.begin() + offset, length, 0xff);
-    return mask;
-}();
-
-bool is_vlan_type(rte_be16_t type) {
-    return type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ);
+const rte_flow_item& begin_tunnel(Pattern& pattern) {
+    const rte_flow_item& item = pattern.consume();
+    pattern.match.is_tunnel = true;
+    pattern.ask_backend(item);
+    return item;
 }
 
-const rte_flow_item* skip_void(const rte_flow_item* item) {
-    while (item->type == RTE_FLOW_ITEM_TYPE_VOID) {
-        ++item;
+const rte_flow_item& begin_udp_tunnel(Pattern& pattern, uint16_t port, const char* where) {
+    const rte_flow_item& item = begin_tunnel(pattern);
+    Headers& outer = pattern.match.outer;
+    if (outer.transport != Transport::udp ||
+        !imply(outer.destination_port, rte_cpu_to_be_16(port))) {
+        refuse(item, where);
     }
     return item;
 }
 
-class PatternParser {
-public:
-    explicit PatternParser(const Backend& backend) : backend_(backend) {}
-
-    Match parse(const rte_flow_item* items) {
-        item_ = skip_void(items);
-        headers(match_.outer);
-        if (is_next(RTE_FLOW_ITEM_TYPE_VXLAN)) {
-            vxlan();
-            match_.has_inner = !is_next(RTE_FLOW_ITEM_TYPE_END);
-            headers(match_.inner);
-        }
-        if (!is_next(RTE_FLOW_ITEM_TYPE_END)) {
-            refuse(
-                *item_,
-                "the card matches eth, vlan, ipv4 or ipv6, tcp or udp, and vxlan, in this order");
-        }
-        return match_;
+const rte_flow_item& begin_gre(Pattern& pattern) {
+    const rte_flow_item& item = begin_tunnel(pattern);
+    if (pattern.match.outer.network == Network::any) {
+        refuse(item, "GRE needs an ipv4 or ipv6 item before it", EINVAL);
     }
+    pattern.set_transport(item, pattern.match.outer, Transport::gre);
+    return item;
+}
 
-private:
-    bool is_next(rte_flow_item_type type) const { return item_->type == type; }
+constexpr size_t vni_at = offsetof(rte_vxlan_hdr, vx_vni);
 
-    const rte_flow_item& consume() { return *std::exchange(item_, skip_void(item_ + 1)); }
+template <typename Item>
+Masked<rte_be32_t> take_vni(ItemFields<Item>& fields) {
+    const auto vni = fields.take_bits(vni_at, RTE_BE32(0xffffff00));
+    return {vni.value << 8, vni.mask << 8};
+}
 
-    // The item that was parsed last is the cause, as those before it have passed.
-    void ask_backend(const rte_flow_item& item) const {
-        if (const char* objection = backend_.objection_to(match_)) {
-            refuse(item, objection);
+void parse_vxlan(Pattern& pattern) {
+    const rte_flow_item& item =
+        begin_udp_tunnel(pattern, RTE_VXLAN_DEFAULT_PORT,
+                         "the card finds VXLAN only after a udp item, on port 4789");
+    ItemFields<rte_flow_item_vxlan> fields(item, &mask_of<rte_flow_item_vxlan, vni_at, 3>);
+    pattern.match.vni = take_vni(fields);
+    fields.require_none_left("of VXLAN, the card matches only the VNI");
+}
+
+void parse_vxlan_gpe(Pattern& pattern) {
+    using Item = rte_flow_item_vxlan_gpe;
+    const rte_flow_item& item =
+        begin_udp_tunnel(pattern, RTE_VXLAN_GPE_DEFAULT_PORT,
+                         "the card finds VXLAN-GPE only after a udp item, on port 4790");
+    Match& match = pattern.match;
+    ItemFields<Item> fields(item, &mask_of<Item, vni_at, 3>);
+    fields.take(0, match.gpe_flags);
+    fields.take(3, match.gpe_protocol);
+    match.gpe_vni = take_vni(fields);
+    fields.require_none_left("of VXLAN-GPE, the card matches the flags, protocol and VNI");
+    const uint8_t next = pattern.is_next(RTE_FLOW_ITEM_TYPE_ETH)    ? RTE_VXLAN_GPE_TYPE_ETH
+                         : pattern.is_next(RTE_FLOW_ITEM_TYPE_IPV4) ? RTE_VXLAN_GPE_TYPE_IPV4
+                         : pattern.is_next(RTE_FLOW_ITEM_TYPE_IPV6) ? RTE_VXLAN_GPE_TYPE_IPV6
+                                                                    : 0;
+    if (next != 0 && !match.gpe_protocol.is_used()) {
+        imply(match.gpe_protocol, next);
+    }
+}
+
+// The flags that say whether a checksum, a key and a sequence number follow.
+constexpr rte_be16_t gre_flags = RTE_BE16(0xb000);
+constexpr rte_be16_t gre_has_key = RTE_BE16(0x2000);
+
+void parse_gre_key(const rte_flow_item& item, Match& match) {
+    if ((match.gre_flags.mask & ~match.gre_flags.value & gre_has_key) != 0) {
+        refuse(item, "the gre item before this one has no key", EINVAL);
+    }
+    match.gre_flags.value |= gre_has_key;
+    match.gre_flags.mask |= gre_has_key;
+    ItemFields<rte_be32_t> fields(item, &mask_of<rte_be32_t, 0, 4>);
+    fields.take(0, match.gre_key);
+    fields.require_none_left("");
+}
+
+void parse_gre(Pattern& pattern) {
+    Match& match = pattern.match;
+    ItemFields<rte_flow_item_gre> fields(begin_gre(pattern), &mask_of<rte_flow_item_gre, 2, 2>);
+    match.gre_flags = fields.take_bits(0, gre_flags);
+    fields.take(2, match.gre_protocol);
+    fields.require_none_left("of GRE, the card matches the C, K and S flags, protocol and key");
+    if (pattern.is_next(RTE_FLOW_ITEM_TYPE_GRE_KEY)) {
+        parse_gre_key(pattern.consume(), match);
+    }
+    const uint16_t next = pattern.is_next(RTE_FLOW_ITEM_TYPE_ETH)    ? RTE_ETHER_TYPE_TEB
+                          : pattern.is_next(RTE_FLOW_ITEM_TYPE_IPV4) ? RTE_ETHER_TYPE_IPV4
+                          : pattern.is_next(RTE_FLOW_ITEM_TYPE_IPV6) ? RTE_ETHER_TYPE_IPV6
+                                                                     : 0;
+    if (next != 0 && !match.gre_protocol.is_used()) {
+        imply(match.gre_protocol, rte_cpu_to_be_16(next));
+    }
+}
+
+// NVGRE is GRE with a key alone, around Ethernet. The key holds the TNI and the flow id.
+void parse_nvgre(Pattern& pattern) {
+    Match& match = pattern.match;
+    const rte_flow_item& item = begin_gre(pattern);
+    ItemFields<rte_flow_item_nvgre> fields(item, &mask_of<rte_flow_item_nvgre, 4, 3>);
+    fields.take(0, match.gre_flags);
+    fields.take(2, match.gre_protocol);
+    fields.take(4, match.gre_key);
+    fields.require_none_left("");
+    if (!imply(match.gre_flags, gre_has_key) ||
+        !imply(match.gre_protocol, RTE_BE16(RTE_ETHER_TYPE_TEB))) {
+        refuse(item, "NVGRE has the flags 0x2000 and the protocol 0x6558", EINVAL);
+    }
+    match.gre_flags.mask = gre_flags;
+}
+
+void parse_label(const rte_flow_item& item, Match& match) {
+    constexpr std::array<uint8_t, sizeof(rte_flow_item_mpls)> label_only{0xff, 0xff, 0xf0};
+    ItemFields<rte_flow_item_mpls> fields(item, &label_only);
+    fields.take(0, match.mpls);
+    fields.require_none_left("");
+}
+
+// Only in UDP or GRE is MPLS a tunnel, whose inner headers the card finds.
+void parse_mpls(Pattern& pattern) {
+    constexpr uint16_t udp_port = 6635;
+    constexpr rte_be16_t ether_type = RTE_BE16(RTE_ETHER_TYPE_MPLS);
+    constexpr const char* where =
+        "the card finds MPLS after eth or gre, with the type 0x8847, and on UDP port 6635";
+    Match& match = pattern.match;
+    if (match.outer.transport == Transport::udp) {
+        parse_label(begin_udp_tunnel(pattern, udp_port, where), match);
+        return;
+    }
+    const rte_flow_item& item = pattern.consume();
+    const bool in_gre = match.outer.transport == Transport::gre;
+    if ((!in_gre && match.outer.network != Network::any) ||
+        !imply(in_gre ? match.gre_protocol : match.outer.ether_type, ether_type)) {
+        refuse(item, where);
+    }
+    parse_label(item, match);
+    pattern.ask_backend(item);
+}
+
+void parse_tunnel(Pattern& pattern) {
+    Headers& outer = pattern.match.outer;
+    if (pattern.is_next(RTE_FLOW_ITEM_TYPE_VXLAN)) {
+        parse_vxlan(pattern);
+    } else if (pattern.is_next(RTE_FLOW_ITEM_TYPE_VXLAN_GPE)) {
+        parse_vxlan_gpe(pattern);
+    } else if (pattern.is_next(RTE_FLOW_ITEM_TYPE_NVGRE)) {
+        parse_nvgre(pattern);
+    } else if (pattern.is_ip_next() && outer.transport == Transport::any) {
+        pattern.match.is_tunnel = true;
+        pattern.set_transport(
+            pattern.next(), outer,
+            pattern.is_next(RTE_FLOW_ITEM_TYPE_IPV4) ? Transport::ipv4 : Transport::ipv6);
+    } else {
+        if (pattern.is_next(RTE_FLOW_ITEM_TYPE_GRE)) {
+            parse_gre(pattern);
+        }
+        if (pattern.is_next(RTE_FLOW_ITEM_TYPE_MPLS)) {
+            parse_mpls(pattern);
         }
     }
-
-    void headers(Headers& into) {
-        if (is_next(RTE_FLOW_ITEM_TYPE_ETH)) {
-            ethernet(into);
-        }
-        if (is_next(RTE_FLOW_ITEM_TYPE_IPV4) || is_next(RTE_FLOW_ITEM_TYPE_IPV6)) {
-            network(into);
-            if (is_next(RTE_FLOW_ITEM_TYPE_TCP)) {
-                transport<rte_flow_item_tcp>(into, Transport::tcp);
-            } else if (is_next(RTE_FLOW_ITEM_TYPE_UDP)) {
-                transport<rte_flow_item_udp>(into, Transport::udp);
-            }
-        }
-    }
-
-    void ethernet(Headers& into) {
-        const rte_flow_item& item = consume();
-        const bool has_tag = is_next(RTE_FLOW_ITEM_TYPE_VLAN);
-        Fields<rte_flow_item_eth> fields(item, &mask_of<rte_flow_item_eth, 0, 12>);
-        fields.take(offsetof(rte_ether_hdr, dst_addr), into.destination);
-        fields.take(offsetof(rte_ether_hdr, src_addr), into.source);
-        fields.take(offsetof(rte_ether_hdr, ether_type), into.ether_type);
-        if (has_tag) {
-            constexpr size_t has_vlan_at = RTE_ALIGN_CEIL(sizeof(rte_ether_hdr), 2);
-            const auto tagged = fields.take_bits<uint8_t>(has_vlan_at, 1);
-            const auto type = std::exchange(into.ether_type, {});
-            if (tagged.value != tagged.mask ||
-                type.value != (RTE_BE16(RTE_ETHER_TYPE_VLAN) & type.mask)) {
-                refuse(item, "before a vlan item, the type can only be 0x8100");
-            }
-        }
-        fields.require_none_left("the card cannot match has_vlan without a vlan item");
-        ask_backend(item);
-        const rte_flow_item& last = has_tag ? vlan(into) : item;
-        if (into.ether_type.is_partial() || is_vlan_type(into.ether_type.value)) {
-            refuse(last, "the card matches a whole EtherType, after a vlan item if there is a tag");
-        }
-    }
-
-    const rte_flow_item& vlan(Headers& into) {
-        constexpr std::array<uint8_t, sizeof(rte_flow_item_vlan)> id_only{0x0f, 0xff};
-        const rte_flow_item& item = consume();
-        Fields<rte_flow_item_vlan> fields(item, &id_only);
-        fields.take(offsetof(rte_vlan_hdr, vlan_tci), into.vlan_tci);
-        fields.take(offsetof(rte_vlan_hdr, eth_proto), into.ether_type);
-        fields.require_none_left("the card cannot match has_more_vlan");
-        if (!into.vlan_tci.is_used()) {
-            refuse(item, "the card cannot match just any tag; give a VLAN id");
-        }
-        ask_backend(item);
-        return item;
-    }
-
-    void network(Headers& into) {
-        const Network version = is_next(RTE_FLOW_ITEM_TYPE_IPV4) ? Network::ipv4 : Network::ipv6;
-        const rte_flow_item& item = consume();
-        if (!into.admits(version)) {
-            refuse(item, "the EtherType before this item is another protocol's", EINVAL);
-        }
-        into.network = version;
-        ask_backend(item);
-        (version == Network::ipv4 ? ipv4 : ipv6)(item, into);
-        ask_backend(item);
-        if (into.protocol.is_partial()) {
-            refuse(item, "the card matches a whole protocol number; mask with 0xff");
-        }
-    }
-
-    static void ipv4(const rte_flow_item& item, Headers& into) {
-        constexpr size_t addresses = offsetof(rte_ipv4_hdr, src_addr);
-        Fields<rte_flow_item_ipv4> fields(item, &mask_of<rte_flow_item_ipv4, addresses, 8>);
-        fields.take(addresses, into.source_ipv4);
-        fields.take(offsetof(rte_ipv4_hdr, dst_addr), into.destination_ipv4);
-        fields.take(offsetof(rte_ipv4_hdr, next_proto_id), into.protocol);
-        fields.take(offsetof(rte_ipv4_hdr, type_of_service), into.traffic_class);
-        fields.require_none_left(
-            "of IPv4, the card matches at most the addresses, protocol and TOS");
-    }
-
-    static void ipv6(const rte_flow_item& item, Headers& into) {
-        constexpr size_t addresses = offsetof(rte_ipv6_hdr, src_addr);
-        Fields<rte_flow_item_ipv6> fields(item, &mask_of<rte_flow_item_ipv6, addresses, 32>);
-        fields.take(addresses, into.source_ipv6);
-        fields.take(offsetof(rte_ipv6_hdr, dst_addr), into.destination_ipv6);
-        fields.take(offsetof(rte_ipv6_hdr, proto), into.protocol);
-        into.flow_label = fields.take_bits<rte_be32_t>(0, RTE_BE32(RTE_IPV6_HDR_FL_MASK));
-        const auto [value, mask] = fields.take_bits<rte_be32_t>(0, RTE_BE32(RTE_IPV6_HDR_TC_MASK));
-        into.traffic_class = {
-            static_cast<uint8_t>(rte_be_to_cpu_32(value) >> RTE_IPV6_HDR_TC_SHIFT),
-            static_cast<uint8_t>(rte_be_to_cpu_32(mask) >> RTE_IPV6_HDR_TC_SHIFT)};
-        fields.require_none_left(
-            "of IPv6, the card matches the addresses, protocol, traffic class and flow label");
-    }
-
-    template <typename Item>
-    void transport(Headers& into, Transport protocol) {
-        const rte_flow_item& item = consume();
-        if (!into.admits(protocol)) {
-            refuse(item, "the protocol before this item is another", EINVAL);
-        }
-        into.transport = protocol;
-        Fields<Item> fields(item, &mask_of<Item, 0, 4>);
-        fields.take(0, into.source_port);
-        fields.take(2, into.destination_port);
-        fields.require_none_left("of TCP and UDP, the card matches only the ports");
-        ask_backend(item);
-    }
-
-    void vxlan() {
-        const rte_flow_item& item = consume();
-        match_.has_vxlan = true;
-        ask_backend(item);
-        Masked<rte_be16_t>& port = match_.outer.destination_port;
-        if (match_.outer.transport != Transport::udp ||
-            port.value != (RTE_BE16(RTE_VXLAN_DEFAULT_PORT) & port.mask)) {
-            refuse(item, "the card finds VXLAN only after a udp item, on port 4789");
-        }
-        port = {RTE_BE16(RTE_VXLAN_DEFAULT_PORT), UINT16_MAX};
-        constexpr size_t vni_at = offsetof(rte_vxlan_hdr, vx_vni);
-        Fields<rte_flow_item_vxlan> fields(item, &mask_of<rte_flow_item_vxlan, vni_at, 3>);
-        const auto vni = fields.take_bits<rte_be32_t>(vni_at, RTE_BE32(0xffffff00));
-        fields.require_none_left("of VXLAN, the card matches only the VNI");
-        match_.vni = {vni.value << 8, vni.mask << 8};
-    }
-
-    const Backend& backend_;
-    const rte_flow_item* item_ = nullptr;
-    Match match_;
-};
+}
 
 }  // namespace
 
 Match parse_pattern(const rte_flow_item* items, const Backend& backend) {
-    return PatternParser(backend).parse(items);
+    Pattern pattern(items, backend);
+    parse_headers(pattern, pattern.match.outer);
+    parse_tunnel(pattern);
+    if (pattern.match.is_tunnel) {
+        parse_headers(pattern, pattern.match.inner);
+    }
+    if (!pattern.is_next(RTE_FLOW_ITEM_TYPE_END)) {
+        refuse(pattern.next(),
+               "mlxq matches eth, vlan, ipv4 or ipv6, and tcp, udp, icmp, icmp6 or esp, in this "
+               "order, and the same inside one tunnel: vxlan, vxlan-gpe, gre, nvgre, mpls or IP");
+    }
+    return pattern.match;
 }
 
 }  // namespace mlxq

@@ -17,9 +17,12 @@ void check_attributes(const rte_flow_attr& attributes, unsigned priorities) {
             throw FlowRefusal{ENOTSUP, type, &attributes, message};
         }
     };
-    require(attributes.group == 0, RTE_FLOW_ERROR_TYPE_ATTR_GROUP, "there is only group 0");
-    require(attributes.egress == 0, RTE_FLOW_ERROR_TYPE_ATTR_EGRESS, "rules are ingress only");
-    require(attributes.transfer == 0, RTE_FLOW_ERROR_TYPE_ATTR_TRANSFER, "rules are ingress only");
+    require(attributes.group == 0, RTE_FLOW_ERROR_TYPE_ATTR_GROUP,
+            "there is only group 0; for groups, use net/mlx5");
+    require(attributes.egress == 0, RTE_FLOW_ERROR_TYPE_ATTR_EGRESS,
+            "rules are ingress only; for egress rules, use net/mlx5");
+    require(attributes.transfer == 0, RTE_FLOW_ERROR_TYPE_ATTR_TRANSFER,
+            "rules are ingress only; for transfer rules, use net/mlx5");
     require(attributes.ingress != 0, RTE_FLOW_ERROR_TYPE_ATTR_INGRESS, "a rule must be ingress");
     static thread_local char range[40];
     snprintf(range, sizeof range, "priorities go from 0 to %u", priorities - 1);
@@ -39,8 +42,8 @@ RssConfig parse_rss(const rte_flow_action& action, const Backend& backend, const
     if (rss.func != RTE_ETH_HASH_FUNCTION_DEFAULT && rss.func != RTE_ETH_HASH_FUNCTION_TOEPLITZ) {
         refuse(action, "the card's only hash is Toeplitz; for symmetry, give a symmetric key");
     }
-    if (rss.level > 1) {
-        refuse(action, "RSS hashes the outer headers only; use level 0 or 1");
+    if (rss.level > 2) {
+        refuse(action, "the card looks into one tunnel only; use level 0, 1 or 2");
     }
     if (rss.queue_num == 0 || rss.queue == nullptr) {
         refuse(action, "RSS needs at least one queue", EINVAL);
@@ -51,6 +54,7 @@ RssConfig parse_rss(const rte_flow_action& action, const Backend& backend, const
                                                        backend.capabilities().max_rx_queues + 1)},
             .types = rss.types != 0 ? rss.types : RTE_ETH_RSS_IP,
             .key = rss.key_len != 0 ? rss_key_from(rss.key, rss.key_len) : port_key,
+            .is_inner = rss.level == 2,
         };
         backend.check_rss(config);
         return config;
@@ -86,8 +90,40 @@ Action parse_action(const rte_flow_action& action, const Backend& backend, const
     case RTE_FLOW_ACTION_TYPE_MARK:
     case RTE_FLOW_ACTION_TYPE_FLAG:
         return parse_mark(action, backend);
+    case RTE_FLOW_ACTION_TYPE_COUNT:
+        if (!backend.capabilities().counts_flows) {
+            refuse(action, "this card has no flow counters");
+        }
+        return std::make_shared<FlowCounter>();
     default:
-        refuse(action, "the actions are queue, rss, drop, mark and flag");
+        refuse(
+            action,
+            "mlxq's actions are queue, rss, drop, mark, flag and count; to jump to a group or to "
+            "change packets, use net/mlx5");
+    }
+}
+
+// Whether the action can go with the rule's pattern and earlier actions.
+void check_fit(const rte_flow_action& action, const Action& parsed, const Rule& rule) {
+    if (std::holds_alternative<Mark>(parsed) && rule.find<Mark>() != nullptr) {
+        refuse(action, "a rule has one mark or flag at most");
+    }
+    if (const auto* rss = std::get_if<RssConfig>(&parsed);
+        rss != nullptr && rss->is_inner && !rule.match.is_tunnel) {
+        refuse(action, "RSS at level 2 needs a tunnel in the pattern, such as vxlan or gre");
+    }
+    if (!std::holds_alternative<SharedCounter>(parsed)) {
+        return;
+    }
+    if (rule.find<SharedCounter>() != nullptr) {
+        refuse(action, "a rule has one count at most");
+    }
+    if (const char* field = matcher_only_field(rule.match)) {
+        static thread_local char message[160];
+        snprintf(message, sizeof message,
+                 "without DevX, a rule on %s cannot count; leave one of them out, or use net/mlx5",
+                 field);
+        refuse(action, message);
     }
 }
 
@@ -105,9 +141,7 @@ Rule parse_rule(const rte_flow_attr& attributes, const rte_flow_item* items,
             continue;
         }
         Action parsed = parse_action(*action, backend, port_key);
-        if (std::holds_alternative<Mark>(parsed) && rule.find<Mark>() != nullptr) {
-            refuse(*action, "a rule has one mark or flag at most");
-        }
+        check_fit(*action, parsed, rule);
         const bool is_fate = std::holds_alternative<RssConfig>(parsed) || parsed == Action(Drop{});
         if (is_fate && std::exchange(fate, action) != nullptr) {
             refuse(*action, "a rule has only one of queue, rss and drop");

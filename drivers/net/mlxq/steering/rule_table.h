@@ -12,7 +12,7 @@ namespace mlxq {
 class RuleTable {
     struct Slot {
         std::list<std::vector<Action>> action_lists;  // One for each rule, oldest first.
-        Owned<ibv_flow> flow;
+        HardwareRule flow;
     };
     using Slots = std::map<std::pair<Match, unsigned>, Slot>;
 
@@ -20,6 +20,8 @@ public:
     struct Reference {
         Slots::iterator slot;
         std::list<std::vector<Action>>::iterator actions;
+
+        const Match& match() const { return slot->first.first; }
     };
 
     explicit RuleTable(const Backend& backend) : backend_(backend) {}

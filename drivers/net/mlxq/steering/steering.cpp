@@ -77,21 +77,56 @@ void Steering::add_filters(unsigned priority, bool only_if_tried_in_order, Refer
     }
     for (const Masked<Mac>& destination : destinations_of(filters_, backend_.capabilities())) {
         const Match match{.outer = {destination}};
-        if (!only_if_tried_in_order || backend_.order_of(match) != RuleOrder::last) {
+        if (!destination.is_used() && shares_last_table()) {
+            // One rule for all frames would come before the multicast table.
+            add({{.outer = {{{}, any_multicast.mask}}}, priority, {filters_.rss}}, added);
+            add({{.outer = {any_multicast}}, priority, {filters_.rss}}, added);
+        } else if (!only_if_tried_in_order || backend_.order_of(match) != RuleOrder::last) {
             add({match, priority, {filters_.rss}}, added);
         }
     }
 }
 
-// Among the rules that the card tries last, age decides and priority does not. A change of RSS
+// Among mlx5's filters for multicast, age decides and priority does not. A change of RSS
 // replaces only some, which would leave the rule for unhashed packets ahead of those that hash.
 // All must go at once, because the kernel keeps a mask's place while any rule has that mask.
 void Steering::restore_order() {
     References last;
-    std::ranges::copy_if(filter_rules_, std::back_inserter(last), [&](const auto& rule) {
-        return backend_.order_of(rule.slot->first.first) == RuleOrder::last;
-    });
+    std::ranges::copy_if(filter_rules_, std::back_inserter(last),
+                         [](const auto& rule) { return rule.match().is_multicast_only(); });
     table_->reinstall(last);
+}
+
+// mlx5's multicast table has no priorities, and a new mask takes the first free place in it. So for
+// its flow rules to come before the filters, it is emptied, and they go in first. Stand-ins, below
+// every other priority, meanwhile take the filters' multicast to the first queue.
+void Steering::refill_last_table(References& stand_ins) {
+    const Capabilities& caps = backend_.capabilities();
+    const RssConfig unhashed{.queues = {filters_.rss.queues.front()}};
+    for (const Masked<Mac>& destination : destinations_of(filters_, caps)) {
+        const Match match{.outer = {destination.is_used() ? destination : any_multicast}};
+        if (match.is_multicast_only()) {
+            add({match, caps.flow_priorities + 1, {unhashed}}, stand_ins);
+        }
+    }
+    const auto multicast = std::ranges::stable_partition(
+        filter_rules_, [](const auto& rule) { return !rule.match().is_multicast_only(); });
+    References removed(multicast.begin(), multicast.end());
+    filter_rules_.erase(multicast.begin(), multicast.end());
+    table_->remove(removed);
+
+    std::vector<Flow*> last_flows;
+    for (auto& [handle, flow] : flows_) {
+        if (backend_.order_of(flow.rule.match) == RuleOrder::last) {
+            last_flows.push_back(&flow);
+        }
+    }
+    for (Flow* flow : std::vector(last_flows.rbegin(), last_flows.rend())) {
+        table_->remove(flow->hardware_rules);
+    }
+    for (Flow* flow : last_flows) {
+        add(flow->rule, flow->hardware_rules);
+    }
 }
 
 // New rules come before the old go, so what both admit is not lost meanwhile. But a rule whose RSS
@@ -110,6 +145,9 @@ void Steering::apply_filters(bool changes_rss) {
     try {
         if (changes_rss && !caps.has_rule_for_unhashed && !tried_in_order_.contains(priority - 1)) {
             add_filters(priority - 1, true, stand_ins);
+        }
+        if (shares_last_table()) {
+            refill_last_table(stand_ins);
         }
         add_filters(priority, false, rules);
         std::swap(rules, filter_rules_);
@@ -176,7 +214,8 @@ void Steering::check(const Rule& rule) const {
     backend_.check_rule(rule, is_for_vf_address);
     bool honoured = true;
     if (const RuleOrder order = backend_.order_of(rule.match); order == RuleOrder::last) {
-        honoured = filters_.isolated && tried_last_.size() == tried_last_.count(rule.priority) &&
+        honoured = (filters_.isolated || filters_can_go_last()) &&
+                   tried_last_.size() == tried_last_.count(rule.priority) &&
                    tried_in_order_.upper_bound(rule.priority) == tried_in_order_.end();
     } else if (order == RuleOrder::by_priority) {
         honoured = tried_last_.empty() || tried_last_.begin()->first >= rule.priority;
@@ -198,12 +237,19 @@ rte_flow* Steering::create(Rule rule) {
         flows_.erase(handle);
         throw;
     }
+    const bool moves_filters =
+        table_ && shares_last_table() && backend_.order_of(flow.rule.match) == RuleOrder::last;
     try {
-        if (table_) {
+        if (moves_filters) {
+            apply_filters();
+        } else if (table_) {
             add(flow.rule, flow.hardware_rules);
         }
     } catch (...) {
         destroy(handle);
+        if (moves_filters) {
+            guarded("restoring the filters", [&] { apply_filters(); });
+        }
         throw;
     }
     return handle;
@@ -220,6 +266,11 @@ bool Steering::destroy(rte_flow* handle) {
                 [&] { table_->remove(found.mapped().hardware_rules); });
     }
     return true;
+}
+
+const Rule* Steering::find(rte_flow* handle) const {
+    const auto found = flows_.find(handle);
+    return found != flows_.end() ? &found->second.rule : nullptr;
 }
 
 void Steering::flush() {

@@ -35,7 +35,8 @@ public:
     rte_flow* create(Rule rule);
     bool destroy(rte_flow* handle);
     void flush();
-    bool needs_isolation() const { return !tried_last_.empty(); }
+    const Rule* find(rte_flow* handle) const;
+    bool needs_isolation() const { return !tried_last_.empty() && !filters_can_go_last(); }
     bool marks_packets() const { return marking_rules_ != 0; }
 
 private:
@@ -50,6 +51,10 @@ private:
     void add_filters(unsigned priority, bool only_if_tried_in_order, References& added);
     void apply_filters(bool changes_rss = false);
     void restore_order();
+    // Whether the filters can get behind the rules that the card tries last.
+    bool filters_can_go_last() const { return backend_.capabilities().masks_addresses; }
+    bool shares_last_table() const { return !tried_last_.empty() && !filters_.isolated; }
+    void refill_last_table(References& stand_ins);
     void admit_to_vport();
     void count_rule(const Rule& rule, int change);
 

@@ -10,6 +10,7 @@
 #include "direct_ring.h"
 #include "frame.h"
 #include "plain_run.h"
+#include "software_parser.h"
 
 namespace mlxq::direct {
 inline namespace MLXQ_ISA {
@@ -92,13 +93,16 @@ MLXQ_INLINE void skip_signal(DirectTxRing& ring, unsigned count) {
 
 template <typename Sender>
 MLXQ_INLINE bool may_be_plain(const TxRing& ring, const rte_mbuf& packet) {
-    return packet.nb_segs == 1 && (packet.ol_flags & ring.flag_mask & Sender::frame_flags) == 0;
+    const uint64_t flags = packet.ol_flags & ring.flag_mask;
+    return packet.nb_segs == 1 &&
+           (likely((flags & (Sender::frame_flags | RTE_MBUF_F_TX_TUNNEL_MASK)) == 0) ||
+            ((flags & Sender::frame_flags) == 0 && !ring.needs_parser(flags)));
 }
 
 template <typename Sender>
 MLXQ_INLINE Posted post_frames_of(const Request& request, typename Sender::Ring& ring,
                                   rte_mbuf* const* packets, size_t limit) {
-    const typename Sender::Offloads offloads(request.flags);
+    const auto offloads = Sender::offloads_of(ring, request.flags);
     const bool excludes_plain = request.mss != 0 || (request.flags & Sender::frame_flags) != 0;
     size_t count = 0;
     unsigned frames = 0;
@@ -139,10 +143,55 @@ MLXQ_LOOP Posted post_frames(typename Sender::Ring& ring, rte_mbuf* const* packe
     return post_frames_of<Sender>(request, ring, packets, limit);
 }
 
+// Posts a run of packets that make the same request of mlx5's software parser, in the usual ways.
+template <typename Sender, auto post_plain>
+[[gnu::noinline]] Posted post_parsed(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
+    const rte_mbuf& first = **packets;
+    const Request request(ring, first);
+    const std::optional<uint64_t> hints = mlx5::parser_hints(first, request);
+    if (!hints) {
+        return {0, Outcome::unsendable};
+    }
+    ring.parser_hints = *hints;
+    Posted run;
+    if ((request.flags & RTE_MBUF_F_TX_TCP_SEG) == 0 && first.nb_segs == 1) {
+        const unsigned limit = std::min(offered, ring.signal_interval);
+        unsigned alike = 1;
+        while (alike < limit && packets[alike]->ol_flags == first.ol_flags &&
+               packets[alike]->tx_offload == first.tx_offload) {
+            ++alike;
+        }
+        run = post_plain(ring, packets, alike);
+    }
+    const bool is_gtp_tso =
+        request.mss != 0 && (request.flags & RTE_MBUF_F_TX_TUNNEL_MASK) == RTE_MBUF_F_TX_TUNNEL_GTP;
+    if (is_gtp_tso && first.pkt_len > request.tso_header + request.mss) {
+        run = mlx5::post_gtp_tso(ring, first, request);
+    } else if (run.packets == 0) {
+        run = post_frames<Sender>(ring, packets, is_gtp_tso ? 1 : offered);
+    }
+    ring.parser_hints = 0;
+    return run;
+}
+
+// Posts a run of packets that are not plain.
+template <typename Sender, auto post_plain>
+MLXQ_INLINE Posted post_others(typename Sender::Ring& ring, rte_mbuf* const* packets,
+                               unsigned offered) {
+    if constexpr (std::is_same_v<typename Sender::Ring, Mlx5TxRing>) {
+        if (ring.needs_parser((*packets)->ol_flags)) [[unlikely]] {
+            return post_parsed<Sender, post_plain>(ring, packets, offered);
+        }
+    }
+    return post_frames<Sender>(ring, packets, offered);
+}
+
 // A lone plain packet, as a lightly loaded queue mostly gets, skips the set-up of a run.
 template <typename Sender>
 MLXQ_INLINE bool post_lone(typename Sender::Ring& ring, const rte_mbuf& packet) {
-    const PlainTest test = PlainRun(ring, packet).test();
+    constexpr uint64_t excluded =
+        RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN | RTE_MBUF_F_TX_TUNNEL_MASK;
+    const PlainTest test = PlainRun(ring, packet, excluded).test();
     const Buffer buffer = test.buffer_of(packet);
     if (!Sender::can_point_at_all(ring) || ring.free_wqebbs() == 0 ||
         !test.passes(packet, buffer)) {
@@ -163,7 +212,7 @@ MLXQ_INLINE unsigned post_runs(typename Sender::Ring& ring, rte_mbuf* const* pac
         Posted run =
             may_be_plain<Sender>(ring, **next) ? post_plain(ring, next, wanted - count) : Posted{};
         if (run.packets == 0) [[unlikely]] {
-            run = post_frames<Sender>(ring, next, wanted - count);
+            run = post_others<Sender, post_plain>(ring, next, wanted - count);
         }
         if (run.packets != 0) [[likely]] {
             ring.hold(next, run.packets);

@@ -76,6 +76,7 @@ struct Mlx5TxRing : DirectTxRing {
     uint16_t inline_send = 0;   // Frames up to this long are inlined whole in a WQE of their own,
     uint16_t inline_multi = 0;  // and those up to this long in a multi-packet WQE.
     bool flush_doorbell = false;
+    uint64_t parser_hints = 0;  // For the run that is being posted. See software_parser.h.
 };
 
 }  // namespace mlxq

@@ -2,6 +2,8 @@
 
 #include <rte_errno.h>
 
+#include "software_parser.h"
+
 namespace mlxq {
 namespace {
 
@@ -16,7 +18,7 @@ bool is_offloaded(const TxRing& ring, uint64_t flags) {
     const uint64_t tunnel =
         (requests & ~RTE_MBUF_F_TX_VLAN) != 0 ? flags & RTE_MBUF_F_TX_TUNNEL_MASK : 0;
     return ((requests | tunnel) & ~ring.flag_mask) == 0 &&
-           (tunnel == 0 || tunnel == RTE_MBUF_F_TX_TUNNEL_VXLAN);
+           (tunnel == 0 || (tunnel_set(tunnel) & ring.tunnels) != 0);
 }
 
 int objection_to(const TxRing& ring, const rte_mbuf& packet) {
@@ -24,6 +26,9 @@ int objection_to(const TxRing& ring, const rte_mbuf& packet) {
         return ENOTSUP;
     }
     if (packet.nb_segs > ring.max_segments || !Request(ring, packet).fits(packet)) {
+        return EINVAL;
+    }
+    if (ring.needs_parser(packet.ol_flags) && !mlx5::parser_hints(packet, Request(ring, packet))) {
         return EINVAL;
     }
     return -rte_validate_tx_offload(&packet);

@@ -106,7 +106,8 @@ MLXQ_INLINE void post_staged(Mlx4TxRing& ring, uint32_t opcode, unsigned ds_coun
 
 struct Sender {
     using Ring = Mlx4TxRing;
-    using Offloads = Control;
+
+    static Control offloads_of(const Mlx4TxRing&, uint64_t flags) { return Control(flags); }
 
     static constexpr uint64_t frame_flags = RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_VLAN;
 

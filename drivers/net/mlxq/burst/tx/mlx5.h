@@ -46,7 +46,7 @@ MLXQ_INLINE void prefetch_later_frame(rte_mbuf* const* packets, size_t index, si
 MLXQ_LOOP inline Posted post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned limit) {
     const unsigned longest = ring.inline_send;
     PlainRun run(ring, *packets[0]);
-    const uint8_t checksums = checksum_bits(run.flags());
+    const uint64_t offloads = offload_word(ring, run.flags());
     const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
         const unsigned ds_count = ds_with_header(buffer.length);
         if (buffer.length > longest || ds_count > free_ds(ring)) {
@@ -54,7 +54,7 @@ MLXQ_LOOP inline Posted post_copies(Mlx5TxRing& ring, rte_mbuf* const* packets, 
         }
         prefetch_later_frame(packets, index, limit);
         uint8_t* wqe = begin_wqe(ring, ds_count);
-        write_ethernet_segment(wqe, checksums, 0, buffer.length);
+        write_ethernet_segment(wqe, offloads, 0, buffer.length);
         copy_short(wqe + header_at, buffer.bytes(), buffer.length);
         finish_wqe(ring, wqe, MLX5_OPCODE_SEND, ds_count);
         return true;
@@ -80,7 +80,7 @@ MLXQ_LOOP Posted post_wqebbs(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigne
     // The WQEs' control and Ethernet segments differ only in their index.
     uint8_t head[head_ds * ds_size];
     write_control_segment(head, 0, MLX5_OPCODE_SEND, ring.qp_number, ds_count + 1);
-    write_ethernet_segment(head, checksum_bits(run.flags()), 0, header);
+    write_ethernet_segment(head, offload_word(ring, run.flags()), 0, header);
     const unsigned count = run.for_each(packets, limit, [&](size_t index, Buffer buffer) {
         if constexpr (header != 0) {
             prefetch_later_frame(packets, index, limit);
@@ -154,10 +154,12 @@ struct Sender {
 
     // What the frames of one request share in their Ethernet segments.
     struct Offloads {
-        explicit Offloads(uint64_t flags) : checksums(checksum_bits(flags)) {}
-
-        uint8_t checksums;
+        uint64_t word;
     };
+
+    static Offloads offloads_of(const Mlx5TxRing& ring, uint64_t flags) {
+        return {offload_word(ring, flags)};
+    }
 
     static constexpr uint64_t frame_flags = RTE_MBUF_F_TX_TCP_SEG;
 
@@ -165,7 +167,7 @@ struct Sender {
 
     MLXQ_INLINE static void post_buffer(Mlx5TxRing& ring, Buffer buffer, uint64_t flags) {
         uint8_t* wqe = ring.wqebb(ring.wqebb_head);
-        write_ethernet_segment(wqe, checksum_bits(flags), 0, 0);
+        write_ethernet_segment(wqe, offload_word(ring, flags), 0, 0);
         store_data_segment(wqe + head_ds * ds_size, buffer);
         finish_wqe(ring, wqe, MLX5_OPCODE_SEND, head_ds + 1);
     }
@@ -181,7 +183,7 @@ struct Sender {
             return Outcome::ring_full;
         }
         uint8_t* wqe = begin_wqe(ring, most);
-        write_ethernet_segment(wqe, offloads.checksums, frame.mss(), frame.header_length());
+        write_ethernet_segment(wqe, offloads.word, frame.mss(), frame.header_length());
         if (frame.header_length() != 0) {
             frame.copy_header(wqe + header_at);
         }
@@ -221,7 +223,10 @@ struct Sender {
         const uint8_t opcode = ring.wqebb(at)[3];
         const unsigned ds_count = ring.wqebb(at)[7] & 0x3f;
         if (opcode != opcode_multi_packet) {
-            return {opcode == MLX5_OPCODE_NOP ? 0U : 1U, wqebbs_for(ds_count)};
+            const bool ends_packet =
+                opcode != MLX5_OPCODE_NOP &&
+                ring.wqebb(at)[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] != packet_goes_on;
+            return {ends_packet ? 1U : 0U, wqebbs_for(ds_count)};
         }
         SendPosition size{0, wqebbs_for(ds_count)};
         for (unsigned ds = head_ds; ds < ds_count; ++size.packets) {

@@ -26,7 +26,7 @@ MLXQ_INLINE Posted post_pointers(Mlx5TxRing& ring, rte_mbuf* const* packets, uns
     const unsigned count =
         run.write_segments<SegmentFormat::wqe>(wqe + head_ds * ds_size, packets, limit);
     if (count != 0) {
-        write_ethernet_segment(wqe, checksum_bits(run.flags()), 0, 0);
+        write_ethernet_segment(wqe, offload_word(ring, run.flags()), 0, 0);
         finish_wqe(ring, wqe, count == 1 ? uint8_t{MLX5_OPCODE_SEND} : opcode_multi_packet,
                    head_ds + count);
         ring.count_sent(count, run.bytes());
@@ -41,7 +41,7 @@ constexpr size_t frames_ahead = 4;
 // Fills one WQE with the buffers from `next` on, and returns the first that it had no room for.
 // Short ones are copied, and the others are pointed at.
 MLXQ_INLINE const ibv_sge* post_inlined_wqe(Mlx5TxRing& ring, const ibv_sge* next,
-                                            const ibv_sge* end, uint8_t checksums,
+                                            const ibv_sge* end, uint64_t offloads,
                                             Outcome& outcome) {
     const size_t longest = ring.inline_multi;
     const unsigned room = std::min(free_ds(ring), max_ds);
@@ -67,7 +67,7 @@ MLXQ_INLINE const ibv_sge* post_inlined_wqe(Mlx5TxRing& ring, const ibv_sge* nex
         segment += size;
     }
     if (const unsigned ds_count = ds_between(wqe, segment); ds_count != head_ds) {
-        write_ethernet_segment(wqe, checksums, 0, 0);
+        write_ethernet_segment(wqe, offloads, 0, 0);
         finish_wqe(ring, wqe, opcode_multi_packet, ds_count);
     }
     return next;
@@ -89,7 +89,7 @@ MLXQ_LOOP inline Posted post_inlined(Mlx5TxRing& ring, rte_mbuf* const* packets,
     for (const ibv_sge* before = nullptr;
          next != end && next != before && ring.free_wqebbs() != 0;) {
         before = next;
-        next = post_inlined_wqe(ring, next, end, checksum_bits(run.flags()), outcome);
+        next = post_inlined_wqe(ring, next, end, offload_word(ring, run.flags()), outcome);
     }
     const auto posted = static_cast<uint32_t>(next - buffers);
     uint64_t bytes = run.bytes();

@@ -5,8 +5,8 @@
 //   segment    4  the QP's number (3), the WQE's size in 16-byte DS (1)
 //              8  signature (1), unused (2), fm_ce_se (1): whether the card is to write a CQE
 //             12  imm, unused
-//   Ethernet  16  reserved
-//   segment   20  cs_flags (1): the checksums to fill in; reserved (1); mss (2), for TSO
+//   Ethernet  16  offsets (4) for the software parser: see software_parser.h
+//   segment   20  cs_flags (1): the checksums to fill in; swp_flags (1); mss (2), for TSO
 //             24  reserved
 //             28  inline_hdr_sz (2), and from 30 on that many bytes of the frame, padded to a DS
 //   data      32, or after the inlined bytes: byte_count (4), lkey (4), address (8) for each buffer
@@ -34,28 +34,31 @@ constexpr unsigned max_inline = max_ds * ds_size - header_at;
 // In fm_ce_se: write a CQE only if this WQE is the first to fail (MLX5_COMP_ONLY_FIRST_ERR in
 // DPDK).
 constexpr uint8_t report_first_error = 1 << 2;
+// libmlx5's way to ask for no CQE. We use it only to know the first of two WQEs for one packet.
+constexpr uint8_t packet_goes_on = 0;
 
 // The size of a WQE that holds `header` inlined bytes, before its data segments.
 constexpr unsigned ds_with_header(unsigned header) {
     return ds_for(header_at + header);
 }
 
-// The cs_flags for a packet's ol_flags.
-constexpr uint8_t checksum_bits(uint64_t flags) {
+// The first eight bytes of the Ethernet segment for a packet's ol_flags, but for the MSS.
+MLXQ_INLINE uint64_t offload_word(const Mlx5TxRing& ring, uint64_t flags) {
     constexpr uint8_t inner_ip = 1 << 4;
     constexpr uint8_t inner_l4 = 1 << 5;
-    const auto bit = [flags](uint64_t flag, uint8_t value) {
-        return (flags & flag) != 0 ? value : 0;
+    const auto cs_flag = [flags](uint64_t flag, uint64_t value) {
+        return when((flags & flag) != 0, value << 32);
     };
     if (flags == 0) {
         return 0;
     }
     if ((flags & RTE_MBUF_F_TX_TUNNEL_MASK) != 0) {
-        return bit(RTE_MBUF_F_TX_OUTER_IP_CKSUM, MLX5_ETH_WQE_L3_CSUM) |
-               bit(RTE_MBUF_F_TX_IP_CKSUM, inner_ip) | bit(l4_checksum_flag, inner_l4);
+        return cs_flag(RTE_MBUF_F_TX_OUTER_IP_CKSUM, MLX5_ETH_WQE_L3_CSUM) |
+               cs_flag(RTE_MBUF_F_TX_IP_CKSUM, inner_ip) | cs_flag(l4_checksum_flag, inner_l4) |
+               ring.parser_hints;
     }
-    return bit(RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_OUTER_IP_CKSUM, MLX5_ETH_WQE_L3_CSUM) |
-           bit(l4_checksum_flag, MLX5_ETH_WQE_L4_CSUM);
+    return cs_flag(RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_OUTER_IP_CKSUM, MLX5_ETH_WQE_L3_CSUM) |
+           cs_flag(l4_checksum_flag, MLX5_ETH_WQE_L4_CSUM);
 }
 
 MLXQ_INLINE void write_control_segment(uint8_t* wqe, uint32_t index, uint8_t opcode,
@@ -66,9 +69,9 @@ MLXQ_INLINE void write_control_segment(uint8_t* wqe, uint32_t index, uint8_t opc
 }
 
 // Call this before the header is copied in, because it clears the header's first two bytes.
-MLXQ_INLINE void write_ethernet_segment(uint8_t* wqe, uint8_t checksums, uint16_t mss,
+MLXQ_INLINE void write_ethernet_segment(uint8_t* wqe, uint64_t offloads, uint16_t mss,
                                         uint16_t header) {
-    store(wqe + ds_size, uint64_t{checksums} << 32 | uint64_t{__builtin_bswap16(mss)} << 48);
+    store(wqe + ds_size, offloads | uint64_t{__builtin_bswap16(mss)} << 48);
     store(wqe + ds_size + 8, uint64_t{__builtin_bswap16(header)} << 32);
 }
 

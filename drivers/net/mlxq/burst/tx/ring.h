@@ -12,6 +12,12 @@ constexpr unsigned scratch_size = 32;
 // TCP's and UDP's flags share this bit, and the cards find the protocol themselves.
 constexpr uint64_t l4_checksum_flag = RTE_MBUF_F_TX_TCP_CKSUM & RTE_MBUF_F_TX_UDP_CKSUM;
 
+// A set of tunnels has one bit for each value of ol_flags' tunnel field.
+template <std::integral... Flags>
+constexpr uint16_t tunnel_set(Flags... flags) {
+    return (... | (1U << (flags & RTE_MBUF_F_TX_TUNNEL_MASK) / RTE_MBUF_F_TX_TUNNEL_VXLAN));
+}
+
 // `mbufs` holds each packet until a CQE says that it has left. Only some WQEs are signalled (ask
 // for a CQE), and that CQE covers every WQE before them too.
 //
@@ -31,7 +37,12 @@ struct alignas(RTE_CACHE_LINE_SIZE) TxRing : Ring {
     uint32_t scratch_lkey = 0;
     uint32_t max_tso_payload = 0;
     uint16_t max_segments = 0;
+    uint16_t tunnels = 0;         // Those that offloads reach into,
+    uint16_t parser_tunnels = 0;  // and those of them that take mlx5's software parser.
 
+    bool needs_parser(uint64_t ol_flags) const {
+        return (tunnel_set(ol_flags & flag_mask) & parser_tunnels) != 0;
+    }
     unsigned room() const { return size() - (head - tail); }
     unsigned unsignalled() const { return head - signalled; }
     unsigned until_signal() const { return signal_interval - unsignalled(); }
