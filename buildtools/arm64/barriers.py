@@ -72,7 +72,8 @@ def disassemble(path: str) -> Iterator[tuple[str, list[Instruction]]]:
     listing = subprocess.check_output(["c++filt"], input=listing, text=True)
     for name, body in re.findall(r"^[0-9a-f]+ <(.*)>:\n((?:.+\n)+)", listing, re.M):
         instructions = []
-        function, callers = name, []
+        function = name
+        callers: list[str] = []
         for line in body.splitlines():
             if found := re.match(r" *([0-9a-f]+):\t(.*)", line):
                 origin = "\n".join([function, *callers])
