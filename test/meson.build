@@ -3,7 +3,7 @@ fs = import('fs')
 # The distribution's interpreter, because pytest and Scapy come from its packages.
 python = find_program('/usr/bin/python3')
 
-foreach directory : ['unit/driver', 'unit/msg', 'unit/sim', 'mpi', 'msg', 'programs', 'soak', 'fuzz', 'install']
+foreach directory : ['unit/driver', 'unit/msg', 'unit/sim', 'mpi', 'msg', 'programs', 'soak', 'fuzz', 'install', 'linux']
     if fs.is_file(directory / 'meson.build')
         subdir(directory)
     endif

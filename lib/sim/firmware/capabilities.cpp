@@ -37,6 +37,7 @@ Capabilities general_capabilities(const Hca& hca) {
         {{0x181, 1}, 1},                // vport_counters
         {{0x184, 1}, 1},                // modify_rq_counter_set_id
         {{0x186, 10}, 255},             // max_qp_cnt
+        {{0x1a0, 1}, 1},                // vport_group_manager, as any PF is
         {{0x1a3, 1}, 1},                // eth_virt
         {{0x1a6, 1}, 1},                // nic_flow_table
         {{0x1b6, 2}, 1},                // port_type: Ethernet
@@ -50,6 +51,7 @@ Capabilities general_capabilities(const Hca& hca) {
         {{0x21c, 1}, 1},                             // eth_net_offloads
         {{0x220, 1}, 1},                             // cq_oi
         {{0x222, 1}, 1},                             // cq_moderation
+        {{0x228, 1}, 1},                             // block_lb_mc
         {{0x23c, 1}, 1},                             // xrc, without which mlx5_ib does not load
         {{0x24a, 6}, 5},                             // uar_sz: 32 MiB
         {{0x258, 8}, 12},                            // log_pg_sz
@@ -90,6 +92,7 @@ Capabilities ethernet_capabilities(const Hca& hca) {
         {{0x0, 2}, 3},                                        // csum_cap, vlan_cap
         {{0xb, 5}, std::bit_width(hca.card.max_tso()) - 1U},  // max_lso_cap
         {{0x14, 4}, log_max::rqt_size},                       // rss_ind_tbl_cap
+        {{0x10, 2}, hca.card.has_empw() ? 1U : 0U},           // multi_pkt_send_wqe
         {{0x8, 1}, 1},                                        // self_lb_en_modifiable
         {{0x12, 2}, ask_the_vport},                           // wqe_inline_mode
         {{0x19, 1}, options},                                 // scatter_fcs

@@ -74,12 +74,14 @@ void access_mtu(Hca& hca, Command& command, bool writes) {
 
 void access_speed(Hca& hca, Command& command, bool writes) {
     constexpr uint32_t cr4_100g = 1U << 20;
+    // The slower modes are KX at 1 Gb/s, KR at 10, CR at 25, CR4 at 40 and CR2 at 50.
+    constexpr uint32_t modes = cr4_100g | 1U << 1 | 1U << 4 | 1U << 27 | 1U << 6 | 1U << 30;
     constexpr BitField supported{data + 0x60, 32};
     constexpr BitField wanted{data + 0xc0, 32};
     constexpr BitField in_use{data + 0x120, 32};
-    require_modelled(!writes || command.get(wanted) == cr4_100g, "speed but 100 Gb/s");
-    command.set(supported, cr4_100g);
-    command.set(wanted, cr4_100g);
+    require_modelled(!writes || (command.get(wanted) & cr4_100g) != 0, "speed but 100 Gb/s");
+    command.set(supported, modes);
+    command.set(wanted, modes);
     command.set(in_use, run().link_up(hca.port.index()) ? cr4_100g : 0);
 }
 

@@ -231,7 +231,8 @@ QueueState state_in(const Command& command, BitField field) {
 }
 
 // The command must name the queue's state, or the one that it was last given. A queue that has
-// failed can only be reset.
+// failed must be reset before it is ready again. mlx5_ib leaves a QP's SQ in reset until RTS, and
+// expects to move it from there to any state.
 template <typename Queue>
 void change_state(WorkQueueObject<Queue>& object, const Command& command) {
     const QueueState named = state_in(command, queue::named_state);
@@ -239,10 +240,11 @@ void change_state(WorkQueueObject<Queue>& object, const Command& command) {
     const QueueState now = object.queue->state();
     refuse_unless(named == now || named == object.commanded, bad_resource_state,
                   "the queue is not in the state that the command names");
-    refuse_unless(now == QueueState::ready || next == now ||
-                      next == (now == QueueState::reset ? QueueState::ready : QueueState::reset),
-                  bad_resource_state,
-                  "a queue goes from reset only to ready, and from error only to reset");
+    refuse_unless(now != QueueState::error || next != QueueState::ready, bad_resource_state,
+                  "a queue goes from error to ready only through reset");
+    refuse_unless(
+        now != QueueState::reset || next == QueueState::ready || std::is_same_v<Queue, SendQueue>,
+        bad_resource_state, "an RQ goes from reset only to ready");
     object.commanded = next;
     object.has_been_ready |= next == QueueState::ready;
     object.queue->set_state(next);

@@ -1,4 +1,6 @@
 // The commands for the device, its memory and its rules.
+#include <rdma/ib_user_ioctl_verbs.h>
+
 #include "kernel/context.h"
 #include "kernel/sysfs.h"
 #include "shapes.h"
@@ -9,6 +11,10 @@ namespace {
 constexpr uint32_t many = 1U << 18;
 constexpr uint8_t physical_state_disabled = 3;
 constexpr uint8_t physical_state_up = 5;
+// The card has no on-demand paging.
+constexpr uint32_t known_access =
+    (((IB_UVERBS_ACCESS_HUGETLB << 1) - 1) & ~IB_UVERBS_ACCESS_ON_DEMAND) |
+    IB_UVERBS_ACCESS_OPTIONAL_RANGE;
 
 struct Lanes {
     uint8_t width;
@@ -30,11 +36,11 @@ Lanes lanes_of(unsigned gigabits) {
     return {gigabits == 25 ? one : four, gigabits == 40 ? qdr : gigabits == 200 ? hdr : edr};
 }
 
-// The largest InfiniBand MTU that fits the interface's after RoCE's headers.
+// The largest InfiniBand MTU that fits the interface's after RoCE's headers, or 0.
 uint8_t active_mtu(unsigned interface_mtu) {
     constexpr unsigned roce_headers = 96;
     uint8_t mtu = IBV_MTU_4096;
-    while (mtu > IBV_MTU_256 && (128U << mtu) + roce_headers > interface_mtu) {
+    while (mtu >= IBV_MTU_256 && (128U << mtu) + roce_headers > interface_mtu) {
         --mtu;
     }
     return mtu;
@@ -87,9 +93,10 @@ void Context::query_device(Command& command) {
     base.vendor_part_id = card_.pci_id;
     base.max_qp = base.max_cq = base.max_mr = base.max_pd = many;
     base.max_cqe = max_cq_entries - 1;
-    base.max_pkeys = 1;
+    base.max_pkeys = 128;
     base.phys_port_cnt = ports_.size();
-    base.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID;
+    base.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+                            IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_RC_RNR_NAK_GEN;
     if (card_.has_options) {
         base.device_cap_flags |= IBV_DEVICE_RAW_IP_CSUM;
     }
@@ -110,7 +117,8 @@ void Context::query_device(Command& command) {
 void Context::query_port(Command& command) {
     const Port& queried = port(command.request<ib_uverbs_query_port>().port_num);
     const bool up = run().link_up(queried.index());
-    const Lanes lanes = lanes_of(card_.gigabits);
+    // With no link, mlx5_ib falls back on 4X QDR.
+    const Lanes lanes = lanes_of(up || card_.is_mlx4() ? card_.gigabits : 40);
     ib_uverbs_query_port_resp response{};
     response.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
     response.phys_state = up ? physical_state_up : physical_state_disabled;
@@ -143,10 +151,10 @@ void Context::reg_mr(Command& command) {
     const bool writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
     require(request.length != 0 && (request.start - request.hca_va) % Hardware::page_size() == 0);
     require(writable || (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0);
-    require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
+    require((access & ~known_access) == 0);
     const Range memory{request.start, request.length};
     note_shape("{} reg_mr access={:#x}", card_.driver(), access);
-    require_accessible(memory, writable);
+    require_accessible(memory, writable || (access & IBV_ACCESS_MW_BIND) != 0);
 
     const Mr mr{pds_.at(request.pd_handle), next_lkey(), lock_pages(memory)};
     mr.pd->add(mr.lkey, Pages(memory.start), {request.hca_va, memory.size}, writable);
@@ -166,7 +174,13 @@ void Context::create_flow(Command& command) {
     const FlowRequest request = read_flow_request(command);
     Port& steered = port(request.port);
     const auto& qp = qps_.at(request.qp_handle);
-    require(!qp->receiver.queues.empty() && request.type <= IBV_FLOW_ATTR_SNIFFER);
+    const bool drops =
+        request.type == IBV_FLOW_ATTR_NORMAL &&
+        std::ranges::count(request.specs, IBV_FLOW_SPEC_ACTION_DROP, &FlowSpec::type) != 0;
+    require((drops || !qp->receiver.queues.empty()) && request.type <= IBV_FLOW_ATTR_SNIFFER);
+    require((request.flags & ~(IBV_FLOW_ATTR_FLAGS_DONT_TRAP | IBV_FLOW_ATTR_FLAGS_EGRESS)) == 0);
+    require(request.flags == 0 || request.type == IBV_FLOW_ATTR_NORMAL ||
+            request.type == IBV_FLOW_ATTR_SNIFFER);
     require(request.type != IBV_FLOW_ATTR_SNIFFER && request.flags == 0, EOPNOTSUPP);
     require(!run().faults.active(Fault::no_steering), EPROTONOSUPPORT);
 

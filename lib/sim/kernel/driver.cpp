@@ -16,6 +16,16 @@ void require_mapped(Range range) {
         EFAULT);
 }
 
+// The kernel locks a page of doorbell records once, for all the queues that share it.
+std::shared_ptr<void> lock_record_page(uint64_t record) {
+    static auto& pages = *new std::map<uint64_t, std::weak_ptr<void>>;
+    std::erase_if(pages, [](const auto& page) { return page.second.expired(); });
+    std::weak_ptr<void>& known = pages[record / Hardware::page_size()];
+    std::shared_ptr<void> locked = known.expired() ? lock_pages({record, 1}) : known.lock();
+    known = locked;
+    return locked;
+}
+
 }  // namespace
 
 size_t Hardware::page_size() {
@@ -37,7 +47,8 @@ Ring Driver::pin(Ring ring) {
     require_mapped(ring.memory());
     require_mapped(ring.doorbell_record_memory());
     require(ring.doorbell_record_memory().start % sizeof(uint32_t) == 0);
-    ring.locked_pages = lock_pages(ring.memory());
+    ring.locked_pages = std::make_shared<std::array<std::shared_ptr<void>, 2>>(std::array{
+        lock_pages(ring.memory()), lock_record_page(ring.doorbell_record_memory().start)});
     return ring;
 }
 
@@ -64,7 +75,8 @@ void require_accessible(Range range, bool write) {
     std::array<char, 5> rights{};
     while (reached < wanted_end && std::fscanf(maps.get(), "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]",
                                                &start, &end, rights.data()) == 3) {
-        if (start <= reached && reached < end && rights[0] == 'r' && (!write || rights[1] == 'w')) {
+        const bool can_pin = rights[1] == 'w' || (!write && rights[3] == 'p');
+        if (start <= reached && reached < end && rights[0] == 'r' && can_pin) {
             reached = end;
         }
     }

@@ -77,7 +77,7 @@ protected:
 std::vector<uint32_t*> blueflame_words(uint8_t* blueflame);
 
 // Throws Refusal with EFAULT unless the program itself may read the whole range and, if `write` is
-// set, write it.
+// set, write it. Linux 6.1 pins every page as if for writing, so read-only memory must be private.
 void require_accessible(Range range, bool write);
 
 // Counts the pages against the locked-memory limit for as long as the result lives.

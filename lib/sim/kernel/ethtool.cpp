@@ -80,9 +80,11 @@ Statistics statistics(unsigned port) {
 
 LinkModes supported_modes() {
     constexpr unsigned mode_800000base_cr8 = 93;  // Named in ethtool.h since Linux 6.2.
-    constexpr std::array<std::pair<unsigned, unsigned>, 11> modes{{
+    constexpr std::array<std::pair<unsigned, unsigned>, 13> modes{{
         {0, ETHTOOL_LINK_MODE_Autoneg_BIT},
         {0, ETHTOOL_LINK_MODE_Pause_BIT},
+        {0, ETHTOOL_LINK_MODE_FIBRE_BIT},
+        {0, ETHTOOL_LINK_MODE_Backplane_BIT},
         {1, ETHTOOL_LINK_MODE_1000baseKX_Full_BIT},
         {10, ETHTOOL_LINK_MODE_10000baseKR_Full_BIT},
         {25, ETHTOOL_LINK_MODE_25000baseCR_Full_BIT},
@@ -225,6 +227,7 @@ void ethtool_ioctl(unsigned port, void* data) {
     case ETHTOOL_GMODULEEEPROM:
         return read_module(port, *static_cast<ethtool_eeprom*>(data));
     default:
+        require_interface(port, true);
         throw Refusal{EOPNOTSUPP};
     }
 }

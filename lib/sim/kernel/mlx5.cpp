@@ -28,6 +28,8 @@ constexpr uint64_t hash_fields =
 
 constexpr uint32_t known_qp_flags =
     MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_TUNNEL_OFFLOADS;
+constexpr uint32_t loopback_qp_flags =
+    MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC;
 
 // Clears the flag, and returns whether it was set.
 template <typename Flags>
@@ -62,9 +64,11 @@ bool is_multicast_only(const FlowRequest& request) {
 bool ether_type_fits_ip(const Rule& rule, unsigned layer) {
     const BitField type = match::ether_type.in(layer);
     const BitField version = match::ip_version.in(layer);
+    const uint64_t named = rule.value.get(type);
     return rule.mask.get(type) == 0 || rule.mask.get(version) == 0 ||
            (rule.mask.get(type) == 0xffff &&
-            rule.value.get(type) == (rule.value.get(version) == 4 ? ETH_P_IP : ETH_P_IPV6));
+            (named == (rule.value.get(version) == 4 ? ETH_P_IP : ETH_P_IPV6) ||
+             named == ETH_P_MPLS_UC || named == ETH_P_MPLS_MC));
 }
 
 void describe_options(const CardType& card, ib_uverbs_ex_query_device_resp& device,
@@ -185,6 +189,7 @@ public:
         note_shape("mlx5 create_cq cqe_comp_res_format={}", request.cqe_comp_res_format);
         Compression compression;
         if (request.cqe_comp_en == 1) {
+            require(std::has_single_bit(request.cqe_comp_res_format));
             const bool hashes = request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_HASH;
             require(hashes || request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM ||
                         (request.cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX &&
@@ -206,10 +211,12 @@ public:
         constexpr uint32_t known = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB | IBV_QP_CREATE_SCATTER_FCS |
                                    IBV_QP_CREATE_CVLAN_STRIPPING |
                                    IBV_QP_CREATE_PCI_WRITE_END_PADDING;
-        require((flags & ~known) == 0 && (request.flags & ~known_qp_flags) == 0, EOPNOTSUPP);
-        require_options((flags & ~uint32_t{IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}) != 0 ||
-                        (request.flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0);
-        require(request.sq_wqe_count <= max_slots);
+        check_qp_flags(request.flags);
+        require((flags & ~known) == 0, EOPNOTSUPP);
+        require_options((flags & ~uint32_t{IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}) != 0);
+        require(request.sq_wqe_count <= max_slots &&
+                (request.sq_wqe_count | request.rq_wqe_count) != 0);
+        qp.port = 1;
         note_shape("mlx5 create_qp driver_flags={:#x}", request.flags);
         qp.number = take_numbers(1);
         if (request.rq_wqe_count != 0) {
@@ -248,12 +255,12 @@ public:
         const bool tunnels = (request.flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0;
         require(request.rx_hash_function == MLX5_RX_HASH_FUNC_TOEPLITZ &&
                     !has(~(hash_fields | MLX5_RX_HASH_IPSEC_SPI)) &&
-                    (request.flags & ~known_qp_flags) == 0 && (tunnels || !has(MLX5_RX_HASH_INNER)),
+                    (tunnels || !has(MLX5_RX_HASH_INNER)),
                 EOPNOTSUPP);
         require(request.rx_key_len == sizeof(RssKey) && (fields != 0 || qp.table->wqs.size() == 1));
         require(!(has(ipv4_fields) && has(ipv6_fields)) && !(has(tcp_fields) && has(udp_fields)));
         require(!has(MLX5_RX_HASH_IPSEC_SPI) || !has(tcp_fields | udp_fields));
-        require_options(tunnels);
+        check_qp_flags(request.flags);
         note_shape("mlx5 create_qp rx_hash_fields={:#x}", fields);
         note_shape("mlx5 create_qp rss_flags={:#x}", request.flags);
         qp.receiver.rss = {load<RssKey>(request.rx_hash_key), fields, false};
@@ -285,8 +292,8 @@ public:
         }
     }
 
-    // The firmware allows these transitions: reset to ready, ready to any state, and error to
-    // reset.
+    // The firmware allows these transitions: reset to ready, ready to any state, and error to any
+    // but ready.
     void modify_wq(Wq& wq, const ib_uverbs_ex_modify_wq& request) override {
         const auto next = static_cast<ibv_wq_state>(request.wq_state);
         const bool sets_flags = (request.attr_mask & IBV_WQ_ATTR_FLAGS) != 0;
@@ -295,8 +302,7 @@ public:
         require_options(sets_flags && request.flags_mask != 0);
         require(request.curr_wq_state == wq.state ||
                 queue_state(static_cast<ibv_wq_state>(request.curr_wq_state)) == wq.queue->state());
-        require(wq.state == IBV_WQS_RDY ||
-                next == (wq.state == IBV_WQS_RESET ? IBV_WQS_RDY : IBV_WQS_RESET));
+        require(wq.state == IBV_WQS_RDY || (wq.state == IBV_WQS_RESET) == (next == IBV_WQS_RDY));
         require(next != IBV_WQS_RDY || wq.queue->state() != QueueState::error);
         if (sets_flags && (request.flags_mask & IBV_WQ_FLAGS_CVLAN_STRIPPING) != 0) {
             wq.queue->options.strips_vlan = (request.flags & IBV_WQ_FLAGS_CVLAN_STRIPPING) != 0;
@@ -332,6 +338,13 @@ public:
 private:
     void require_options(bool wanted) const {
         require(!wanted || hardware_.card.has_options, EOPNOTSUPP);
+    }
+
+    // The card never loops a frame back, so it does not pretend to.
+    void check_qp_flags(uint32_t flags) const {
+        require((flags & loopback_qp_flags) == 0, EOPNOTSUPP);
+        require((flags & ~known_qp_flags) == 0 &&
+                (hardware_.card.has_options || (flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) == 0));
     }
 
     Mlx5Pages pages_{hardware_, doorbells_};

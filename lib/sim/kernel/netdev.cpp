@@ -10,7 +10,9 @@
 namespace mlxq::sim {
 namespace {
 
-constexpr unsigned settable_flags = IFF_UP | IFF_PROMISC | IFF_ALLMULTI | IFF_MULTICAST | IFF_NOARP;
+constexpr unsigned settable_flags = IFF_UP | IFF_PROMISC | IFF_ALLMULTI | IFF_MULTICAST |
+                                    IFF_NOARP | IFF_DEBUG | IFF_NOTRAILERS | IFF_PORTSEL |
+                                    IFF_AUTOMEDIA | IFF_DYNAMIC;
 
 std::span<Mac> addresses_of(unsigned port) {
     Interface& interface = run().interfaces[port];
@@ -73,9 +75,12 @@ void set_mac(unsigned port, const Mac& mac) {
     run().interfaces[port].mac = mac;
 }
 
-void add_address(unsigned port, const Mac& address) {
-    require(std::ranges::count(addresses_of(port), address) == 0, EEXIST);
-    append_address(port, address);
+void add_address(unsigned port, const Mac& address, bool exclusively) {
+    if (std::ranges::count(addresses_of(port), address) == 0) {
+        append_address(port, address);
+    } else {
+        require(!exclusively, EEXIST);
+    }
 }
 
 void remove_address(unsigned port, const Mac& address) {

@@ -26,7 +26,7 @@ unsigned interface_flags(unsigned port);
 void set_interface_flags(unsigned port, unsigned flags);
 void set_mtu(unsigned port, unsigned mtu);
 void set_mac(unsigned port, const Mac& mac);
-void add_address(unsigned port, const Mac& address);
+void add_address(unsigned port, const Mac& address, bool exclusively);
 void remove_address(unsigned port, const Mac& address);
 
 void netdev_ioctl(unsigned port, unsigned long request, ifreq& argument);

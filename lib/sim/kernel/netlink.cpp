@@ -154,7 +154,11 @@ void change_link(unsigned port, const Request& request) {
 }
 
 Mac bridge_address(const Request& request) {
-    require(load_prefix<ndmsg>(request.body).ndm_family == AF_BRIDGE, EOPNOTSUPP);
+    const auto entry = load_prefix<ndmsg>(request.body);
+    require(entry.ndm_family == AF_BRIDGE, EOPNOTSUPP);
+    // An interface's own addresses do not age.
+    require((entry.ndm_state & NUD_PERMANENT) != 0 ||
+            (entry.ndm_state == 0 && request.header.nlmsg_type == RTM_NEWNEIGH));
     return mac_in(request.attribute<ndmsg>(NDA_LLADDR));
 }
 
@@ -189,7 +193,8 @@ std::vector<Datagram> serve(unsigned port, const Request& request) {
             change_link(port, request);
             break;
         case RTM_NEWNEIGH:
-            add_address(port, bridge_address(request));
+            add_address(port, bridge_address(request),
+                        (request.header.nlmsg_flags & NLM_F_EXCL) != 0);
             break;
         case RTM_DELNEIGH:
             remove_address(port, bridge_address(request));

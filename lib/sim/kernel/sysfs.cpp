@@ -169,6 +169,7 @@ std::vector<std::pair<fs::path, std::string>> live_files(const PortPaths& paths,
         {paths.net / "flags", fmt::format("{:#x}", interface.flags.load())},
         {paths.net / "carrier", up ? "1" : "0"},
         {paths.net / "operstate", up ? "up" : "down"},
+        {paths.net / "speed", up ? std::to_string(state.card().gigabits * 1000) : "-1"},
         {paths.net / "statistics/rx_crc_errors", "0"},
         {paths.net / "statistics/rx_length_errors",
          std::to_string(state.ports[port].drops[Drop::over_mtu].value())}};
@@ -183,7 +184,9 @@ void write_port(const PortPaths& paths, const RunState& state, unsigned port) {
     put(paths.net / "dev_port", paths.position);
     put(paths.net / "ifindex", interface_index(port));
     put(paths.net / "type", 1);
-    put(paths.net / "speed", state.card().gigabits * 1000);
+    if (!state.card().is_mlx4() && !state.card().is_vf) {
+        put(paths.net / "phys_port_name", fmt::format("p{}", paths.function.index));
+    }
     put(paths.verbs / "link_layer",
         state.faults.active(Fault::infiniband, port) ? "InfiniBand" : "Ethernet");
     put(paths.verbs / "gids/0", fmt::format("fe80:0000:0000:0000:0000:00ff:fe00:{:04x}", port + 1));
@@ -210,9 +213,6 @@ void write_switchdev(const PortPaths& paths) {
     }
     const fs::path representor = paths.net.string() + "_0";
     put(representor / "phys_port_name", fmt::format("pf{}vf0", paths.function.index));
-    if (fs::exists(paths.net)) {
-        put(paths.net / "phys_port_name", fmt::format("p{}", paths.function.index));
-    }
 }
 
 void write_bond_member(const PortPaths& paths) {
@@ -348,8 +348,8 @@ void update_sysfs(const std::string& directory, RunState& state) {
 }
 
 bool is_live_file(std::string_view path) {
-    constexpr std::array names{"/address",   "/mtu",           "/flags",           "/carrier",
-                               "/operstate", "/out_of_buffer", "/rx_length_errors"};
+    constexpr std::array names{"/address",   "/mtu",   "/flags",         "/carrier",
+                               "/operstate", "/speed", "/out_of_buffer", "/rx_length_errors"};
     return std::ranges::any_of(names, [&](const char* name) { return path.ends_with(name); });
 }
 
