@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
@@ -25,6 +26,10 @@ namespace {
 constexpr int exit_not_executable = 126;
 constexpr int exit_not_found = 127;
 
+using Clock = std::chrono::steady_clock;
+// A signal may end a wrapper at once, while the program that it started is still cleaning up.
+constexpr std::chrono::seconds grace{10};
+
 using Streams = std::array<FileDescriptor, 3>;  // By the number of COMMAND's descriptor.
 
 std::vector<std::string> read_request() {
@@ -37,7 +42,7 @@ std::vector<std::string> read_request() {
 }
 
 // The streams that are terminals on the host share one here, and the others are pipes.
-void make_streams(unsigned terminals, Streams& ours, Streams& theirs) {
+void make_streams(unsigned terminals, bool shares_output, Streams& ours, Streams& theirs) {
     int master = -1;
     int slave = -1;
     if (terminals != 0 && openpty(&master, &slave, nullptr, nullptr, nullptr) != 0) {
@@ -49,6 +54,9 @@ void make_streams(unsigned terminals, Streams& ours, Streams& theirs) {
         if ((terminals >> stream & 1) != 0) {
             ours[stream] = own_or_throw(fcntl(master, F_DUPFD_CLOEXEC, 0), "dup");
             theirs[stream] = own_or_throw(fcntl(slave, F_DUPFD_CLOEXEC, 0), "dup");
+        } else if (stream == STDERR_FILENO && shares_output) {
+            theirs[stream] =
+                own_or_throw(fcntl(theirs[STDOUT_FILENO].get(), F_DUPFD_CLOEXEC, 0), "dup");
         } else if (pipe2(ends.data(), O_CLOEXEC) == 0) {
             ours[stream] = FileDescriptor(ends[stream == STDIN_FILENO ? 1 : 0]);
             theirs[stream] = FileDescriptor(ends[stream == STDIN_FILENO ? 0 : 1]);
@@ -105,7 +113,8 @@ public:
         std::vector<std::string> request = read_request();
         sethostname(request.at(host_name).data(), request[host_name].size());
         Streams theirs;
-        make_streams(std::stoul(request[terminals]), streams_, theirs);
+        make_streams(std::stoul(request[terminals]), request[shares_output] == "1", streams_,
+                     theirs);
         channel_.send({Kind::started});
         command_ = fork();
         if (command_ == 0) {
@@ -120,10 +129,10 @@ public:
             int ending = 0;
             pid_t child = 0;
             while ((child = waitpid(-1, &ending, WNOHANG)) > 0) {
-                if (child == command_) {
-                    status = ending;
-                    kill(-1, SIGKILL);
-                }
+                status = child == command_ ? ending : status;
+            }
+            if (status && Clock::now() >= grace_ends_) {
+                kill(-1, SIGKILL);
             }
             if (status && child < 0) {
                 while (pass_output(STDOUT_FILENO) || pass_output(STDERR_FILENO)) {
@@ -166,6 +175,7 @@ private:
 
     void obey(Message& message) {
         if (message.kind == Kind::signal) {
+            grace_ends_ = Clock::now() + grace;
             // The group is not there until COMMAND has called setsid.
             if (kill(-command_, message.number) != 0) {
                 kill(command_, message.number);
@@ -208,6 +218,7 @@ private:
     Streams streams_;
     std::string input_;
     pid_t command_ = 0;
+    Clock::time_point grace_ends_;
 };
 
 // The driver then destroys what it made, so any object that the firmware still has is a leak.
@@ -229,8 +240,9 @@ int main() try {
     Agent agent;
     const int status = agent.run();
     sync();
-    unbind_the_card();
     agent.channel().send({Kind::ended, status});
+    unbind_the_card();
+    agent.channel().send({Kind::unbound});
     while (true) {
         pause();
     }

@@ -18,8 +18,9 @@ enum class Kind : uint8_t {
     started,
     alive,  // It comes every second.
     input_taken,
-    output,  // For the descriptor `number`.
-    ended,   // `number` is COMMAND's wait status.
+    output,   // For the descriptor `number`.
+    ended,    // `number` is COMMAND's wait status.
+    unbound,  // The card's driver has left.
 };
 
 struct Message {
@@ -34,7 +35,8 @@ enum RequestWord : uint8_t {
     host_name,
     working_directory,
     file_mode_mask,
-    terminals,  // Bit N is set if the descriptor N is to be a terminal.
+    terminals,      // Bit N is set if the descriptor N is to be a terminal.
+    shares_output,  // 1 if stdout and stderr are one file, so that their order matters.
     argument_count,
     first_argument
 };

@@ -40,6 +40,12 @@ void link_directories(const fs::path& directory) {
                         "change to another",
                         work.string()));
     }
+    for (const fs::path& needed : {own_path(), cache_directory()}) {
+        if (needed.string().starts_with("/run/")) {
+            throw std::runtime_error(fmt::format(
+                "the guest has its own /run, so it cannot see {}; move that", needed.string()));
+        }
+    }
     fs::create_symlink(work, directory / "work");
     fs::create_symlink(beside_this("mlxq-guest-agent"), directory / "agent");
     std::set<fs::path> scratch;
@@ -54,6 +60,13 @@ void link_directories(const fs::path& directory) {
     }
 }
 
+bool is_output_shared() {
+    struct stat output {};
+    struct stat errors {};
+    return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
+           output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
+}
+
 void write_request(const fs::path& path, std::span<char*> command, unsigned terminals) {
     utsname host{};
     uname(&host);
@@ -61,7 +74,7 @@ void write_request(const fs::path& path, std::span<char*> command, unsigned term
     umask(mask);
     std::ofstream file(path);
     file << host.nodename << '\0' << fs::current_path().string() << '\0' << mask << '\0'
-         << terminals << '\0' << command.size() << '\0';
+         << terminals << '\0' << is_output_shared() << '\0' << command.size() << '\0';
     for (const char* word : command) {
         file << word << '\0';
     }

@@ -25,6 +25,14 @@ unsigned patience() {
     return seconds;
 }
 
+bool has_failed_port() {
+    bool any = false;
+    for (unsigned port = 0; port < sim::run().config.ports; ++port) {
+        any |= sim::run().faults.active(sim::Fault::fatal, port);
+    }
+    return any;
+}
+
 void send_window_size(const Channel& channel) {
     winsize size{};
     ioctl(STDIN_FILENO, TIOCGWINSZ, &size);
@@ -38,7 +46,11 @@ Relay::Relay() {
     sigemptyset(&signals);
     for (const int number :
          {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH}) {
-        sigaddset(&signals, number);
+        // One that is ignored, as under nohup, is not passed on. --until-drained needs SIGINT.
+        if (struct sigaction now{}; sigaction(number, nullptr, &now) == 0 &&
+                                    (now.sa_handler != SIG_IGN || number == SIGINT)) {
+            sigaddset(&signals, number);
+        }
     }
     signals_ = own_or_throw(signalfd(-1, &signals, SFD_CLOEXEC), "signalfd");
     // With these blocked, writing to a broken pipe or reading in the background merely fails.
@@ -115,7 +127,12 @@ std::optional<int> Relay::obey(const Message& message, const Channel& channel, M
         }
         break;
     case Kind::ended:
-        return message.number;
+        status_ = message.number;
+        // Linux does not reset a card that it is unbinding, and would wait for its firmware in
+        // vain.
+        return has_failed_port() ? std::optional(status_) : std::nullopt;
+    case Kind::unbound:
+        return status_;
     default:
         break;
     }

@@ -29,6 +29,7 @@ private:
     unsigned terminals_ = 0;
     std::optional<termios> cooked_;
     bool started_ = false;
+    int status_ = 0;
     bool wants_input_ = false;
 };
 

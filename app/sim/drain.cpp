@@ -69,7 +69,8 @@ bool DrainWatch::update() {
 bool DrainWatch::is_over(bool has_moved) {
     const uint64_t rounds = state_.rounds_with_unread.value();
     const bool has_unread = std::exchange(rounds_with_unread_, rounds) != rounds;
-    still_updates_ = has_moved ? 0 : still_updates_ + 1;
+    const bool is_fetching = state_.config.has_guest && state_.commands.value() == 0;
+    still_updates_ = has_moved || is_fetching ? 0 : still_updates_ + 1;
     quiet_updates_ = has_moved || has_unread ? 0 : quiet_updates_ + 1;
     if (frames_left() != 0) {
         quiet_updates_ = 0;
@@ -80,7 +81,7 @@ bool DrainWatch::is_over(bool has_moved) {
                (state_.config.has_guest ? updates_for_quiet_guest : updates_for_quiet);
 }
 
-// A guest may take any time to come up, and a paced capture may have any gap.
+// A paced capture may have any gap.
 bool DrainWatch::is_stuck() const {
     for (unsigned port = 0; port < state_.config.ports; ++port) {
         const Input& input = state_.inputs[port];
@@ -88,8 +89,7 @@ bool DrainWatch::is_stuck() const {
             return false;
         }
     }
-    return still_updates_ >= longest_stall / interval &&
-           (!state_.config.has_guest || traffic_ != 0);
+    return still_updates_ >= longest_stall / interval;
 }
 
 void DrainWatch::announce_end() {

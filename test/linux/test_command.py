@@ -90,6 +90,19 @@ def test_a_terminal_is_passed_on_with_its_signals(tmp_path):
         assert child.wait() == 128 + signal.SIGINT
 
 
+def test_a_signal_leaves_time_to_clean_up_even_on_a_card_that_has_failed(tmp_path):
+    child = """trap 'sleep 1; for n in 1 2 3; do echo e$n >&2; echo o$n; done; exit' TERM
+        echo ready; while :; do sleep 0.1 & wait; done"""
+    command = [*linux("--fault=fatal"), "sh", "-c", 'sh -c "$0"; echo unreached', child]
+    with subprocess.Popen(["nohup", *command], cwd=tmp_path, text=True, stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as sim:
+        assert "ready\n" in iter(sim.stdout.readline, "")
+        sim.send_signal(signal.SIGHUP)
+        sim.terminate()
+        assert sim.stdout.read().split() == ["e1", "o1", "e2", "o2", "e3", "o3"]
+    assert sim.returncode == 128 + signal.SIGTERM
+
+
 def test_a_panic_ends_in_an_error_with_the_console(tmp_path):
     result = run([*linux(), "sh", "-c", "echo c >/proc/sysrq-trigger"], text=True, cwd=tmp_path)
     assert result.returncode == 1
