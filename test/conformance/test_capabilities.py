@@ -59,6 +59,16 @@ def spreads_over_three_queues(port):
             and set(landings(port, flows("udp4", 32))) == {0, 1, 2})
 
 
+def strides_when_asked(port):
+    """It closes the port, so it is asked last."""
+    rig = port.rig
+    rig.close_all()
+    if rig.target.is_stock and rig.target.family == "mlx4":
+        return False  # net/mlx4 refuses devargs that it does not know.
+    port = rig.open("mprq_en=1,rxqs_min_mprq=1").start()
+    return any(word in port.rx_burst_mode_get(0) for word in ("striding", "MPRQ", "Multi-Packet"))
+
+
 QUESTIONS = {
     "Packet types": lambda port: bool(port.supported_packet_types()),
     "RSS key update": lambda port: works(port.dev_rss_hash_update, {"rss_hf": Rss.ALL}),
@@ -86,6 +96,7 @@ QUESTIONS = {
     "`imissed`": misses_frames,
     "Queue start and stop": lambda port: works(port.dev_tx_queue_stop, 0),
     "RSS over any number of queues": spreads_over_three_queues,
+    "Striding Rx queues": strides_when_asked,
 }
 
 

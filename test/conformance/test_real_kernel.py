@@ -31,12 +31,14 @@ def as_nobody(*capabilities, memlock=8 << 20):
 
 
 def test_an_isolated_port_shares_the_wire_with_the_kernels_ip_stack(port, guest):
-    guest.script(f"ip address add 10.2.0.2/8 dev sim0; ip neigh add 10.1.0.1 lladdr {PEER} dev sim0")
+    guest.script("ip address add 10.2.0.2/8 dev sim0")
+    guest.script(f"ip neigh add 10.1.0.1 lladdr {PEER} dev sim0")
     try:
         port.flow_isolate(True)
         port.start().create(rule([item("ETH"), item("IPV4"), item("UDP", dport=20000)], queue(0)))
         ours = frame("udp4")
-        others = [frame("icmp4"), build(ether() / IP(src="10.1.0.1", dst="10.2.0.2") / udp(dport=9))]
+        others = [frame("icmp4"),
+                  build(ether() / IP(src="10.1.0.1", dst="10.2.0.2") / udp(dport=9))]
         assert contents(port.receive([ours, *others])) == [ours]
         answers = []
         wait_until(lambda: answers.extend(port.sent()) or len(answers) >= 2, "the kernel's answers")

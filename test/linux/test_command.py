@@ -25,7 +25,8 @@ def run(command, **options):
 
 def descendants(pid):
     found = subprocess.run(["ps", "-o", "pid=", "--ppid", str(pid)], capture_output=True, text=True)
-    return [each for child in map(int, found.stdout.split()) for each in (child, *descendants(child))]
+    return [each for child in map(int, found.stdout.split())
+            for each in (child, *descendants(child))]
 
 
 @pytest.mark.parametrize("option, complaint", [
@@ -67,7 +68,8 @@ def test_the_command_runs_as_if_on_the_host(tmp_path):
         cat; echo complaint >&2
         sleep 1000 &
         exit 7"""
-    result = run([*linux("--ports=3", "--report=report.json"), "sh", "-c", script, "sh", "", "a b\n"],
+    start = linux("--ports=3", "--report=report.json")
+    result = run([*start, "sh", "-c", script, "sh", "", "a b\n"],
                  input=data, cwd=work, env={**os.environ, "ODD": "x=\n'y", "PWD": str(work)})
     assert (result.returncode, result.stdout) == (7, data), result.stderr
     assert result.stderr.endswith(b"complaint\n")
@@ -112,9 +114,10 @@ def test_a_panic_ends_in_an_error_with_the_console(tmp_path):
 
 def test_a_hang_ends_in_an_error_and_leaves_nothing(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
-    with subprocess.Popen([*linux(), "sh", "-c", "echo ready; exec sleep 1000"], cwd=tmp_path, text=True,
+    with subprocess.Popen([*linux(), "sh", "-c", "echo ready; exec sleep 1000"], cwd=tmp_path,
                           env={**os.environ, "MLXQ_GUEST_TIMEOUT": "5", "TMPDIR": scratch},
-                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as sim:
+                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                          text=True) as sim:
         assert sim.stdout.readline() == "ready\n"
         runner, qemu = descendants(sim.pid)
         os.kill(qemu, signal.SIGSTOP)
@@ -129,7 +132,8 @@ def test_a_capture_passes_through_testpmd_byte_for_byte(path, tmp_path):
     frames = mixed(45) + numbered(2000, (60, 64, 300, 1514))
     with RawPcapWriter(str(tmp_path / "in.pcap"), linktype=1) as writer:
         writer.write(frames)
-    result = run([*linux("--wire=pcap:in.pcap,out.pcap", "--compress=16", "--until-drained", "--report=report.json"),
+    result = run([*linux("--wire=pcap:in.pcap,out.pcap", "--compress=16", "--until-drained",
+                         "--report=report.json"),
                   "dpdk-testpmd", "-d", plugin(), "-a", f"3b:00.0,path={path}",
                   *(["--no-huge", "-m", "512"] if path == "verbs" else []), "--", "--no-flush-rx",
                   "--no-mlockall", "--total-num-mbufs=4096", "--stats-period=1"],

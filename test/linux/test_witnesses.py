@@ -37,8 +37,8 @@ def guest(own_guest):
 
 def test_net_mlx5_forwards_with_devx_and_no_devargs(guest):
     before = guest.report()["frames"]["received"]
-    testpmd = guest.ask("spawn", ["dpdk-testpmd", "--in-memory", "--", "--tx-first", "--no-mlockall",
-                                  "--total-num-mbufs=4096"], {})
+    testpmd = guest.ask("spawn", ["dpdk-testpmd", "--in-memory", "--", "--tx-first",
+                                  "--no-mlockall", "--total-num-mbufs=4096"], {})
     wait_until(lambda: guest.report()["frames"]["received"] > before + 10000, "forwarding")
     status, printed = guest.ask("end", testpmd, False)
     assert status == 0 and printed.count("Probe PCI driver: mlx5_pci") == 2, printed
@@ -76,7 +76,8 @@ class TestMlx5e:
                 ip -n $name address add 2001:db8::$((port + 1))/64 dev sim$port nodad
                 ip -n $name link set sim$port up
             done""")
-        wait_until(lambda: own_guest.attempt(*LEFT, "ping", "-c1", "-W1", "192.0.2.2")[0] == 0, "a ping")
+        wait_until(lambda: own_guest.attempt(*LEFT, "ping", "-c1", "-W1", "192.0.2.2")[0] == 0,
+                   "a ping")
         yield
         own_guest.script("ip -n left link set sim0 netns 1; ip -n right link set sim1 netns 1")
 
@@ -102,14 +103,16 @@ class TestMlx5e:
         assert set(re.findall(r"CsumErrors +(\d+)", errors)) == {"0"}
 
     def test_tcpdump_sees_the_datagrams_that_the_card_cuts(self, guest):
-        dump = guest.ask("spawn", [*RIGHT, "sh", "-c", "exec tcpdump -Z root -pvvnc5 -i sim1 udp port 9 >&2"], {})
+        tcpdump = "exec tcpdump -Z root -pvvnc5 -i sim1 udp port 9 >&2"
+        dump = guest.ask("spawn", [*RIGHT, "sh", "-c", tcpdump], {})
         wait_until(lambda: "listening" in guest.ask("talk", dump, None)[1], "tcpdump")
         guest.run(*LEFT, "/usr/bin/python3", "-IS", "-c", SEND_SEGMENTED_UDP)
         status, printed = guest.ask("end", dump, False)
         assert status == 0 and printed.count("[udp sum ok] UDP, length 1000") == 5, printed
 
     def test_ethtool_reads_the_cable_and_changes_the_rings(self, guest):
-        assert re.search(r"Identifier\s*: 0x11 \(QSFP28\)", guest.run(*LEFT, "ethtool", "-m", "sim0"))
+        assert re.search(r"Identifier\s*: 0x11 \(QSFP28\)",
+                         guest.run(*LEFT, "ethtool", "-m", "sim0"))
         guest.run(*LEFT, "ethtool", "-G", "sim0", "rx", "256", "tx", "256")
         guest.run(*LEFT, "ethtool", "-L", "sim0", "combined", "1")
         guest.run(*LEFT, "ping", "-c1", "-w30", "192.0.2.2")

@@ -1,7 +1,7 @@
 """Runs in the guest of `mlxq sim --kernel linux`, and serves one JSON request for each line.
 
-Port 1 is cabled to port 0, and Linux's own mlx5e drives it. So with --wire, a packet socket on it is
-the wire of the program on port 0.
+Port 1 is cabled to port 0, and Linux's own mlx5e drives it. So with --wire, a packet socket on it
+is the wire of the program on port 0.
 """
 
 import array

@@ -35,7 +35,7 @@ TEST(SendChecks, EachFiresOnItsDescriptor) {
         {cx5, "tso", {{3, 0x0e}}},
         {cx5, "tso", {{3, 0x0e}, {23, 100}, {29, 18}}},  // No TCP header.
         {cx3, "descriptor_size", {{7, 0}}},
-        {cx3, "opcode", {{3, 0}}},
+        {cx3, "opcode", {{3, 0x08}}},
         {cx3, "reserved_bits", {{0, 0x40}}},
         {cx3, "reserved_bits", {{10, 1}}},
         {cx3, "icrc", {{11, 0x0c}}},
