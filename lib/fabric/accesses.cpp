@@ -15,7 +15,7 @@ bool copies_operands(const Access& access, uint64_t flags) {
 
 }  // namespace
 
-int Endpoint::check(const Access& access, uint64_t flags) const {
+int Endpoint::check(const Access& access, uint64_t flags) {
     const uint64_t allowed = default_send_flags | FI_MORE | (access.data ? FI_REMOTE_CQ_DATA : 0);
     // A fetching atomic both reads and writes, so either direction permits it.
     const bool is_fetch = access.kind == (FI_ATOMIC | FI_READ);
@@ -29,11 +29,11 @@ int Endpoint::check(const Access& access, uint64_t flags) const {
     if ((flags & ~allowed) != 0) {
         return -FI_EBADFLAGS;
     }
-    if (peer_at(access.address) == msg::any_peer ||
-        std::max(access.operands.size(), access.results.size()) > iov_limit) {
+    if (std::max(access.operands.size(), access.results.size()) > iov_limit) {
         return -FI_EINVAL;
     }
-    return copies_operands(access, flags) && !can_inject(access.operands) ? -FI_EMSGSIZE : 0;
+    return copies_operands(access, flags) && !can_inject(access.operands) ? -FI_EMSGSIZE
+                                                                          : reach(access.address);
 }
 
 ssize_t Endpoint::access(const Access& access) {

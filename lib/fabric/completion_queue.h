@@ -20,6 +20,7 @@ public:
     CompletionQueue(Domain& domain, fi_cq_format format, void* context);
 
     Domain& domain() const { return *domain_; }
+    bool empty() const { return popped_ == pushed_; }
 
     // Returns a blank entry. The caller must hold the domain's lock, and fill the entry before
     // releasing it.
@@ -32,7 +33,6 @@ public:
 
 private:
     Entry& at(size_t position) { return ring_[position & (ring_.size() - 1)]; }
-    bool empty() const { return popped_ == pushed_; }
     void grow();
 
     ssize_t read(void* entries, size_t count) { return read_from(entries, count, nullptr); }

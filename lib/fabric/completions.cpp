@@ -40,8 +40,7 @@ CompletionQueue::Entry& Endpoint::report(CompletionQueue& queue, void* context, 
         entry.fields.len = envelope.size;
         entry.fields.data = envelope.label.data.value_or(0);
         entry.fields.tag = envelope.label.tag;
-        entry.source =
-            envelope.peer < peers_.size() ? peers_[envelope.peer].address : FI_ADDR_NOTAVAIL;
+        entry.source = address_of(envelope.peer);
     }
     return entry;
 }

@@ -8,17 +8,21 @@ namespace mlxq::fabric {
 // a completion queue.
 class Counter : public Object<Counter, fid_cntr>, public EndpointSet {
 public:
+    struct Values {
+        uint64_t successes = 0;
+        uint64_t errors = 0;
+
+        bool operator==(const Values&) const = default;
+    };
+
     Counter(Domain& domain, void* context);
 
     Domain& domain() const { return *domain_; }
     // With the domain's lock held.
     void count(bool succeeded) { ++(succeeded ? values_.successes : values_.errors); }
+    const Values& values() const { return values_; }
 
 private:
-    struct Values {
-        uint64_t successes = 0;
-        uint64_t errors = 0;
-    };
     using Field = uint64_t Values::*;
 
     Values poll();

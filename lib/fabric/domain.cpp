@@ -2,6 +2,7 @@
 
 #include "endpoint.h"
 #include "info.h"
+#include "poll_set.h"
 
 namespace mlxq::fabric {
 
@@ -23,6 +24,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : Object(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
       device_(choose_device(settings_, info.domain_attr->name)),
+      names_(info),
       is_shared_(info.domain_attr->threading != FI_THREAD_DOMAIN),
       regions_(info) {
     static fi_ops_domain operations{.size = sizeof operations,
@@ -31,7 +33,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                                     .endpoint = call<&Domain::open_endpoint>,
                                     .scalable_ep = unsupported,
                                     .cntr_open = call<&Domain::open_counter>,
-                                    .poll_open = unsupported,
+                                    .poll_open = call<&Domain::open_poll_set>,
                                     .stx_ctx = unsupported,
                                     .srx_ctx = unsupported,
                                     .query_atomic = query_atomic,
@@ -86,6 +88,14 @@ int Domain::open_counter(const fi_cntr_attr* attributes, fid_cntr** counter, voi
         return -FI_EBADFLAGS;
     }
     *counter = new Counter(*this, context);
+    return 0;
+}
+
+int Domain::open_poll_set(fi_poll_attr* attributes, fid_poll** set) {
+    if (attributes != nullptr && attributes->flags != 0) {
+        return -FI_EBADFLAGS;
+    }
+    *set = new PollSet(*this);
     return 0;
 }
 

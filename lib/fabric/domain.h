@@ -8,6 +8,7 @@
 
 #include "device.h"
 #include "memory_region.h"
+#include "names.h"
 #include "object.h"
 
 namespace mlxq::fabric {
@@ -48,6 +49,7 @@ public:
     uint32_t api() const { return fabric_->api_version; }
     const Settings& settings() const { return settings_; }
     const Device& device() const { return device_; }
+    const Names& names() const { return names_; }
 
     Regions& regions() { return regions_; }
 
@@ -90,6 +92,7 @@ private:
     int open_completion_queue(fi_cq_attr* attributes, fid_cq** queue, void* context);
     int open_endpoint(const fi_info* info, fid_ep** endpoint, void* context);
     int open_counter(const fi_cntr_attr* attributes, fid_cntr** counter, void* context);
+    int open_poll_set(fi_poll_attr* attributes, fid_poll** set);
     int register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,
                         uint64_t key, uint64_t flags, fid_mr** region, void* context);
     int register_buffers(const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
@@ -104,6 +107,7 @@ private:
     Use<Fabric> fabric_;
     Settings settings_ = read_settings();
     Device device_;
+    Names names_;
     bool is_shared_;
     Regions regions_;
     std::mutex mutex_;

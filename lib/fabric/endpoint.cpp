@@ -7,6 +7,16 @@
 #include "info.h"
 
 namespace mlxq::fabric {
+namespace {
+
+Settings settings_for(const Domain& domain, const fi_info& info) {
+    Settings settings = domain.settings();
+    settings.port.is_findable = domain.names().are_sockets();
+    settings.port.udp_port = ntohs(domain.names().source_in(info).value_or(sockaddr_in{}).sin_port);
+    return settings;
+}
+
+}  // namespace
 
 Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : Object(FI_CLASS_EP, context),
@@ -14,7 +24,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
       caps_(with_directions(info.caps)),
       sending_{FI_SEND, info.tx_attr != nullptr ? info.tx_attr->op_flags : 0},
       receiving_{FI_RECV, info.rx_attr != nullptr ? info.rx_attr->op_flags : 0},
-      port_(domain.device(), domain.settings()) {
+      port_(domain.device(), settings_for(domain, info)) {
     static fi_ops_ep operations{.size = sizeof operations,
                                 .cancel = call<&Endpoint::cancel>,
                                 .getopt = call<&Endpoint::get_option>,
@@ -205,21 +215,7 @@ int Endpoint::exchange_default_flags(uint64_t& flags, bool to_set) {
 }
 
 int Endpoint::get_name(void* name, size_t* room) {
-    return copy_name(port_->card(), name, room);
-}
-
-void Endpoint::add_peer(fi_addr_t address, const std::string& business_card) {
-    const msg::PeerId peer = port_->add_peer(business_card);
-    peer_ids_.resize(std::max(peer_ids_.size(), address + 1), msg::any_peer);
-    peers_.resize(std::max<size_t>(peers_.size(), peer + 1));
-    peer_ids_[address] = peer;
-    peers_[peer] = {address};
-}
-
-void Endpoint::remove_peer(fi_addr_t address) {
-    const msg::PeerId peer = std::exchange(peer_ids_[address], msg::any_peer);
-    peers_[peer] = {};
-    port_->remove_peer(peer);
+    return domain_->names().write(domain_->names().of_card(port_->card()), name, room);
 }
 
 }  // namespace mlxq::fabric

@@ -61,7 +61,7 @@ public:
 
     // With the domain's lock held.
     bool progress() { return port_->progress(); }
-    void add_peer(fi_addr_t address, const std::string& business_card);
+    void add_peer(fi_addr_t address, const std::string& name);
     void remove_peer(fi_addr_t address);
 
 private:
@@ -104,6 +104,11 @@ private:
     msg::PeerId peer_at(fi_addr_t address) const {
         return address < peer_ids_.size() ? peer_ids_[address] : msg::any_peer;
     }
+    // Returns 0 once `peer_at` has the address, and otherwise the error for the caller to return.
+    int reach(fi_addr_t address) { return peer_at(address) != msg::any_peer ? 0 : seek(address); }
+    int seek(fi_addr_t address);
+    void connect_address(fi_addr_t address, const std::string& business_card);
+    fi_addr_t address_of(msg::PeerId peer) const;
     // `kind` is the flags for its completion, and `flags` are those of the call.
     Operation& start(uint64_t kind, void* context, uint64_t flags);
     void count(uint64_t kind, bool succeeded);
@@ -117,7 +122,7 @@ private:
     int peek(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags);
     void receive_claimed(const Transfer& transfer, msg::Claim claim, uint64_t flags);
     ssize_t receive_many(const Transfer& transfer, const msg::Pattern& pattern, uint64_t flags);
-    int check(const Access& access, uint64_t flags) const;
+    int check(const Access& access, uint64_t flags);
     void report_write(const msg::Completion& write);
 
     Use<Domain> domain_;

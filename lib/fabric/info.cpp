@@ -6,8 +6,6 @@
 #include <memory>
 #include <new>
 
-#include "source_address.h"
-
 namespace mlxq::fabric {
 namespace {
 
@@ -104,11 +102,12 @@ const char* unmet(const fi_domain_attr& domain) {
 
 const char* unmet_in_general(const fi_info& hints, bool has_background_thread) {
     const char* fabric = part(hints.fabric_attr).name;
+    const Names names(hints);
     return first_unmet(
         {{"caps", within(hints.caps, all_caps)},
-         {"addr_format", hints.addr_format == FI_FORMAT_UNSPEC},
-         {"src_addr", source_in(hints).has_value()},
-         {"dest_addr", hints.dest_addr == nullptr || hints.dest_addrlen == name_size},
+         {"addr_format", hints.addr_format == FI_FORMAT_UNSPEC || names.are_sockets()},
+         {"src_addr", names.source_in(hints).has_value()},
+         {"dest_addr", hints.dest_addr == nullptr || hints.dest_addrlen == names.size()},
          {"fabric_attr.name", fabric == nullptr || strcasecmp(fabric, provider_name) == 0},
          {"domain_attr.data_progress",
           has_background_thread || part(hints.domain_attr).data_progress != FI_PROGRESS_AUTO}});
@@ -209,7 +208,7 @@ const char* unmet_hint(const fi_info& hints, bool has_background_thread) {
     return nullptr;
 }
 
-fi_info* make_info(const fi_info& hints, const Device& device) {
+fi_info* make_info(const fi_info& hints, const Device& device, uint16_t udp_port) {
     std::unique_ptr<fi_info, decltype(&fi_freeinfo)> info(fi_allocinfo(), fi_freeinfo);
     if (info == nullptr) {
         throw std::bad_alloc();
@@ -221,11 +220,13 @@ fi_info* make_info(const fi_info& hints, const Device& device) {
     fill(*info->domain_attr, part(hints.domain_attr), device);
     info->domain_attr->name = copy_of(device.name.c_str(), device.name.size() + 1);
     info->fabric_attr->name = copy_of(provider_name, std::strlen(provider_name) + 1);
-    info->src_addr = copy_of(source_name(device.ip).data(), name_size);
-    info->src_addrlen = name_size;
+    const Names names(hints);
+    info->addr_format = names.are_sockets() ? FI_SOCKADDR_IN : FI_FORMAT_UNSPEC;
+    info->src_addr = copy_of(names.of_source(device.ip, udp_port).data(), names.size());
+    info->src_addrlen = names.size();
     if (hints.dest_addr != nullptr) {
-        info->dest_addr = copy_of(hints.dest_addr, name_size);
-        info->dest_addrlen = name_size;
+        info->dest_addr = copy_of(hints.dest_addr, names.size());
+        info->dest_addrlen = names.size();
     }
     return info.release();
 }

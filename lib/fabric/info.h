@@ -6,13 +6,12 @@
 #include <string>
 
 #include "device.h"
+#include "names.h"
 #include "versions.h"
 
 namespace mlxq::fabric {
 
 constexpr const char* provider_name = "mlxq";
-// An endpoint's name is its business card, padded with zeros.
-constexpr size_t name_size = msg::max_card_length + 1;
 constexpr size_t iov_limit = 64;
 constexpr uint64_t completion_levels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
@@ -29,6 +28,6 @@ uint64_t with_directions(uint64_t caps);
 const char* unmet_hint(const fi_info& hints, bool has_background_thread);
 
 // For hints that can be met. The caller frees it with fi_freeinfo.
-fi_info* make_info(const fi_info& hints, const Device& device);
+fi_info* make_info(const fi_info& hints, const Device& device, uint16_t udp_port);
 
 }  // namespace mlxq::fabric

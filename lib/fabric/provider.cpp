@@ -8,7 +8,6 @@
 #include "domain.h"
 #include "event_queue.h"
 #include "info.h"
-#include "source_address.h"
 
 namespace mlxq::fabric {
 namespace {
@@ -33,21 +32,21 @@ bool is_asked_for(const fi_info& hints, const Settings& settings) {
     });
 }
 
-int offer(const fi_info& hints, const std::string& source, fi_info** info) {
+int offer(const fi_info& hints, const sockaddr_in& source, fi_info** info) {
     const Settings settings = read_settings();
     if (const char* hint = unmet_hint(hints, settings.protocol.background_interval.count() != 0)) {
         return decline(hint);
     }
     const char* domain = hints.domain_attr != nullptr ? hints.domain_attr->name : nullptr;
     try {
-        const Device device = choose_device(settings, domain, source);
+        const Device device = choose_device(settings, domain, device_ip(source));
         if (domain != nullptr && !settings.device.empty() && device.name != domain) {
             return decline("FI_MLXQ_DEVICE is not domain_attr.name");
         }
         if (hints.domain_attr != nullptr && hints.domain_attr->ep_cnt > device.endpoints) {
             return decline("domain_attr.ep_cnt, which FI_MLXQ_MEMORY_MB limits");
         }
-        *info = make_info(hints, device);
+        *info = make_info(hints, device, ntohs(source.sin_port));
         return 0;
     } catch (const Error& error) {
         if (is_asked_for(hints, settings)) {
@@ -62,13 +61,25 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
     if (version < oldest_api) {
         return decline("the API's version is older than 1.5");
     }
-    // A local service is ignored and not refused, because many programs give one by habit.
-    if ((node != nullptr || service != nullptr) && (flags & FI_SOURCE) == 0) {
-        return decline("a node or a service names no peer; exchange what fi_getname gives");
-    }
     try {
-        const fi_info asked = hints != nullptr ? *hints : fi_info{.caps = caps_unasked(version)};
-        const auto source = node != nullptr ? resolve_source(node, flags) : source_in(asked);
+        fi_info asked = hints != nullptr ? *hints : fi_info{.caps = caps_unasked(version)};
+        const Names names(asked);
+        std::optional<sockaddr_in> source = names.source_in(asked);
+        std::optional<sockaddr_in> destination;
+        if ((flags & FI_SOURCE) != 0) {
+            // A business card has no place for a service, but many programs give one by habit.
+            service = names.are_sockets() ? service : nullptr;
+            if (node != nullptr || service != nullptr) {
+                source = resolve(node, service, flags);
+            }
+        } else if (node != nullptr || service != nullptr) {
+            destination = names.are_sockets() ? resolve(node, service, flags) : std::nullopt;
+            if (!destination) {
+                return decline("a peer's node must be an IPv4 host, and the format FI_SOCKADDR_IN");
+            }
+            asked.dest_addr = &*destination;
+            asked.dest_addrlen = names.size();
+        }
         return source ? offer(asked, *source, info) : decline("the source is no IPv4 address");
     } catch (const std::exception&) {
         return report_exception();

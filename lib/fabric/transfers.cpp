@@ -58,20 +58,23 @@ size_t gather(std::span<const iovec> buffers, std::vector<char>& copy) {
 ssize_t Endpoint::send(const Transfer& transfer) {
     const auto lock = domain_->lock();
     const uint64_t flags = transfer.flags.value_or(sending_.default_flags);
-    const msg::PeerId peer = peer_at(transfer.address);
     if (!sending_.is_ready) {
         return -FI_EOPBADSTATE;
     }
     if ((flags & ~send_flags) != 0) {
         return -FI_EBADFLAGS;
     }
-    if (peer == msg::any_peer || transfer.buffers.size() > iov_limit) {
+    if (transfer.buffers.size() > iov_limit) {
         return -FI_EINVAL;
     }
     const bool copies = (flags & FI_INJECT) != 0;
     if (copies && !can_inject(transfer.buffers)) {
         return -FI_EMSGSIZE;
     }
+    if (const int error = reach(transfer.address)) {
+        return error;
+    }
+    const msg::PeerId peer = peer_at(transfer.address);
     Operation& operation = start(transfer.kind | FI_SEND, transfer.context, flags);
     const size_t copied = copies ? gather(transfer.buffers, operation.copy) : 0;
     const iovec copy{operation.copy.data(), copied};
@@ -83,13 +86,13 @@ ssize_t Endpoint::send(const Transfer& transfer) {
 
 ssize_t Endpoint::inject(const Transfer& transfer) {
     auto lock = domain_->lock();
-    const msg::PeerId peer = peer_at(transfer.address);
     if (!sending_.is_ready) {
         return -FI_EOPBADSTATE;
     }
-    if (peer == msg::any_peer) {
-        return -FI_EINVAL;
+    if (const int error = reach(transfer.address)) {
+        return error;
     }
+    const msg::PeerId peer = peer_at(transfer.address);
     if (!can_inject(transfer.buffers)) {
         return -FI_EMSGSIZE;
     }
@@ -129,10 +132,12 @@ ssize_t Endpoint::receive(const Transfer& transfer) {
         return 0;
     }
     const bool is_directed = (caps_ & FI_DIRECTED_RECV) != 0 && transfer.address != FI_ADDR_UNSPEC;
+    if (const int error = is_directed ? reach(transfer.address) : 0) {
+        return error;
+    }
     const msg::Pattern pattern{is_directed ? peer_at(transfer.address) : msg::any_peer,
                                transfer.tag, transfer.ignore, channel_of(transfer)};
-    if ((is_directed && pattern.source == msg::any_peer) ||
-        ((flags & FI_CLAIM) != 0 && claims_.contains(transfer.context))) {
+    if ((flags & FI_CLAIM) != 0 && claims_.contains(transfer.context)) {
         return -FI_EINVAL;
     }
     if ((flags & FI_PEEK) != 0) {

@@ -156,6 +156,10 @@ PeerId Endpoint::add_peer(std::string_view business_card) {
     return parts_->engine()->add_peer(business_card);
 }
 
+std::optional<std::string> Endpoint::find_card(uint32_t ip, uint16_t udp_port) {
+    return parts_->engine()->find_card(ip, udp_port);
+}
+
 void Endpoint::remove_peer(PeerId peer) {
     parts_->engine()->remove_peer(peer);
 }

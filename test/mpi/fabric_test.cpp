@@ -15,7 +15,7 @@ TEST(Hints, WhatCannotBeMetIsDeclined) {
         [](fi_info& hints) { hints.caps = FI_RMA | FI_RMA_EVENT; },
         [](fi_info& hints) { hints.caps = FI_MSG | FI_TRIGGER; },
         [](fi_info& hints) { hints.caps = FI_TAGGED | FI_HMEM; },
-        [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IN; },
+        [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IN6; },
         [](fi_info& hints) { hints.ep_attr->type = FI_EP_DGRAM; },
         [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 2; },
         [](fi_info& hints) { hints.tx_attr->inject_size = 129; },
@@ -67,6 +67,38 @@ TEST(Hints, OnlyWhatIsAskedForIsGrantedAndNothingStarts) {
     EXPECT_EQ(info->mode, 0U);
     EXPECT_EQ(info->domain_attr->threading, FI_THREAD_DOMAIN);
     EXPECT_EQ(threads(), before);
+}
+
+TEST_F(Endpoints, APollSetNamesWhatHasNewsInTurn) {
+    fid_poll* set = nullptr;
+    fi_poll_attr attributes{};
+    ASSERT_EQ(fi_poll_open(domain, &attributes, &set), 0);
+    received->fid.context = &received;
+    messages->fid.context = &messages;
+    for (fid* member : {&received->fid, &messages->fid, &accesses->fid}) {
+        EXPECT_EQ(fi_poll_add(set, member, 0), 0);
+    }
+    EXPECT_EQ(fi_poll_add(set, &received->fid, 0), -FI_EALREADY);
+    EXPECT_EQ(fi_poll_add(set, &addresses->fid, 0), -FI_EINVAL);
+    void* news = nullptr;
+    EXPECT_EQ(fi_poll(set, &news, 1), 0);
+
+    EXPECT_EQ(fi_recv(a, text, sizeof text, nullptr, FI_ADDR_UNSPEC, nullptr), 0);
+    EXPECT_EQ(fi_inject(b, "news", 5, 0), 0);
+    while (news != &received) {
+        ASSERT_GE(fi_poll(set, &news, 1), 0);
+    }
+    EXPECT_EQ(fi_cntr_add(messages, 1), 0);
+    for (void* expected : std::array<void*, 3>{&messages, &received, &received}) {
+        EXPECT_EQ(fi_poll(set, &news, 1), 1);
+        EXPECT_EQ(news, expected);
+    }
+    EXPECT_EQ(next(received).len, 5U);
+    EXPECT_EQ(fi_poll(set, &news, 1), 0);
+
+    EXPECT_EQ(fi_poll_del(set, &received->fid, 0), 0);
+    EXPECT_EQ(fi_poll_del(set, &received->fid, 0), -FI_EINVAL);
+    EXPECT_EQ(fi_close(&set->fid), 0);
 }
 
 TEST_F(Endpoints, PlainAndTaggedMessagesAreMatchedApart) {

@@ -3,7 +3,7 @@ executable('mpi-semantics', 'semantics.cpp', 'windows.cpp',
     override_options: ['unity=on', 'optimization=0'],
 )
 
-executable('fabric_test', 'fabric_accesses.cpp', 'fabric_test.cpp',
+executable('fabric_test', 'fabric_accesses.cpp', 'fabric_sockets.cpp', 'fabric_test.cpp',
     cpp_args: '-Wno-missing-field-initializers',
     dependencies: [libfabric, dependency('gtest_main')],
     override_options: ['unity=on', 'optimization=0'],

@@ -22,9 +22,12 @@ PAIRS = [
     "fi_rdm_pingpong -I 5 -v", "fi_rdm_pingpong -I 5 -v -U",
     "fi_rdm_tagged_pingpong -I 5 -v", "fi_rdm_tagged_pingpong -I 5 -v -U",
     "fi_rdm_tagged_bw -I 5 -v", "fi_rdm_tagged_bw -I 5 -v -U",
+    "fi_poll -e rdm -t queue", "fi_poll -e rdm -t counter",
+    "fi_rdm_tagged_bw -I 5 -v -F fi_sockaddr_in", "fi_rdm_pingpong -I 5 -v -F fi_sockaddr_in",
 ]
 SINGLES = ["fi_getinfo_test -s 198.18.0.1 198.18.0.1", "fi_dom_test -n 2", "fi_eq_test",
-           "fi_cq_test", "fi_mr_test", "fi_cntr_test"]
+           "fi_cq_test", "fi_mr_test", "fi_cntr_test",
+           "fi_av_test -g 198.18.0.1 -n 1 -s 198.18.0.1 -e rdm"]
 
 
 def command(line):

@@ -25,10 +25,20 @@ def fi_info(*options, network=Sim(ports=2), **settings):
 
 
 def test_the_api_keeps_its_promises_on_a_second_port():
-    result = Sim("cx3", ports=2).run([FABRIC_TEST, "--gtest_filter=-Unplugged.*"],
+    result = Sim("cx3", ports=2).run([FABRIC_TEST, "--gtest_filter=-Unplugged.*:Sockets.*"],
                                      env=environment(device="sim1"))
 
     assert result.status == 0, result.stdout + result.stderr
+    check_nothing_left(result)
+
+
+@pytest.mark.parametrize("card", ["cx3", "cx5"])
+def test_socket_addresses_find_their_endpoints(card):
+    result = Sim(card, ports=2, wire="pair").run([FABRIC_TEST, "--gtest_filter=Sockets.*"],
+                                                 env=environment(timeout_ms=3000))
+
+    assert result.status == 0 and "PASSED  ] 3" in result.stdout, result.stdout + result.stderr
+    assert "mlxq: no endpoint answers at 198.18." in result.stderr
     check_nothing_left(result)
 
 

@@ -125,6 +125,8 @@ void Engine::set_alarm(Peer& peer) {
         ++counters.corrupt_frames;
     } else if (frame.header.kind == Kind::hello) {
         on_hello(source, frame);
+    } else if (frame.header.kind >= Kind::inquiry) {
+        on_directory_frame(source, frame);
     } else if (const Connection* connection = connection_for(frame); connection == nullptr) {
         ++counters.stale_frames;
         refuse(source, frame);
@@ -144,12 +146,25 @@ Connection* Engine::connection_for(const Frame& frame) const {
     return found != core_.connections.end() ? found->second : nullptr;
 }
 
-[[gnu::noinline]] void Engine::on_hello(const Address& source, const Frame& frame) {
-    const Bytes text = frame.body.subspan(sizeof(Greeting));
+std::optional<BusinessCard> Engine::card_of_sender(const Address& source, Bytes text) {
     const auto business_card =
         BusinessCard::parse({reinterpret_cast<const char*>(text.data()), text.size()});
     if (!business_card || !source.is(business_card->address)) {
         ++(business_card ? core_.counters.foreign_frames : core_.counters.malformed_frames);
+        return std::nullopt;
+    }
+    return business_card;
+}
+
+[[gnu::noinline]] void Engine::on_directory_frame(const Address& source, const Frame& frame) {
+    if (const auto business_card = card_of_sender(source, frame.body)) {
+        directory_.on_frame(frame.header.kind, *business_card);
+    }
+}
+
+[[gnu::noinline]] void Engine::on_hello(const Address& source, const Frame& frame) {
+    const auto business_card = card_of_sender(source, frame.body.subspan(sizeof(Greeting)));
+    if (!business_card) {
         return;
     }
     const bool is_for_us = frame.head<Greeting>().incarnation == core_.business_card.incarnation;

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "directory.h"
 #include "peer.h"
 
 namespace mlxq::msg {
@@ -16,6 +17,7 @@ public:
 
     std::string card() const { return core_.business_card.text(); }
     PeerId add_peer(std::string_view business_card);
+    std::optional<std::string> find_card(uint32_t ip, uint16_t udp_port);
     void remove_peer(PeerId peer);
     std::string card_of(PeerId peer) const { return peer_at(peer).business_card().text(); }
     Status status(PeerId peer) const { return peer_at(peer).failure(); }
@@ -63,6 +65,8 @@ private:
     void on_frame(const Address& source, Bytes bytes) override;
     void on_foreign_frame() override { ++core_.counters.foreign_frames; }
     void on_hello(const Address& source, const Frame& frame);
+    void on_directory_frame(const Address& source, const Frame& frame);
+    std::optional<BusinessCard> card_of_sender(const Address& source, Bytes text);
     Connection* connection_for(const Frame& frame) const;
     void refuse(const Address& source, const Frame& frame);
 
@@ -88,6 +92,7 @@ private:
 
     Clock& clock_;
     Core core_;
+    Directory directory_{core_};
     std::vector<std::unique_ptr<Peer>> peers_;
     std::unordered_map<std::string, PeerId> peers_by_business_card_;
     List<Peer> removed_;

@@ -48,6 +48,11 @@ PeerId Engine::add_peer(std::string_view text) {
     return peer->id();
 }
 
+std::optional<std::string> Engine::find_card(uint32_t ip, uint16_t udp_port) {
+    core_.now = clock_.now();
+    return directory_.find(ip, udp_port);
+}
+
 void Engine::remove_peer(PeerId id) {
     disconnect(id);
     removed_.append(*peers_[id], peers_[id]->removed_link);

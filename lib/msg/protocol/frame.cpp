@@ -76,6 +76,9 @@ bool fits(Kind kind, size_t size) {
         return size > sizeof(Greeting);
     case Kind::reset:
         return size == 0;
+    case Kind::inquiry:
+    case Kind::card:
+        return size > 0;
     }
     return false;
 }

@@ -38,6 +38,8 @@ enum class Kind : uint8_t {
     hello,    // A Greeting, then the sender's business card as text.
     welcome,  // The same, in answer.
     reset,    // No body. It says that there is no such connection.
+    inquiry,  // The sender's business card as text. It asks for the receiver's, by broadcast.
+    card,     // The same, in answer.
 };
 
 enum Flags : uint8_t {

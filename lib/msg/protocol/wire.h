@@ -26,8 +26,11 @@ using Bytes = std::span<const std::byte>;
 enum Lane : uint8_t { control_lane, bulk_lane };
 inline constexpr std::array<Lane, 2> lanes{control_lane, bulk_lane};
 
+using Mac = std::array<uint8_t, 6>;
+inline constexpr Mac broadcast_mac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+
 struct Address {
-    std::array<uint8_t, 6> mac{};
+    Mac mac{};
     uint32_t ip = 0;                  // In network order.
     std::array<uint16_t, 2> ports{};  // By lane. Every frame is sent from the control port.
 

@@ -12,7 +12,7 @@ class HostWire final : public Wire {
 public:
     HostWire(uint16_t port, const PortSettings& settings)
         : address_(port, settings),
-          port_(port, address(), settings.mtu),
+          port_(port, address(), settings),
           udp_(port_, address()),
           local_(address()) {}
 

@@ -47,14 +47,14 @@ rte_mempool* find_or_make_pool(uint16_t port, unsigned count, size_t room) {
 
 }  // namespace
 
-Port::Port(uint16_t id, const Address& address, uint16_t mtu) : id_(id) {
+Port::Port(uint16_t id, const Address& address, const PortSettings& settings) : id_(id) {
     rte_eth_dev_owner owner{.id = 0, .name = "mlxq-msg"};
     if (rte_eth_dev_owner_new(&owner.id) != 0 || rte_eth_dev_owner_set(id, &owner) != 0) {
         throw Error(fmt::format("port {} has an owner; probe the device again as a vdev", id));
     }
     owner_ = owner.id;
     try {
-        start(address, mtu);
+        start(address, settings);
     } catch (...) {
         give_up();
         throw;
@@ -90,10 +90,10 @@ void Port::check(int result, const char* action) const {
     }
 }
 
-void Port::start(const Address& address, uint16_t mtu) {
+void Port::start(const Address& address, const PortSettings& settings) {
     uint16_t port_mtu = 0;
     check(rte_eth_dev_get_mtu(id_, &port_mtu), "read the MTU of");
-    mtu = mtu != 0 ? mtu : port_mtu;
+    const uint16_t mtu = settings.mtu != 0 ? settings.mtu : port_mtu;
     if (mtu < min_mtu) {
         throw Error(fmt::format("the MTU is {}; messages need at least {}", mtu, min_mtu));
     }
@@ -118,6 +118,9 @@ void Port::start(const Address& address, uint16_t mtu) {
     if (is_isolated_) {
         steer(address, control_lane);
         steer(address, bulk_lane);
+        if (settings.is_findable) {
+            steer({broadcast_mac, address.ip, address.ports}, control_lane);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 // An ethdev port, started so that it takes one endpoint's frames and leaves all others to the host.
 #pragma once
 
+#include <mlxq/msg.h>
 #include <rte_ether.h>
 #include <rte_ip.h>
 #include <rte_udp.h>
@@ -17,8 +18,7 @@ constexpr size_t ip_and_udp_size = sizeof(rte_ipv4_hdr) + sizeof(rte_udp_hdr);
 
 class Port {
 public:
-    // An MTU of 0 is the port's.
-    Port(uint16_t id, const Address& address, uint16_t mtu);
+    Port(uint16_t id, const Address& address, const PortSettings& settings);
     Port(const Port&) = delete;
     Port& operator=(const Port&) = delete;
     ~Port() { give_up(); }
@@ -36,7 +36,7 @@ public:
 private:
     static constexpr uint16_t usual_rx_ring_size = 1024;
 
-    void start(const Address& address, uint16_t mtu);
+    void start(const Address& address, const PortSettings& settings);
     void configure(uint16_t port_mtu);
     void steer(const Address& address, Lane lane);
     void check(int result, const char* action) const;

@@ -124,7 +124,8 @@ void UdpWire::deliver(const rte_mbuf& packet, FrameSink& sink) const {
 
     const bool is_ours =
         packet.data_len >= sizeof(Headers) && ether.ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4) &&
-        rte_is_same_ether_addr(&ether.dst_addr, &blank_.ether.src_addr) &&
+        (rte_is_same_ether_addr(&ether.dst_addr, &blank_.ether.src_addr) ||
+         rte_is_broadcast_ether_addr(&ether.dst_addr)) &&
         ip.version_ihl == RTE_IPV4_VHL_DEF && ip.next_proto_id == IPPROTO_UDP &&
         (ip.fragment_offset & ~RTE_BE16(RTE_IPV4_HDR_DF_FLAG)) == 0 && ip.dst_addr == address_.ip &&
         (port == address_.ports[control_lane] || port == address_.ports[bulk_lane]) &&

@@ -187,6 +187,8 @@ struct PortSettings {
     // Sizes frames for this MTU, not the port's: less for a narrow path, or more for a port such as
     // net_memif that carries more than it admits. The port's own MTU is never changed.
     uint16_t mtu = 0;
+    // Takes the broadcasts by which peers on other ports look for it, at the cost of a flow rule.
+    bool is_findable = false;
 };
 
 // Any thread may call any function.
@@ -208,6 +210,10 @@ public:
     // Sends nothing. The same business card gives the same number, and an endpoint may add its own.
     PeerId add_peer(std::string_view business_card);
     std::string card_of(PeerId peer) const;
+    // Asks for the business card of the findable endpoint with this IPv4 address, in network order,
+    // and control port. Call `progress`, and try again until it is here. Throws after
+    // `peer_timeout`.
+    std::optional<std::string> find_card(uint32_t ip, uint16_t udp_port);
     // Disconnects, and gives the number up. It goes to a new peer once no message or operation
     // refers to it.
     void remove_peer(PeerId peer);

@@ -1,0 +1,61 @@
+// Which of lib/msg's peers stands behind each address of an endpoint's vector.
+#include "endpoint.h"
+
+namespace mlxq::fabric {
+
+// A socket address waits for its first use, since nobody may be there yet.
+void Endpoint::add_peer(fi_addr_t address, const std::string& name) {
+    if (!domain_->names().are_sockets()) {
+        connect_address(address, name);
+    }
+}
+
+void Endpoint::connect_address(fi_addr_t address, const std::string& business_card) {
+    const msg::PeerId peer = port_->add_peer(business_card);
+    peer_ids_.resize(std::max(peer_ids_.size(), address + 1), msg::any_peer);
+    peers_.resize(std::max<size_t>(peers_.size(), peer + 1));
+    peer_ids_[address] = peer;
+    peers_[peer] = {address};
+}
+
+void Endpoint::remove_peer(fi_addr_t address) {
+    if (const msg::PeerId peer = peer_at(address); peer != msg::any_peer) {
+        peer_ids_[address] = msg::any_peer;
+        peers_[peer] = {};
+        port_->remove_peer(peer);
+    }
+}
+
+[[gnu::noinline]] int Endpoint::seek(fi_addr_t address) {
+    const std::string* name = addresses_ ? (*addresses_)->name_at(address) : nullptr;
+    if (name == nullptr || !domain_->names().are_sockets()) {
+        return -FI_EINVAL;
+    }
+    const sockaddr_in socket = Names::socket_in(*name);
+    std::optional<std::string> business_card;
+    progress();
+    try {
+        business_card = port_->find_card(socket.sin_addr.s_addr, ntohs(socket.sin_port));
+    } catch (const msg::Error& error) {
+        throw Error(FI_EHOSTUNREACH, error.what());
+    }
+    if (!business_card) {
+        return -FI_EAGAIN;
+    }
+    connect_address(address, *business_card);
+    return 0;
+}
+
+// A peer may send before this end has used its socket address.
+fi_addr_t Endpoint::address_of(msg::PeerId peer) const {
+    if (peer < peers_.size() && peers_[peer].address != FI_ADDR_NOTAVAIL) [[likely]] {
+        return peers_[peer].address;
+    }
+    const Names& names = domain_->names();
+    const bool may_be_listed =
+        names.are_sockets() && (caps_ & FI_SOURCE) != 0 && addresses_ && peer != msg::any_peer;
+    return may_be_listed ? (*addresses_)->address_of(names.of_card(port_->card_of(peer)))
+                         : FI_ADDR_NOTAVAIL;
+}
+
+}  // namespace mlxq::fabric
