@@ -54,6 +54,8 @@ control_parts = [
         'backend/mlx4.cpp',
         'backend/mlx5.cpp',
         'backend/mlx5_min_inline.cpp',
+        'backend/mlx5_queues.cpp',
+        'backend/mlx5_rules.cpp',
         'backend/rss.cpp',
         'backend/verbs_flow.cpp',
         driver_errors,

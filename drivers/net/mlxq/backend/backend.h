@@ -1,6 +1,6 @@
 // The control back end: everything that differs between card families, behind one interface.
 //
-// To add a family, implement this as mlx4.cpp and mlx5.cpp do, and add it to `make_backend` and to
+// To add a family, implement this as mlx4.cpp and mlx5.h do, and add it to `make_backend` and to
 // the models in lib/host/models.h. If its rings have a format of their own, give it a RingFormat.
 #pragma once
 
