@@ -128,7 +128,7 @@ Testpmd::Testpmd(std::vector<Choice> ports, Checks& checks)
     }
     for (const Choice& choice : ports_) {
         if (mtu_of(choice) != mtu_ && !choice.port->interface.empty()) {
-            checks.add(has_capability(CAP_NET_ADMIN) ? Severity::warning : Severity::error,
+            checks.add(Severity::warning,
                        {"mtu",
                         fmt::format("testpmd gives all its ports one MTU, so it changes {}'s from "
                                     "{} to {}",

@@ -45,6 +45,7 @@ TEST(SendChecks, EachFiresOnItsDescriptor) {
     for (const Spoiled& spoiled : cases) {
         SCOPED_TRACE(&spoiled - cases.data());
         Rig rig(spoiled.card);
+        rig.sq->allow_software_parser(false);
         uint8_t* send = rig.post();
         for (const auto& [offset, value] : spoiled.bytes) {
             send[offset] = value;
