@@ -8,7 +8,6 @@
 
 #include "doctor/host.h"
 #include "doctor/hugepages.h"
-#include "host/privileges.h"
 #include "paths.h"
 
 namespace mlxq::doctor {

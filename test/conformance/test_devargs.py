@@ -94,6 +94,7 @@ STOCK_NAMES = {"cx3": "net_mlx4", "cx5": "mlx5_pci"}
 
 @on(card=("cx3", "cx5"), path="direct")
 @pytest.mark.parametrize("device", [pci_address(), "net_mlxq0,iface=sim0"], ids=["pci", "vdev"])
+@pytest.mark.linux
 def test_a_port_can_have_the_stock_drivers_name(rig, target, device):
     """The device is removed under that name, and has mlxq's again at its next probe."""
     for devargs, name in ((",driver_name=stock", STOCK_NAMES[target.card]), ("", "net_mlxq")):

@@ -221,6 +221,7 @@ def test_the_vlan_filter_can_be_switched_while_running(port):
 
 @needs("IPv6 multicast without a filter")
 @pytest.mark.parametrize("mode", [None, "allmulticast", "promiscuous"])
+@pytest.mark.linux
 def test_a_neighbour_solicitation_gets_in_once(port, mode):
     solicited = "33:33:ff:00:00:01"
     port.start().set_multicast_list([IPV6_GROUP, GROUP])

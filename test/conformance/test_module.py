@@ -15,6 +15,7 @@ SFF_8636 = 3
 
 
 @needs("Module EEPROM")
+@pytest.mark.linux
 def test_any_part_of_each_ports_eeprom_can_be_read(rig, target):
     size = 256 if target.family == "mlx4" else 640
     for port in rig.launch(ports=2).probe_all():

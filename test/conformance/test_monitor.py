@@ -28,6 +28,7 @@ def assert_each_frame_wakes(port, batches):
 
 @needs("Monitor address")
 @pytest.mark.parametrize("earlier", [0, 300], ids=["new", "used"])
+@pytest.mark.linux
 def test_a_frame_changes_the_byte_on_every_lap_of_the_ring(port, earlier):
     assert port.start(rx_size=64).stream(numbered(3), earlier) == earlier
     assert_each_frame_wakes(port, [1, 7, 20] * 8)

@@ -252,6 +252,7 @@ def test_a_wrong_table_is_refused(port):
 
 @needs("RETA")
 @pytest.mark.parametrize("queues", [2, 4])
+@pytest.mark.linux
 def test_configure_resets_the_table_and_the_key(port, queues):
     default_key = bytes.fromhex(started(port, key=b"").rss_hash_conf()["rss_key"])
     port.dev_stop()

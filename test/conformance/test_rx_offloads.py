@@ -83,6 +83,7 @@ def test_a_tunnels_flags_vouch_for_the_layers_that_its_type_names(port, tx):
 
 @needs("Rx checksums")
 @on(family="mlx5")
+@pytest.mark.linux
 def test_a_tunnel_is_plain_udp_to_a_program_that_asked_for_nothing_more(port):
     wrong = vxlan() / ether() / ip() / tcp()
     wrong["UDP"].chksum = 1
