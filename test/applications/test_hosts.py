@@ -179,6 +179,10 @@ def test_open_vswitch_shows_its_flows_as_partly_offloaded(short_path):
         for field in ("ttl=64,", "frag=no", "tcp_flags(-fin+syn)", "icmp(type=8/0xfc"):
             assert field in offloaded
         assert left.pings(right, 1500)
+        # The offloaded rules spread over a queue that now goes.
+        switch.vsctl("set", "Interface", "p0", "options:n_rxq=1")
+        assert switch.vsctl("get", "Interface", "p0", "error") == "[]"
+        assert left.pings(right, 1500)
         assert re.search(r"phwol hits: [1-9]", appctl("dpif-netdev/pmd-stats-show"))
         switch.vsctl("del-br", "br0")
         appctl("exit")

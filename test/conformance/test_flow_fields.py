@@ -231,3 +231,45 @@ def test_a_multicast_rule_keeps_its_priority(port):
     port.create(rule([item("ETH", dst=GROUP), IPV4, UDP], queue(2)))
     port.create(rule([item("ETH", dst=GROUP)], queue(3), priority=2))
     assert landings(port, [frame(kind, dst=GROUP) for kind in ("udp4", "tcp4", "arp")]) == [2, 1, 3]
+
+
+@on(driver="mlxq", path="direct")
+@pytest.mark.parametrize("isolated", [False, True], ids=["filters", "isolated"])
+@linux
+def test_a_multicast_rule_spreads_though_an_older_one_shares_its_mask(port, isolated):
+    if isolated:
+        port.flow_isolate(1)
+    started(port).create(rule([item("ETH", dst=BROADCAST, **UNTAGGED)], queue(3)))
+    port.create(rule([item("ETH", dst=GROUP, **UNTAGGED)], rss(range(4), types=Rss.UDP)))
+    frames = [build(ether(GROUP) / ip() / udp(sport=number)) for number in range(1, 41)]
+    for _ in ("created", "restarted"):
+        assert set(landings(port, frames)) == {0, 1, 2, 3}
+        assert landings(port, [frame(dst=BROADCAST)]) == [3]
+        port.dev_stop()
+        port.dev_start()
+
+
+@on(driver="mlxq", path="direct")
+@linux
+def test_a_matcher_on_the_top_three_bits_of_an_address_comes_before_the_filters(port):
+    started(port).create(rule([ETH, item("IPV4", dst=("224.0.0.0", "224.0.0.0"), ttl=1)], queue(2)))
+    frames = [build(ether() / ip(dst=dst, ttl=1) / udp())
+              for dst in ("224.1.1.1", "250.1.1.1", "223.1.1.1")]
+    assert landings(port, frames) == [2, 2, 0]
+
+
+@on(driver="mlxq")
+def test_an_ipv6_protocol_that_is_an_extension_header_matches_or_is_refused(port):
+    started(port).create(rule([TO_US, item("IPV6", proto=44)], queue(2)))
+    assert landings(port, [frame("fragment6"), frame("udp6")]) == [2, 0]
+    for protocol in (0, 43, 60):
+        with pytest.raises(FlowRefused, match="extension headers"):
+            port.create(rule([TO_US, item("IPV6", proto=protocol)], DROP))
+
+
+@on(driver="mlxq")
+def test_an_end_alone_is_hashed_for_every_protocol(port):
+    started(port).create(rule([TO_US], rss(range(4), types=Rss.L3_SRC_ONLY)))
+    sources = [build(ether() / ip(src=f"10.0.0.{number}") / udp()) for number in range(40)]
+    destinations = [build(ether() / ip(dst=f"10.0.0.{number}") / udp()) for number in range(40)]
+    assert [len(set(landings(port, frames))) for frames in (sources, destinations)] == [4, 1]

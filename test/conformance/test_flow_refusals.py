@@ -196,11 +196,11 @@ def test_a_second_rule_for_the_same_frames_never_doubles_them(port):
         assert landings(port, [frame()]) in ([0], [1])
 
 
-def test_a_start_is_refused_while_a_rule_names_a_queue_that_is_gone(port):
+def test_a_rule_that_names_a_queue_that_is_gone_waits_for_its_return(port, rig):
     handle = port.start(rx_queues=4).create(rule([TO_US], queue(3)))
-    port.dev_stop()
-    with refused(naming=["4 Rx queues", "has 2"]):
-        port.start(rx_queues=2)
+    for queues, landing in ((2, 0), (4, 3), (2, 0)):
+        port.dev_stop()
+        assert landings(port.start(rx_queues=queues), [frame()]) == [landing]
+    assert "now has 2 Rx queues" in rig.log()
     port.flow_destroy(handle)
-    port.dev_start()
     assert landings(port, [frame()]) == [0]

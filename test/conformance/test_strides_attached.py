@@ -87,6 +87,18 @@ def test_another_port_sends_attached_frames_even_after_theirs_has_closed(rig, de
 
 
 @OURS
+def test_a_port_that_starts_later_with_fast_free_detaches_what_was_lent_before(rig):
+    port, other = rig.launch(ports=2).probe_all(STRIDES)
+    frames = numbered(100, [1000])
+    hold(port.start(), frames)
+    other.start(tx=TxOffload.MBUF_FAST_FREE)
+    assert rig.shell.send_held(other.id, 0) == 100
+    assert other.sent() == frames
+    other.dev_stop()
+    assert not any(attached(port.receive(numbered(200, [64]))))
+
+
+@OURS
 @pytest.mark.parametrize("asker", ["port", "queue", "earlier port", "later port"])
 def test_with_fast_free_anywhere_every_frame_is_copied(rig, asker):
     port, other = rig.launch(ports=2).probe_all(STRIDES)

@@ -33,6 +33,22 @@ std::vector<std::pair<Network, Transport>> packet_types(const Headers& headers,
     return types;
 }
 
+// The kernel takes a matcher's rule for multicast if both its IPv4 destination and that one's mask
+// begin with the bits 1110 (raw_fs_is_multicast). So a rule for 224.0.0.0/3 is split in two halves.
+void keep_out_of_multicast_table(std::vector<Rule>& rules) {
+    constexpr rte_be32_t fourth_bit = RTE_BE32(1U << 28);
+    for (size_t index = 0, count = rules.size(); index < count; ++index) {
+        auto& [value, mask] = rules[index].match.outer.destination_ipv4;
+        if (IN_MULTICAST(rte_be_to_cpu_32(value)) && IN_MULTICAST(rte_be_to_cpu_32(mask)) &&
+            matcher_only_field(rules[index].match) != nullptr) {
+            mask |= fourth_bit;
+            Rule upper_half = rules[index];
+            upper_half.match.outer.destination_ipv4.value |= fourth_bit;
+            rules.push_back(std::move(upper_half));
+        }
+    }
+}
+
 }  // namespace
 
 void Mlx5Backend::attach_rqs(const std::vector<ibv_wq*>& rqs, bool describes_inner) {
@@ -78,6 +94,7 @@ std::vector<Rule> Mlx5Backend::expand(Rule rule) {
         added.actions.emplace_back(
             hash_qp(rss, fields | when(rss.is_inner && fields != 0, IBV_RX_HASH_INNER), tunnels));
     }
+    keep_out_of_multicast_table(rules);
     return rules;
 }
 

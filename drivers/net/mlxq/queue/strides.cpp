@@ -1,7 +1,7 @@
 #include "strides.h"
 
 #include <bitset>
-#include <set>
+#include <map>
 #include <span>
 
 #include "base/dpdk.h"
@@ -23,7 +23,7 @@ constexpr unsigned extra_spares = 2;
 // What the ports of this process share.
 struct Lending {
     std::mutex mutex;
-    std::set<StridingRxRing*> open_rings;
+    std::map<StridingRxRing*, bool> open_rings;  // Whether each began with spares.
     std::vector<rte_mempool*> pools_of_closed_rings;
     std::bitset<RTE_MAX_ETHPORTS> ports_with_fast_free;
     unsigned pools_made = 0;
@@ -149,7 +149,7 @@ StrideBuffers::StrideBuffers(StridingRxRing& ring, MrCache& mrs, int socket) : r
     // The destructor must not fail for want of memory.
     lending.pools_of_closed_rings.reserve(lending.pools_of_closed_rings.size() +
                                           lending.open_rings.size() + 1);
-    lending.open_rings.insert(&ring);
+    lending.open_rings[&ring] = count > ring.wqe_count;
 }
 
 StrideBuffers::~StrideBuffers() {
@@ -165,11 +165,18 @@ void StrideBuffers::free_returned() {
     std::erase_if(lending.pools_of_closed_rings, free_if_returned);
 }
 
+bool StrideBuffers::may_be_lent() {
+    free_returned();
+    const std::scoped_lock lock(lending.mutex);
+    return !lending.pools_of_closed_rings.empty() ||
+           std::ranges::any_of(lending.open_rings, [](const auto& each) { return each.second; });
+}
+
 void StrideBuffers::note_fast_free(uint16_t port, bool is_used) {
     const std::scoped_lock lock(lending.mutex);
     lending.ports_with_fast_free[port] = is_used;
     if (is_used) {
-        for (StridingRxRing* ring : lending.open_rings) {
+        for (const auto& [ring, has_spares] : lending.open_rings) {
             ring->spare_count.set(0);
         }
     }

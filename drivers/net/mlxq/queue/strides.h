@@ -28,6 +28,8 @@ public:
     // Fast free would put an mbuf back in its pool still attached, and any port may be given a
     // frame to send. So no queue lends while a port of the program has it.
     static void note_fast_free(uint16_t port, bool is_used);
+    // Whether a queue that began before then may have frames out.
+    static bool may_be_lent();
 
 private:
     using Pool = std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)>;

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "burst/tx/verbs_ring.h"
+#include "strides.h"
 
 namespace mlxq {
 namespace {
@@ -115,7 +116,7 @@ void TxQueue::close() {
 void TxQueue::start(bool) {
     stop();  // An earlier try may have come half way.
     backend_.bring_up(qp_.get(), IBV_QPS_RTS);
-    ring().fast_free = has(RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE);
+    ring().fast_free = has(RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) && !StrideBuffers::may_be_lent();
     ring_->state.store(State::running, std::memory_order_release);
 }
 

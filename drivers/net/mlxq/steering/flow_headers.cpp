@@ -128,6 +128,21 @@ void parse_ipv6_fragment(const rte_flow_item& item, Headers& layer) {
     fields.require_none_left("of a fragment header, the card matches only the next header");
 }
 
+// For a protocol number that may be an extension header's, which the card's protocol never is.
+void read_extension_header(const rte_flow_item& item, Headers& layer) {
+    const uint8_t protocol = layer.protocol.value;
+    if (protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING || protocol == IPPROTO_DSTOPTS) {
+        refuse(item, "the card skips extension headers; name the protocol that follows them");
+    }
+    if (protocol == IPPROTO_FRAGMENT) {
+        if (layer.is_fragment.value != layer.is_fragment.mask) {
+            refuse(item, "the pattern asks for a fragment header, and also for none", EINVAL);
+        }
+        layer.protocol = {};
+        layer.is_fragment = {1, 1};
+    }
+}
+
 void parse_network(Pattern& pattern, Headers& layer) {
     const bool is_ipv4 = pattern.is_next(RTE_FLOW_ITEM_TYPE_IPV4);
     const Network version = is_ipv4 ? Network::ipv4 : Network::ipv6;
@@ -145,6 +160,9 @@ void parse_network(Pattern& pattern, Headers& layer) {
     pattern.ask_backend(*item);
     if (layer.protocol.is_partial()) {
         refuse(*item, "the card matches a whole protocol number; mask with 0xff");
+    }
+    if (!is_ipv4 && layer.protocol.is_used()) {
+        read_extension_header(*item, layer);
     }
 }
 

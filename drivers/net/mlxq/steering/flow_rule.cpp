@@ -37,6 +37,16 @@ const Configuration& configuration_of(const rte_flow_action& action) {
     return *static_cast<const Configuration*>(action.conf);
 }
 
+// Types that only pick an end of the addresses or ports apply to every protocol that has those.
+uint64_t with_protocols(uint64_t types) {
+    constexpr uint64_t l3_ends = RTE_ETH_RSS_L3_SRC_ONLY | RTE_ETH_RSS_L3_DST_ONLY;
+    constexpr uint64_t l4_ends = RTE_ETH_RSS_L4_SRC_ONLY | RTE_ETH_RSS_L4_DST_ONLY;
+    if ((types & ~(l3_ends | l4_ends)) != 0) {
+        return types;
+    }
+    return types | RTE_ETH_RSS_IP | when((types & l4_ends) != 0, RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP);
+}
+
 RssConfig parse_rss(const rte_flow_action& action, const Backend& backend, const RssKey& port_key) {
     const auto& rss = configuration_of<rte_flow_action_rss>(action);
     if (rss.func != RTE_ETH_HASH_FUNCTION_DEFAULT && rss.func != RTE_ETH_HASH_FUNCTION_TOEPLITZ) {
@@ -52,7 +62,7 @@ RssConfig parse_rss(const rte_flow_action& action, const Backend& backend, const
         RssConfig config{
             .queues = {rss.queue, rss.queue + std::min(rss.queue_num,
                                                        backend.capabilities().max_rx_queues + 1)},
-            .types = rss.types != 0 ? rss.types : RTE_ETH_RSS_IP,
+            .types = with_protocols(rss.types),
             .key = rss.key_len != 0 ? rss_key_from(rss.key, rss.key_len) : port_key,
             .is_inner = rss.level == 2,
         };

@@ -22,6 +22,7 @@ public:
         std::list<std::vector<Action>>::iterator actions;
 
         const Match& match() const { return slot->first.first; }
+        unsigned priority() const { return slot->first.second; }
     };
 
     explicit RuleTable(const Backend& backend) : backend_(backend) {}

@@ -50,10 +50,6 @@ Steering::Steering(Backend& backend, const Netdev& netdev, const Mac& own_addres
       filters_{.addresses = {{0, own_address}}} {}
 
 void Steering::add(const Rule& rule, References& added) {
-    if (rule.rx_queues_needed() > backend_.rq_count()) {
-        throw Error(EINVAL, "a flow rule needs %zu Rx queues, and the port has %zu; destroy it",
-                    rule.rx_queues_needed(), backend_.rq_count());
-    }
     for (Rule& hardware_rule : backend_.expand(rule)) {
         added.reserve(std::bit_ceil(added.size() + 1));  // So that no rule can go unrecorded.
         added.push_back(table_->add(std::move(hardware_rule)));
@@ -114,18 +110,26 @@ void Steering::refill_last_table(References& stand_ins) {
     References removed(multicast.begin(), multicast.end());
     filter_rules_.erase(multicast.begin(), multicast.end());
     table_->remove(removed);
+    order_last_flows(/*even_if_alike=*/true);
+}
 
-    std::vector<Flow*> last_flows;
-    for (auto& [handle, flow] : flows_) {
-        if (backend_.order_of(flow.rule.match) == RuleOrder::last) {
-            last_flows.push_back(&flow);
+// Flows share masks, so one flow's rule for unhashed packets may have got its place before another
+// flow's more specific rules. Flows that expand alike are left alone, as reinstalling loses frames.
+void Steering::order_last_flows(bool even_if_alike) {
+    References last;
+    std::set<std::set<unsigned>> expansions;
+    for (const auto& [handle, flow] : flows_) {
+        if (backend_.order_of(flow.rule.match) == RuleOrder::last && !flow.hardware_rules.empty()) {
+            std::set<unsigned> priorities;
+            for (const RuleTable::Reference& rule : flow.hardware_rules) {
+                priorities.insert(last.emplace_back(rule).priority());
+            }
+            expansions.insert(std::move(priorities));
         }
     }
-    for (Flow* flow : std::vector(last_flows.rbegin(), last_flows.rend())) {
-        table_->remove(flow->hardware_rules);
-    }
-    for (Flow* flow : last_flows) {
-        add(flow->rule, flow->hardware_rules);
+    if (even_if_alike || expansions.size() > 1) {
+        std::ranges::stable_sort(last, {}, &RuleTable::Reference::priority);
+        table_->reinstall(last);
     }
 }
 
@@ -179,10 +183,24 @@ void Steering::set_filters(Filters filters) {
     }
 }
 
+// net/mlx5 forgets every rule at a stop, so programs lower the number of queues without a flush.
 void Steering::install() {
     table_.emplace(backend_);
+    size_t left_out = 0;
     for (auto& [handle, flow] : flows_) {
-        add(flow.rule, flow.hardware_rules);
+        if (flow.rule.rx_queues_needed() <= backend_.rq_count()) {
+            add(flow.rule, flow.hardware_rules);
+        } else {
+            ++left_out;
+        }
+    }
+    if (left_out != 0) {
+        log(RTE_LOG_WARNING,
+            "the port now has %zu Rx queues, so flow rules that name others (%zu) have no effect",
+            backend_.rq_count(), left_out);
+    }
+    if (filters_.isolated && filters_can_go_last()) {
+        order_last_flows(/*even_if_alike=*/false);
     }
     apply_filters();
 }
@@ -237,18 +255,22 @@ rte_flow* Steering::create(Rule rule) {
         flows_.erase(handle);
         throw;
     }
-    const bool moves_filters =
-        table_ && shares_last_table() && backend_.order_of(flow.rule.match) == RuleOrder::last;
+    const bool reorders =
+        table_ && filters_can_go_last() && backend_.order_of(flow.rule.match) == RuleOrder::last;
+    const auto reorder = [&](bool even_if_alike) {
+        filters_.isolated ? order_last_flows(even_if_alike) : apply_filters();
+    };
     try {
-        if (moves_filters) {
-            apply_filters();
-        } else if (table_) {
+        if (table_) {
             add(flow.rule, flow.hardware_rules);
+        }
+        if (reorders) {
+            reorder(false);
         }
     } catch (...) {
         destroy(handle);
-        if (moves_filters) {
-            guarded("restoring the filters", [&] { apply_filters(); });
+        if (reorders) {
+            guarded("restoring the other rules", [&] { reorder(true); });
         }
         throw;
     }

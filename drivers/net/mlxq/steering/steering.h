@@ -55,6 +55,7 @@ private:
     bool filters_can_go_last() const { return backend_.capabilities().masks_addresses; }
     bool shares_last_table() const { return !tried_last_.empty() && !filters_.isolated; }
     void refill_last_table(References& stand_ins);
+    void order_last_flows(bool even_if_alike);
     void admit_to_vport();
     void count_rule(const Rule& rule, int change);
 
