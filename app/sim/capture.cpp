@@ -114,6 +114,7 @@ private:
 }  // namespace
 
 void spool_capture(const std::string& path, const FileDescriptor& spool, Input& input) {
+    constexpr uint64_t longest_disorder = 2'000'000'000;
     CaptureReader reader(path);
     std::vector<uint8_t> padded;
     unsigned other_link_type = 0;
@@ -128,11 +129,15 @@ void spool_capture(const std::string& path, const FileDescriptor& spool, Input& 
             ++input.skipped;
             continue;
         }
-        // Where time goes back, as between two captures that were joined, there is no gap.
-        elapsed += input.lap_frames++ != 0 && frame->nanoseconds > latest
-                       ? frame->nanoseconds - latest
-                       : 0;
-        latest = frame->nanoseconds;
+        // The frames of several interfaces may be a little out of order. A long step back starts
+        // another capture, which was joined to the first and follows it with no gap.
+        if (input.lap_frames++ == 0 || frame->nanoseconds + longest_disorder < latest) {
+            latest = frame->nanoseconds;
+        }
+        const uint64_t gap = std::max(frame->nanoseconds, latest) - latest;
+        input.longest_gap_nanoseconds = std::max(input.longest_gap_nanoseconds, gap);
+        latest += gap;
+        elapsed += gap;
         padded.assign(frame->bytes.begin(), frame->bytes.end());
         padded.resize(std::max(padded.size(), min_frame_size));
         if (!append_record(spool.get(), {elapsed, padded})) {

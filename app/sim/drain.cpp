@@ -76,20 +76,22 @@ bool DrainWatch::is_over(bool has_moved) {
         quiet_updates_ = 0;
         return is_stuck();
     }
+    if (has_unread && still_updates_ >= updates_for_unread && !interrupted_) {
+        say("the command has stopped reading, and some delivered frames are still in its rings");
+    }
     return still_updates_ >= updates_for_unread ||
            quiet_updates_ >=
                (state_.config.has_guest ? updates_for_quiet_guest : updates_for_quiet);
 }
 
-// A paced capture may have any gap.
 bool DrainWatch::is_stuck() const {
+    uint64_t gap = 0;
     for (unsigned port = 0; port < state_.config.ports; ++port) {
-        const Input& input = state_.inputs[port];
-        if (state_.config.wire[port].is_timed && input.position != 0 && input.left() != 0) {
-            return false;
+        if (state_.config.wire[port].is_timed) {
+            gap = std::max(gap, state_.inputs[port].longest_gap_nanoseconds);
         }
     }
-    return still_updates_ >= longest_stall / interval;
+    return still_updates_ >= (longest_stall + std::chrono::nanoseconds(gap)) / interval;
 }
 
 void DrainWatch::announce_end() {
@@ -123,7 +125,7 @@ void DrainWatch::announce_end() {
                     skipped == 0 ? "" : fmt::format("; {} skipped, as not Ethernet", skipped)));
 }
 
-int DrainWatch::finish(int wait_status) {
+int DrainWatch::finish(int wait_status, bool leaves_processes) {
     const bool died_of_ours =
         interrupted_ && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT;
     const int status = died_of_ours ? 0 : shell_status(wait_status);
@@ -137,8 +139,9 @@ int DrainWatch::finish(int wait_status) {
                             port, longest_stall.count()));
         }
     }
-    say(fmt::format("the command ended with {} of {} frames replayed", frames() - frames_left(),
-                    frames()));
+    say(fmt::format("the command ended with {} of {} frames replayed{}", frames() - frames_left(),
+                    frames(),
+                    leaves_processes ? "; the rest go to the processes that it left" : ""));
     return status == 0 && state_.config.until_drained ? exit_failure : status;
 }
 

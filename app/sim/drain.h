@@ -22,7 +22,7 @@ public:
     bool update();
 
     // The exit status of the run, given COMMAND's wait status.
-    int finish(int wait_status);
+    int finish(int wait_status, bool leaves_processes);
 
 private:
     uint64_t frames() const;

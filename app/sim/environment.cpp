@@ -95,6 +95,15 @@ bool RunMembers::is_member(const std::string& process) const {
     return false;
 }
 
+void RunMembers::send_signal(int signal) const {
+    for (const auto& entry : fs::directory_iterator("/proc")) {
+        const pid_t pid = std::atoi(entry.path().filename().c_str());
+        if (pid > 0 && is_member(entry.path())) {
+            kill(pid, signal);
+        }
+    }
+}
+
 // A process may hide or overwrite its environment, but then it is known by its use of the card.
 bool RunMembers::any_left() {
     if (is_state_in_use(directory_) || (!last_found_.empty() && is_member(last_found_))) {

@@ -29,6 +29,7 @@ public:
     explicit RunMembers(const std::string& directory);
 
     bool any_left();
+    void send_signal(int signal) const;
 
 private:
     bool is_member(const std::string& process) const;

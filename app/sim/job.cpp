@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "commands.h"
+#include "sim/drain.h"
 #include "system_call.h"
 
 namespace mlxq::sim {
@@ -16,6 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr auto longest_ending = 30s;
 constexpr std::array ending_signals{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 constexpr std::array other_signals{SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD};
 
@@ -86,7 +88,15 @@ Job::Job(const std::vector<std::string>& command) {
 }
 
 std::optional<int> Job::wait(std::chrono::milliseconds patience) {
-    const siginfo_t signal = take_signal(patience);
+    const auto left = deadline_ - ChildProcess::Clock::now();
+    if (left <= 0s) {
+        say("the command has not ended " + std::to_string(longest_ending.count()) +
+            " s after its signal, so it is killed");
+        was_terminated_ = true;
+        deadline_ = ChildProcess::Clock::time_point::max();
+        signal_group(SIGKILL);
+    }
+    const siginfo_t signal = take_signal(left < longest_ending ? DrainWatch::interval : patience);
     const int number = signal.si_signo;
     group_ = getpgid(child_->pid());
     if (std::ranges::count(ending_signals, number) != 0) {
@@ -96,7 +106,10 @@ std::optional<int> Job::wait(std::chrono::milliseconds patience) {
         if (signal.si_code != SI_KERNEL || number == SIGHUP) {
             signal_group(number);
         }
-        was_terminated_ |= number == SIGTERM;
+        if (number == SIGTERM) {
+            was_terminated_ = true;
+            set_deadline();
+        }
     } else if (number != 0 && number != SIGCHLD) {
         child_->send_signal(number);
     }
@@ -106,13 +119,19 @@ std::optional<int> Job::wait(std::chrono::milliseconds patience) {
     return status;
 }
 
+void Job::set_deadline() {
+    deadline_ = std::min(deadline_, ChildProcess::Clock::now() + longest_ending);
+}
+
 void Job::interrupt() {
     was_interrupted_ = true;
+    set_deadline();
     signal_group(SIGINT);
 }
 
 void Job::terminate() {
     was_terminated_ = true;
+    set_deadline();
     signal_group(SIGTERM);
 }
 

@@ -19,7 +19,8 @@ public:
     // Waits for a signal, at most this long. Returns COMMAND's wait status once it has ended.
     std::optional<int> wait(std::chrono::milliseconds patience);
 
-    // Each signals COMMAND's process group.
+    // Each signals COMMAND's process group. After either, or a SIGTERM from outside, the job is
+    // killed if COMMAND takes too long to end.
     void interrupt();
     void terminate();
 
@@ -30,6 +31,7 @@ public:
 private:
     std::vector<pid_t> members() const;
     void signal_group(int signal) const;
+    void set_deadline();
     void reap_orphans() const;
     // Returns early if they have all ended.
     void wait_for_members(std::chrono::milliseconds patience, bool group_only) const;
@@ -40,6 +42,7 @@ private:
     bool was_interrupted_ = false;
     bool was_terminated_ = false;
     int last_signal_ = 0;
+    ChildProcess::Clock::time_point deadline_ = ChildProcess::Clock::time_point::max();
 };
 
 // The exit status that a shell gives for this wait status.

@@ -149,21 +149,27 @@ public:
             const int status = supervise(command);
             report.write();
             return status;
-        } catch (const std::exception&) {
-            report.write();
+        } catch (const std::exception& error) {
+            report.write(error.what());
             throw;
         }
     }
 
     bool is_still_needed() const { return leaves_processes_ || is_state_in_use(directory()); }
 
-    void serve_until_unused() {
+    // SIGTERM is passed on to the card's processes, and a second one kills them. By now nobody
+    // reads our output, so a failure goes into the report.
+    void serve_until_unused(ReportFile& report) {
         RunMembers members(directory());
         // A process cannot be seen while it is in the middle of an exec.
-        for (unsigned misses = 0; misses < 3 && sleep_in_background(DrainWatch::interval);) {
+        for (unsigned misses = 0, terminations = 0; misses < 3 && terminations < 2;) {
+            if (!sleep_in_background(DrainWatch::interval)) {
+                members.send_signal(++terminations == 1 ? SIGTERM : SIGKILL);
+            }
             misses = members.any_left() ? 0 : misses + 1;
             serve();
         }
+        report.write(failure_.value_or(""));
     }
 
 private:
@@ -178,8 +184,8 @@ private:
             if (recorder_) {
                 recorder_->update();
             }
-        } catch (const std::exception&) {
-            failure_ = std::current_exception();
+        } catch (const std::exception& error) {
+            failure_ = error.what();
             recorder_.reset();
         }
     }
@@ -209,9 +215,9 @@ private:
         leaves_processes_ = job.finish();
         serve();
         if (failure_) {
-            std::rethrow_exception(failure_);
+            throw std::runtime_error(*failure_);
         }
-        return drain.finish(*ending);
+        return drain.finish(*ending, leaves_processes_);
     }
 
     const Plan& plan_;
@@ -219,7 +225,7 @@ private:
     std::optional<CardName> name_;
     std::vector<FileDescriptor> taps_;
     std::optional<Recorder> recorder_;
-    std::exception_ptr failure_;
+    std::optional<std::string> failure_;
     bool leaves_processes_ = false;
 };
 
@@ -236,8 +242,7 @@ int start_card(const Options& options) {
     }
     if (card.is_still_needed()) {
         continue_in_background(status);
-        card.serve_until_unused();
-        report.write();
+        card.serve_until_unused(report);
     }
     return status;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "state.h"
 #include "system_call.h"
@@ -11,7 +12,10 @@ namespace mlxq::sim {
 class ReportFile {
 public:
     explicit ReportFile(std::string path) : path_(std::move(path)) {
-        if (!path_.empty()) {
+        if (const std::optional<int> stream = own_stream_at(path_)) {
+            file_ = own_or_throw(fcntl(*stream, F_DUPFD_CLOEXEC, 0), "cannot write " + path_);
+            is_stream_ = true;
+        } else if (!path_.empty()) {
             file_ =
                 own_or_throw(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
                              "cannot write " + path_);
@@ -20,9 +24,9 @@ public:
         }
     }
 
-    // A later call replaces the report, unless the file is a pipe or a terminal.
-    void write() {
-        const std::string text = report_json(run());
+    // A later call replaces the report, unless the file is a pipe, a terminal or our own output.
+    void write(const std::string& failure = "") {
+        const std::string text = report_json(run(), failure);
         if (!file_ || text == written_) {
             return;
         }
@@ -30,7 +34,8 @@ public:
             throw_errno("cannot write " + path_);
         }
         written_ = text;
-        if (ftruncate(file_.get(), std::ssize(text)) != 0 || lseek(file_.get(), 0, SEEK_SET) != 0) {
+        if (is_stream_ || ftruncate(file_.get(), std::ssize(text)) != 0 ||
+            lseek(file_.get(), 0, SEEK_SET) != 0) {
             file_ = FileDescriptor();
         }
     }
@@ -38,7 +43,21 @@ public:
 private:
     static constexpr off_t usual_size = 32768;
 
+    // Opening /dev/stdout again would overwrite the log that it may be redirected to.
+    static std::optional<int> own_stream_at(const std::string& path) {
+        struct stat named {
+        }, opened{};
+        for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+            if (stat(path.c_str(), &named) == 0 && fstat(stream, &opened) == 0 &&
+                named.st_dev == opened.st_dev && named.st_ino == opened.st_ino) {
+                return stream;
+            }
+        }
+        return std::nullopt;
+    }
+
     std::string path_;
+    bool is_stream_ = false;
     FileDescriptor file_;
     std::string written_;
 };

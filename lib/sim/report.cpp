@@ -120,7 +120,7 @@ const char* name_of(Drop cause) {
     return drop_names.at(static_cast<size_t>(cause));
 }
 
-std::string report_json(const RunState& state) {
+std::string report_json(const RunState& state, const std::string& failure) {
     const auto ports = std::span(state.ports).first(state.config.ports);
     Json report;
     report["card"] = state.card().generation;
@@ -147,7 +147,10 @@ std::string report_json(const RunState& state) {
     report["shapes"] = shapes(state);
     report["violations"] = violations(state);
     report["objects_left"] = objects_left(state);
-    return report.dump(2) + "\n";
+    if (!failure.empty()) {
+        report["failure"] = failure;
+    }
+    return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace mlxq::sim

@@ -184,8 +184,9 @@ public:
     uint64_t left() const { return is_finite() ? frames - position : 0; }
 
     uint64_t frames = 0;      // In all.
-    uint64_t lap_frames = 0;  // These three describe one pass over a capture.
+    uint64_t lap_frames = 0;  // These four describe one pass over a capture.
     uint64_t lap_nanoseconds = 0;
+    uint64_t longest_gap_nanoseconds = 0;
     uint64_t skipped = 0;
     std::atomic<uint64_t> position{};       // How many the foremost process has been offered.
     std::atomic<uint64_t> rules_changed{};  // The last time in any process, on the steady clock.
@@ -305,6 +306,6 @@ void note_error_completion(std::string_view reason);
 
 // The cause's key in the report.
 const char* name_of(Drop cause);
-std::string report_json(const RunState& state);
+std::string report_json(const RunState& state, const std::string& failure = "");
 
 }  // namespace mlxq::sim

@@ -64,3 +64,8 @@ def test_it_says_why_it_cannot_measure(bench, words, reason):
 def test_a_bad_option_gets_one_line(bench, option):
     result = bench(option, "--", "true")
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+
+
+def test_a_device_that_stock_cannot_have_is_named(bench):
+    result = bench("--", "dpdk-testpmd", "--vdev", "net_mlxq0,iface=sim0")
+    assert result.returncode == 2 and "use -a 3b:00.0" in result.stderr

@@ -82,6 +82,18 @@ def test_a_gzipped_capture_comes_through_a_pipe_and_is_repeated_at_its_pace(mode
     assert seconds_spanned(home / "out") > 0.6  # It is 1.1, less any delay of the first frame.
 
 
+def test_frames_a_little_out_of_order_do_not_lengthen_a_paced_replay(model, home):
+    """Counting each step forward again would take 200 s."""
+    section = Section().interface().interface()
+    frames = [frame(60, number) for number in range(400)]
+    for number, data in enumerate(frames):
+        section.frames([data], number % 2, time=10**6 * (number % 2) + number)
+    (home / "in").write_bytes(section.data)
+    result = model("--wire", "pcap:in,out", "--paced", "--pause").drain()
+    assert result.status == 0 and read_capture(home / "out") == frames
+    assert 0.4 < seconds_spanned(home / "out") < 30
+
+
 def test_frames_for_another_address_are_left_to_the_kernel(model, home):
     write_capture(home / "in", [b"\2\0\0\0\0\x63" + frame(60)[6:], frame(60)])
     with model("--wire", "pcap:in", card="cx3").testpmd("--disable-device-start") as testpmd:

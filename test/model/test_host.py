@@ -1,9 +1,12 @@
 """A card that several programs share, that outlives its command, and that others can reach."""
 
+import json
 import os
 import shlex
+import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -34,6 +37,33 @@ def test_terminating_the_card_ends_all_that_a_shell_started(model, home):
     result = model().run(["bash", "-c", script])
     assert result.status == 143 and len(result.stdout.split()) == 2
     assert not any(map(is_running, result.stdout.split())) and list(home.iterdir()) == []
+
+
+def test_a_command_that_ignores_its_signal_is_killed(model):
+    """Both runs wait out the deadline together."""
+    ways = [(model(), ["sh", "-c", "trap '' TERM; kill $PPID; exec sleep 100"]),
+            (model("--wire=gen:count=10", "--until-drained"),
+             ["sh", "-c", "trap '' INT; \"$@\"; exec sleep 100", "sh", *endless_testpmd("cx5")])]
+    with ThreadPoolExecutor() as pool:
+        for result in pool.map(lambda way: way[0].run(way[1], timeout=90), ways):
+            assert result.status == 137 and "so it is killed" in result.stderr
+
+
+def test_terminating_a_card_in_the_background_ends_its_daemon(model, home):
+    script = "setsid sleep 100 </dev/null >/dev/null 2>&1 & echo $!"
+    daemon = output_of(model().command(["sh", "-c", script], home / "report")).strip()
+    card, = output_of(["pgrep", "--full", f"{home}/report"]).split()
+    os.kill(int(card), 15)
+    wait_until(lambda: not is_running(daemon) and not is_running(card), "both to end")
+
+
+def test_a_report_on_standard_output_keeps_the_log_around_it(home):
+    with open(home / "log", "w") as log:
+        subprocess.run(["sh", "-c", 'echo before; "$@"; echo after', "sh", MLXQ, "sim", "--report",
+                        "/dev/stdout", "--", "echo", "during"], stdout=log, check=True)
+    lines = (home / "log").read_text().splitlines()
+    assert (lines[:2], lines[-1]) == (["before", "during"], "after")
+    assert json.loads("".join(lines[2:-1]))["card"] == "cx5"
 
 
 def test_the_card_lasts_as_long_as_a_daemon(model, home, name):

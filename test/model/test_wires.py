@@ -77,6 +77,12 @@ def test_a_rate_spreads_frames_over_time(model, home):
     assert seconds_spanned(home / "out") > 0.5  # It is 1, less any delay of the first frame.
 
 
+def test_a_flood_that_cannot_arrive_says_why(model, capfd):
+    with model("--wire", "gen:size=9000").forwarding() as testpmd:
+        wait_until(lambda: "9000 bytes exceed port 0's MTU" in capfd.readouterr().err, "a line")
+        assert testpmd.quit()["frames"]["received"] == 0
+
+
 def test_a_rate_overloads_a_program_that_does_not_keep_up(model):
     with model("--wire", "gen:rate=1000000,count=5000").testpmd("--rxd=256") as testpmd:
         testpmd.wait_for("RX-missed", 5000 - 256)

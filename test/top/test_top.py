@@ -79,6 +79,14 @@ def test_a_slow_program_shows_a_full_ring_and_its_losses(top):
         testpmd.quit()
 
 
+def test_a_frame_over_the_mtu_is_one_loss(top):
+    with top.testpmd(Target("cx5", "direct"), "gen:size=2000,count=50") as testpmd:
+        testpmd.wait_for("RX-errors", 50)
+        assert [(loss["cause"], loss["packets"]) for loss in top.port()["losses"]] == [
+            ("rx_phy_oversize_errors", 50)]
+        testpmd.quit()
+
+
 def test_it_asks_which_program_and_refreshes_a_terminal_until_that_ends(top):
     assert "no DPDK program answers" in top.run().stderr
     target = Target("cx5", "direct")

@@ -109,6 +109,11 @@ Json measure_driver(const std::string& driver, const ProgramRun& run, const Opti
 
 Json measure(const Options& options) {
     const std::vector<std::string> card = card_options(options);
+    for (const std::string& word : options.command) {
+        if (word.starts_with("net_mlxq") || word.starts_with("--vdev=net_mlxq")) {
+            throw UsageError(word + ": the stock driver has no such device; use -a 3b:00.0");
+        }
+    }
     if (!run_process({"valgrind", "--version"}, [](const std::string&) {}).empty()) {
         throw std::runtime_error("cannot run valgrind, which counts the instructions; install it");
     }

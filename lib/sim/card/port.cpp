@@ -145,6 +145,13 @@ bool Port::offer(Bytes frame) {
     verdict_.counters.clear();
     const std::optional<Drop> filtered = filter(frame);
     const std::optional<Drop> drop = filtered ? filtered : steer(frame);
+    if (pacing_ == Pacing::on_demand && drop == Drop::over_mtu &&
+        !std::exchange(has_told_of_mtu_, true)) {
+        std::fprintf(stderr,
+                     "mlxq sim: gen's frames of %zu bytes exceed port %u's MTU, so they do not "
+                     "arrive; raise it in the program, or lower their size\n",
+                     frame.size(), index_);
+    }
     if (!has_room()) {
         return false;
     }

@@ -57,6 +57,7 @@ private:
     std::vector<Delivery> deliveries_;
     std::chrono::steady_clock::time_point last_replayed_;
     bool window_suspended_ = false;
+    bool has_told_of_mtu_ = false;
 };
 
 }  // namespace mlxq::sim
