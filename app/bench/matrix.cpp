@@ -17,8 +17,7 @@ Driver stock_driver(const Card& card) {
     if (card.is_mlx4()) {
         return {.name = "net_mlx4", .device = "0000:3b:00.0,port=0", .burst_mode = ""};
     }
-    // net/mlx5's default flow engine needs DevX, which the model lacks. Its bursts are the same
-    // with either engine.
+    // net/mlx5's bursts are the same with either flow engine.
     return {.name = "mlx5_pci", .device = "0000:3b:00.0,dv_flow_en=0", .burst_mode = ""};
 }
 
@@ -105,6 +104,22 @@ private:
     std::deque<Cell> cells_;
 };
 
+void vary_tso(Family& family, const std::string& prefix, const std::string& tunnel) {
+    Workload& tso = family.vary(prefix + "tso").workload;
+    tso.frame_sizes = {1500};
+    tso.tso_size = 536;
+    tso.tx_checksum = true;
+    tso.tunnel = tunnel;
+}
+
+void vary_tx_offloads(Family& family, const std::string& prefix, const std::string& tunnel) {
+    Workload& checksum = family.vary(prefix + "checksum").workload;
+    checksum.frame_sizes = {tunnel.empty() ? 64U : 114U};
+    checksum.tx_checksum = true;
+    checksum.tunnel = tunnel;
+    vary_tso(family, prefix, tunnel);
+}
+
 void vary_frames(Family& family) {
     family.vary("imix").workload.frame_sizes = {64,   576, 64,  64, 576, 64,
                                                 1500, 64,  576, 64, 64,  576};
@@ -145,22 +160,8 @@ void vary_features(Family& family) {
     scatter.workload.scatter = true;
     scatter.workload.fast_free = false;  // net/mlx5 ignores it on chains.
 
-    for (const std::string prefix : {"", "tunnel-", "parser-"}) {
-        const bool tunnel = !prefix.empty();
-        const bool parser = prefix == "parser-";
-        if (parser && family.is_mlx4()) {
-            continue;
-        }
-        Cell& checksum = family.vary(prefix + "checksum");
-        Cell& tso = family.vary(prefix + "tso");
-        checksum.workload.software_parser = tso.workload.software_parser = parser;
-        checksum.workload.frame_sizes = {tunnel ? 114U : 64U};
-        tso.workload.frame_sizes = {1500};
-        tso.workload.tso_size = 536;
-        checksum.workload.tx_checksum = tso.workload.tx_checksum = true;
-        checksum.workload.tunnel = tso.workload.tunnel = tunnel;
-    }
-
+    vary_tx_offloads(family, "", "");
+    vary_tx_offloads(family, "tunnel-", "VXLAN");
     family.vary("keep-crc").workload.keep_crc = true;
     family.vary("vlan-filter").workload.vlan_filter = true;
 
@@ -266,6 +267,11 @@ Family direct_cx5() {
     vary_memory(family);
     give_both_drivers(family.vary("inline"), "txqs_min_inline=0,txq_inline_mpw=128");
     vary_direct(family);
+    vary_tx_offloads(family, "parser-", "UDP");
+    vary_tso(family, "gre-", "GRE");
+    vary_tso(family, "geneve-", "GENEVE");
+    vary_tso(family, "ip-", "IP");
+    vary_tso(family, "ipip-", "IPIP");
     vary_mlx5_features(family);
     vary_loops(family);
     vary_strides(family);
@@ -273,7 +279,8 @@ Family direct_cx5() {
     family.hold(0.50, {"vlan-strip", "vlan-filter", "timestamp", "mark", "inline"});
     family.hold(0.60, {"burst-1"});
     family.hold(0.65, {"vlan-insert", "tso", "scatter", "tunnel-checksum", "tunnel-tso"});
-    family.hold(0.65, {"parser-checksum", "parser-tso"});
+    family.hold(0.65,
+                {"parser-checksum", "parser-tso", "gre-tso", "geneve-tso", "ip-tso", "ipip-tso"});
     return family;
 }
 

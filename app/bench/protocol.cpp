@@ -7,8 +7,7 @@ namespace mlxq::bench {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, frame_sizes, burst, queues, descriptors, rx_checksum,
                                    tx_checksum, fast_free, scatter, rss, rss_hash, keep_crc,
                                    timestamp, vlan_strip, vlan_filter, vlan_insert, mark, tunnel,
-                                   software_parser, tso_size, loop, bursts_waiting, tx_pools,
-                                   tx_heap_megabytes)
+                                   tso_size, loop, bursts_waiting, tx_pools, tx_heap_megabytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Driver, name, device, card_port, burst_mode, portable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, task, workload, drivers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BusLoad, doorbells, descriptor_bytes, completion_bytes)
@@ -51,9 +50,8 @@ std::vector<std::string> tx_offloads_of(const Workload& workload) {
         {workload.fast_free, {"MBUF_FAST_FREE"}},
         {workload.vlan_insert, {"VLAN_INSERT"}},
         {workload.tso_size != 0, {"TCP_TSO"}},
-        {workload.tunnel, {"OUTER_IPV4_CKSUM"}},
-        {workload.tunnel && workload.tso_size != 0, {"VXLAN_TNL_TSO"}},
-        {workload.software_parser && workload.tso_size != 0, {"UDP_TNL_TSO"}},
+        {!workload.tunnel.empty(), {"OUTER_IPV4_CKSUM"}},
+        {!workload.tunnel.empty() && workload.tso_size != 0, {workload.tunnel + "_TNL_TSO"}},
     });
 }
 

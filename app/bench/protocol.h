@@ -31,9 +31,10 @@ struct Workload {
     bool vlan_strip = false;  // With this or the filter, frames arrive with a tag.
     bool vlan_filter = false;
     bool vlan_insert = false;
-    bool mark = false;             // A flow rule marks every frame.
-    bool tunnel = false;           // Frames are in VXLAN, and Tx offloads reach into it.
-    bool software_parser = false;  // The mbufs call that tunnel a generic UDP one.
+    bool mark = false;  // A flow rule marks every frame.
+    // The kind of tunnel that Tx offloads reach into, as in RTE_MBUF_F_TX_TUNNEL_*, if any. "UDP"
+    // frames are VXLAN's, and "IP" frames are IP-in-IP.
+    std::string tunnel;
     unsigned tso_size = 0;
     Loop loop = Loop::none;
     unsigned bursts_waiting = 1;  // How many bursts a whole loop finds after each step of the card.

@@ -1,6 +1,7 @@
 #include "harness/frames.h"
 
 #include <rte_ether.h>
+#include <rte_geneve.h>
 #include <rte_ip.h>
 #include <rte_mbuf.h>
 #include <rte_tcp.h>
@@ -68,6 +69,27 @@ unsigned append_ipv6(Bytes& bytes, uint8_t protocol, uint32_t source_host) {
     return bytes.size() - sizeof(rte_ipv6_hdr);
 }
 
+// What follows appends an EtherType, which also serves as the end of a GRE header.
+void append_tunnel(Frame& frame, const Mac& from) {
+    const Recipe& recipe = frame.recipe;
+    Bytes& bytes = frame.bytes;
+    const uint8_t protocol = recipe.in_udp_tunnel()         ? IPPROTO_UDP
+                             : recipe.tunnel == Tunnel::gre ? IPPROTO_GRE
+                             : recipe.is_ipv6()             ? IPPROTO_IPV6
+                                                            : IPPROTO_IPIP;
+    frame.outer_ip = append_ipv4(bytes, protocol, (recipe.flow + 500) * host_stride);
+    if (recipe.tunnel == Tunnel::gre) {
+        append(bytes, uint16_t{0});
+    } else if (recipe.in_udp_tunnel()) {
+        const bool is_vxlan = recipe.tunnel == Tunnel::vxlan;
+        append(bytes, static_cast<uint16_t>(50000 + recipe.flow),
+               static_cast<uint16_t>(is_vxlan ? RTE_VXLAN_DEFAULT_PORT : RTE_GENEVE_DEFAULT_PORT),
+               uint32_t{0}, static_cast<uint32_t>(is_vxlan ? 0x0800'0000 : RTE_ETHER_TYPE_TEB),
+               uint32_t{42 << 8});
+        append_ethernet(bytes, recipe.to.value(), from);
+    }
+}
+
 void append_packet(Frame& frame) {
     const Recipe& recipe = frame.recipe;
     Bytes& bytes = frame.bytes;
@@ -79,6 +101,10 @@ void append_packet(Frame& frame) {
               static_cast<uint16_t>(first_udp_port + recipe.flow)});
     if (recipe.is_ipv4() || recipe.is_ipv6()) {
         frame.ip = (recipe.is_ipv4() ? append_ipv4 : append_ipv6)(bytes, protocol, host);
+        if (recipe.tunnel == Tunnel::ip) {
+            frame.ip -= sizeof(uint16_t);  // No EtherType comes between the two IP headers.
+            bytes.erase(bytes.begin() + frame.ip, bytes.begin() + frame.ip + sizeof(uint16_t));
+        }
     } else {
         append(bytes, recipe.kind == Kind::probe ? probe_type : raw_type);
     }
@@ -134,9 +160,11 @@ void seal(Frame& frame) {
         put(bytes, transport_checksum_at(frame),
             recipe.spoil == Spoil::transport_checksum ? wrong : sum);
     }
-    if (recipe.in_vxlan) {
+    if (recipe.in_udp_tunnel()) {
         const unsigned udp = frame.outer_ip + sizeof(rte_ipv4_hdr);
         put<uint16_t>(bytes, udp + 4, bytes.size() - udp);
+    }
+    if (recipe.in_tunnel()) {
         seal_ipv4(bytes, frame.outer_ip, false);
     }
 }
@@ -149,11 +177,8 @@ Frame make_frame(Recipe recipe, const Mac& from, uint32_t serial) {
     if (recipe.vlan) {
         append(bytes, uint16_t{RTE_ETHER_TYPE_VLAN}, *recipe.vlan);
     }
-    if (recipe.in_vxlan) {
-        frame.outer_ip = append_ipv4(bytes, IPPROTO_UDP, (recipe.flow + 500) * host_stride);
-        append(bytes, static_cast<uint16_t>(50000 + recipe.flow), uint16_t{RTE_VXLAN_DEFAULT_PORT},
-               uint32_t{0}, uint32_t{0x0800'0000}, uint32_t{42 << 8});
-        append_ethernet(bytes, *recipe.to, from);
+    if (recipe.in_tunnel()) {
+        append_tunnel(frame, from);
     }
     append_packet(frame);
     append(bytes, serial);
@@ -179,17 +204,20 @@ std::string Frame::describe() const {
     rte_ether_format_addr(address, sizeof address, &to);
     return "the " + std::to_string(bytes.size()) + "-byte " +
            names.at(static_cast<size_t>(recipe.kind)) + " frame" +
-           (recipe.in_vxlan ? " in VXLAN" : "") +
+           (recipe.tunnel == Tunnel::vxlan ? " in VXLAN"
+            : recipe.in_tunnel()           ? " in a tunnel"
+                                           : "") +
            (recipe.vlan ? " of VLAN " + std::to_string(*recipe.vlan & 0xfff) : "") + " to " +
            address;
 }
 
 uint32_t Frame::hash(const RssKey& key) const {
-    const bool ipv6 = recipe.is_ipv6() && !recipe.in_vxlan;
-    const bool ports = recipe.is_udp() || recipe.is_tcp() || recipe.in_vxlan;
+    const bool ipv6 = recipe.is_ipv6() && !recipe.in_tunnel();
+    const bool ports =
+        recipe.in_tunnel() ? recipe.in_udp_tunnel() : recipe.is_udp() || recipe.is_tcp();
     // The ports follow the addresses.
     const unsigned start =
-        (recipe.in_vxlan ? outer_ip : ip) + (ipv6 ? ipv6_source_at : ipv4_source_at);
+        (recipe.in_tunnel() ? outer_ip : ip) + (ipv6 ? ipv6_source_at : ipv4_source_at);
     std::vector<uint32_t> tuple((ipv6 ? 8 : 2) + (ports ? 1 : 0));
     for (size_t index = 0; index < tuple.size(); ++index) {
         tuple[index] = get<uint32_t>(bytes, start + 4 * index);
@@ -209,7 +237,7 @@ Frame Frame::for_checksum_offload() const {
     } else {
         copy.tx_flags |= RTE_MBUF_F_TX_IPV6;
     }
-    if (recipe.in_vxlan) {
+    if (recipe.in_tunnel()) {
         copy.tx_flags |=
             RTE_MBUF_F_TX_TUNNEL_VXLAN | RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IP_CKSUM;
         put(copy.bytes, outer_ip + ipv4_checksum_at, rubbish);
@@ -240,7 +268,7 @@ std::vector<Frame> Frame::segmented(unsigned segment_size) const {
         if (recipe.is_ipv4()) {
             add_to<uint16_t>(segment.bytes, ip + 4, segments.size());
         }
-        if (recipe.in_vxlan) {
+        if (recipe.in_tunnel()) {
             add_to<uint16_t>(segment.bytes, outer_ip + 4, segments.size());
         }
         if (end != bytes.size()) {

@@ -23,6 +23,8 @@ constexpr uint16_t first_udp_port = 20000;
 // works.
 enum class Kind : uint8_t { udp4, tcp4, udp6, tcp6, other4, raw, probe };
 enum class Spoil : uint8_t { nothing, ip_checksum, transport_checksum };
+// Each is carried by IPv4. The last two hold an IP packet, and the others an Ethernet frame.
+enum class Tunnel : uint8_t { none, vxlan, geneve, gre, ip };
 
 inline constexpr std::array transport_kinds{Kind::udp4, Kind::tcp4, Kind::udp6, Kind::tcp6};
 inline constexpr std::array all_kinds{Kind::udp4, Kind::tcp4,   Kind::udp6,
@@ -41,7 +43,7 @@ struct Recipe {
     unsigned flow = 0;  // Picks the source address, and adds to both ports.
     std::optional<Mac> to;
     std::optional<uint16_t> vlan;
-    bool in_vxlan = false;
+    Tunnel tunnel = Tunnel::none;
     Spoil spoil = Spoil::nothing;
     std::optional<Tuple> tuple;  // Overrides what `flow` picks.
 
@@ -51,11 +53,13 @@ struct Recipe {
     bool is_ipv6() const { return kind == Kind::udp6 || kind == Kind::tcp6; }
     bool is_udp() const { return kind == Kind::udp4 || kind == Kind::udp6; }
     bool is_tcp() const { return kind == Kind::tcp4 || kind == Kind::tcp6; }
+    bool in_tunnel() const { return tunnel != Tunnel::none; }
+    bool in_udp_tunnel() const { return tunnel == Tunnel::vxlan || tunnel == Tunnel::geneve; }
 
     // A card need keep frames in order only if this holds.
     bool same_flow(const Recipe& other) const {
         return kind == other.kind && flow == other.flow && to == other.to && vlan == other.vlan &&
-               in_vxlan == other.in_vxlan;
+               tunnel == other.tunnel;
     }
 };
 
@@ -79,7 +83,8 @@ struct Frame {
     // The RSS hash of the outermost addresses and ports.
     uint32_t hash(const RssKey& key) const;
 
-    // A copy with rubbish in its checksums, which asks the card to fill them in.
+    // A copy with rubbish in its checksums, which asks the card to fill them in. Its tunnel, if it
+    // has one, must be VXLAN.
     Frame for_checksum_offload() const;
     Frame without_tag() const;
     // The frames that a card must cut this one into, with TSO.

@@ -32,4 +32,5 @@ def cell(target, feature):
 
 
 def has(target, feature):
-    return {"yes": True, "software": True, "no": False}[cell(target, feature)]
+    meanings = {"yes": True, "software": True, "no": False, "not cx4": target.card != "cx4"}
+    return meanings[cell(target, feature)]

@@ -258,7 +258,8 @@ def test_in_isolated_mode_the_kernel_keeps_all_other_traffic(port, rig):
     port.create(udp_rule(53, queue(1)))
     port.create(rule([item("ETH", dst=GROUP)], queue(2)))
     assert landings(port, frames) == [1, None, None, 2]
-    assert rig.drops() == {"kernel": 6}
+    # On Linux, the frames that mlx5e takes before the program has a rule are no drops.
+    assert rig.drops() == {"kernel": 3 if rig.target.kernel == "linux" else 6}
 
 
 @on(card="cx3")

@@ -76,8 +76,8 @@ def test_a_staged_fault_is_named_with_its_fix(fault, summary, words, by_driver):
         assert any(each.endswith(shared) for each in logged), logged
 
 
-HARMLESS = ("old-kernel", "no-verbs-link")
-OWN_TESTS = {*HARMLESS, "switchdev"}
+HARMLESS = ("old-kernel", "no-verbs-link", "no-devx", "min-inline,mode=1")
+OWN_TESTS = {*(fault.split(",")[0] for fault in HARMLESS), "switchdev"}
 
 
 @pytest.mark.parametrize("fault", HARMLESS)

@@ -42,6 +42,14 @@ uint64_t rx_flags_of(const Workload& workload) {
            (workload.mark ? RTE_MBUF_F_RX_FDIR_ID : 0) | timestamp;
 }
 
+// net/mlx5 has no offload for IP-in-IP by that name, and takes the same frames as any IP tunnel.
+Workload as_it_can_ask(const Driver& driver, Workload workload) {
+    if (workload.tunnel == "IPIP" && driver.name != "net_mlxq") {
+        workload.tunnel = "IP";
+    }
+    return workload;
+}
+
 // As testpmd's macswap does it: four packets at a time, with the next four frames prefetched.
 void swap_addresses(rte_mbuf* const* packets, unsigned count) {
     using Bytes [[gnu::vector_size(16), gnu::aligned(1), gnu::may_alias]] = uint8_t;
@@ -123,7 +131,7 @@ private:
 };
 
 Forwarder::Forwarder(const Driver& driver, const Workload& workload)
-    : workload_(workload),
+    : workload_(as_it_can_ask(driver, workload)),
       tx_memory_(TxMemory::of(workload)),
       port_(driver, workload_),
       traffic_(port_, workload_),
@@ -235,7 +243,7 @@ void Forwarder::check_received(const rte_mbuf& packet, size_t size) const {
 void Forwarder::request_offloads(rte_mbuf& packet) const {
     const harness::Frame& layout = traffic_.layout();
     packet.outer_l2_len = layout.outer_ip;
-    packet.outer_l3_len = workload_.tunnel ? sizeof(rte_ipv4_hdr) : 0;
+    packet.outer_l3_len = !workload_.tunnel.empty() ? sizeof(rte_ipv4_hdr) : 0;
     packet.l2_len = layout.ip - packet.outer_l2_len - packet.outer_l3_len;
     packet.l3_len = layout.transport - layout.ip;
     packet.l4_len = layout.payload - layout.transport;
@@ -243,10 +251,9 @@ void Forwarder::request_offloads(rte_mbuf& packet) const {
     packet.ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM |
                       (workload_.tso_size != 0 ? RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TCP_CKSUM
                                                : RTE_MBUF_F_TX_UDP_CKSUM);
-    if (workload_.tunnel) {
+    if (!workload_.tunnel.empty()) {
         packet.ol_flags |=
-            (workload_.software_parser ? RTE_MBUF_F_TX_TUNNEL_UDP : RTE_MBUF_F_TX_TUNNEL_VXLAN) |
-            RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IP_CKSUM;
+            tunnel_of(workload_).flag | RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IP_CKSUM;
     }
     rte_net_intel_cksum_prepare(&packet);
 }

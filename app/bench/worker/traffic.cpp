@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 #include <stdexcept>
 
 #include "card.h"
@@ -24,6 +25,20 @@ void stamp(Frame& frame, uint32_t number) {
 }
 
 }  // namespace
+
+TunnelKind tunnel_of(const Workload& workload) {
+    using enum harness::Tunnel;
+    static const std::map<std::string, TunnelKind> kinds{
+        {"", {none, 0}},
+        {"VXLAN", {vxlan, RTE_MBUF_F_TX_TUNNEL_VXLAN}},
+        {"UDP", {vxlan, RTE_MBUF_F_TX_TUNNEL_UDP}},
+        {"GENEVE", {geneve, RTE_MBUF_F_TX_TUNNEL_GENEVE}},
+        {"GRE", {gre, RTE_MBUF_F_TX_TUNNEL_GRE}},
+        {"IPIP", {ip, RTE_MBUF_F_TX_TUNNEL_IPIP}},
+        {"IP", {ip, RTE_MBUF_F_TX_TUNNEL_IP}},
+    };
+    return kinds.at(workload.tunnel);
+}
 
 Traffic::Traffic(const Port& port, const Workload& workload) : port_(port), workload_(workload) {
     for (const unsigned flow : find_flow_for_each_queue()) {
@@ -48,7 +63,7 @@ Frame Traffic::make_frame(unsigned flow, unsigned size) const {
         .to = port_.ethdev().mac,
         .vlan = workload_.vlan_strip || workload_.vlan_filter ? std::optional(workload_vlan)
                                                               : std::nullopt,
-        .in_vxlan = workload_.tunnel,
+        .tunnel = tunnel_of(workload_).frames,
         .tuple = {{flow * flow % UINT16_MAX, static_cast<uint16_t>(first_source_port + flow),
                    discard_port}}};
     Frame frame = harness::make_frame(recipe, source_mac, 0);

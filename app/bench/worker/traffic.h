@@ -8,6 +8,13 @@
 
 namespace mlxq::bench {
 
+// A workload's tunnel: what its frames are, and what the mbufs call it.
+struct TunnelKind {
+    harness::Tunnel frames;
+    uint64_t flag;
+};
+TunnelKind tunnel_of(const Workload& workload);
+
 // Numbered IPv4 frames with valid checksums: TCP where they are to be segmented, else UDP. Each
 // burst belongs to one flow, which RSS sends to the next queue in turn.
 class Traffic {

@@ -12,7 +12,7 @@ void describe_headers(rte_mbuf& mbuf, const Frame& frame) {
     mbuf.ol_flags = frame.tx_flags;
     mbuf.vlan_tci = frame.tx_vlan;
     mbuf.tso_segsz = frame.mss;
-    if (frame.recipe.in_vxlan) {
+    if (frame.recipe.in_tunnel()) {
         mbuf.outer_l2_len = frame.outer_ip;
         mbuf.outer_l3_len = sizeof(rte_ipv4_hdr);
     }

@@ -8,14 +8,14 @@ constexpr uint64_t tx_checksums =
     RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
 constexpr uint64_t tx_tunnel = RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM;
 
-void fill_in_checksums(Rig& rig, bool in_vxlan) {
-    rig.start({.tx_offloads = tx_checksums | (in_vxlan ? tx_tunnel : 0)});
+void fill_in_checksums(Rig& rig, Tunnel tunnel) {
+    rig.start({.tx_offloads = tx_checksums | (tunnel != Tunnel::none ? tx_tunnel : 0)});
     Frames sent;
     Frames expected;
     for (const Kind kind : transport_kinds) {
         for (const unsigned size : {0U, 201U, longest_frame}) {
             for (const std::optional<uint16_t> vlan : {std::optional<uint16_t>(), {7}}) {
-                Recipe recipe{.kind = kind, .size = size, .vlan = vlan, .in_vxlan = in_vxlan};
+                Recipe recipe{.kind = kind, .size = size, .vlan = vlan, .tunnel = tunnel};
                 expected.push_back(rig.frame(recipe));
                 sent.push_back(expected.back().for_checksum_offload());
                 // A neighbour that asks for nothing must keep its wrong checksum.
@@ -28,18 +28,18 @@ void fill_in_checksums(Rig& rig, bool in_vxlan) {
     rig.convert(sent, expected);
 }
 
-void segment(Rig& rig, bool in_vxlan) {
-    rig.start({.tx_offloads = tx_checksums | RTE_ETH_TX_OFFLOAD_MULTI_SEGS |
-                              RTE_ETH_TX_OFFLOAD_TCP_TSO |
-                              (in_vxlan ? tx_tunnel | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO : 0),
-               .tx_size = 64,
-               .tx_pool = rig.add_pool(255, 16384)});
+void segment(Rig& rig, Tunnel tunnel) {
+    rig.start(
+        {.tx_offloads = tx_checksums | RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_TCP_TSO |
+                        (tunnel != Tunnel::none ? tx_tunnel | RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO : 0),
+         .tx_size = 64,
+         .tx_pool = rig.add_pool(255, 16384)});
     for (const Kind kind : {Kind::tcp4, Kind::tcp6}) {
-        const unsigned headers = rig.frame({.kind = kind, .in_vxlan = in_vxlan}).payload;
+        const unsigned headers = rig.frame({.kind = kind, .tunnel = tunnel}).payload;
         for (const unsigned mss : {536, 1000, 1380}) {
             for (const unsigned payload : {mss + 1, 3 * mss, 3 * mss + 77, 20000U, 60000U}) {
                 const Frame whole =
-                    rig.frame({.kind = kind, .size = headers + payload, .in_vxlan = in_vxlan});
+                    rig.frame({.kind = kind, .size = headers + payload, .tunnel = tunnel});
                 Frame packet = whole.for_checksum_offload();
                 packet.tx_flags |= RTE_MBUF_F_TX_TCP_SEG;
                 packet.mss = mss;
@@ -56,12 +56,12 @@ bool has_type_of(const Recipe& recipe, uint32_t type) {
     if ((type & RTE_PTYPE_INNER_L3_MASK) != 0) {
         const uint32_t network = type & RTE_PTYPE_INNER_L3_MASK;
         const uint32_t transport = type & RTE_PTYPE_INNER_L4_MASK;
-        return recipe.in_vxlan &&
+        return recipe.in_tunnel() &&
                (network == RTE_PTYPE_INNER_L3_IPV4_EXT_UNKNOWN) == recipe.is_ipv4() &&
                (transport == RTE_PTYPE_INNER_L4_UDP) == recipe.is_udp() &&
                (transport == RTE_PTYPE_INNER_L4_TCP) == recipe.is_tcp();
     }
-    const Recipe outer = recipe.in_vxlan ? Recipe{.kind = Kind::udp4} : recipe;
+    const Recipe outer = recipe.in_tunnel() ? Recipe{.kind = Kind::udp4} : recipe;
     const uint32_t transport = type & RTE_PTYPE_L4_MASK;
     return (RTE_ETH_IS_IPV4_HDR(type) != 0) == outer.is_ipv4() &&
            (RTE_ETH_IS_IPV6_HDR(type) != 0) == outer.is_ipv6() &&
@@ -112,7 +112,7 @@ void carry_and_judge(Rig& rig, const Frames& frames, Pace pace = {}) {
             expect(frame.recipe.spoil != Spoil::nothing ||
                        has_type_of(frame.recipe, arrival.packet_type),
                    "{} has the packet type {:#x}", frame.describe(), arrival.packet_type);
-            if (!frame.recipe.in_vxlan || (arrival.packet_type & RTE_PTYPE_INNER_L3_MASK) != 0) {
+            if (!frame.recipe.in_tunnel() || (arrival.packet_type & RTE_PTYPE_INNER_L3_MASK) != 0) {
                 expect_checksum_flags(frame, arrival);
             }
         }
@@ -127,14 +127,14 @@ void carry_and_judge(Rig& rig, const Frames& frames, Pace pace = {}) {
     }
 }
 
-Frames right_and_wrong(Rig& rig, bool in_vxlan) {
+Frames right_and_wrong(Rig& rig, Tunnel tunnel) {
     Frames frames;
     for (const Kind kind : all_kinds) {
         for (const Spoil spoil : {Spoil::nothing, Spoil::ip_checksum, Spoil::transport_checksum}) {
             for (const unsigned size : {0U, 201U, longest_frame}) {
-                if (!in_vxlan || kind != Kind::raw) {
-                    frames.push_back(rig.frame(
-                        {.kind = kind, .size = size, .in_vxlan = in_vxlan, .spoil = spoil}));
+                if (tunnel == Tunnel::none || kind != Kind::raw) {
+                    frames.push_back(
+                        rig.frame({.kind = kind, .size = size, .tunnel = tunnel, .spoil = spoil}));
                 }
             }
         }
@@ -144,18 +144,18 @@ Frames right_and_wrong(Rig& rig, bool in_vxlan) {
 
 void rx_checksums(Rig& rig) {
     rig.start({.rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM});
-    carry_and_judge(rig, right_and_wrong(rig, false));
+    carry_and_judge(rig, right_and_wrong(rig, Tunnel::none));
 }
 
 void rx_vxlan(Rig& rig) {
     rig.skip_unless_mlxq("the stock drivers' flags do not follow the inner packet by default");
     rig.start({.rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM, .tx_offloads = tx_tunnel});
-    const uint32_t type = rig.carry({rig.frame({.in_vxlan = true})})[0].packet_type;
+    const uint32_t type = rig.carry({rig.frame({.tunnel = Tunnel::vxlan})})[0].packet_type;
     const bool looks_inside = (type & RTE_PTYPE_INNER_L3_MASK) != 0;
     // A ConnectX-3 Pro does so only once the kernel has a VXLAN interface.
     skip_if(!looks_inside && rig.job.ports[1].is_connectx3, "this card does not look into VXLAN");
     expect(looks_inside, "a VXLAN frame has the packet type {:#x}, with no inner packet", type);
-    carry_and_judge(rig, right_and_wrong(rig, true));
+    carry_and_judge(rig, right_and_wrong(rig, Tunnel::vxlan));
 }
 
 Frames tagged_and_not(Rig& rig) {
@@ -230,11 +230,12 @@ void runs_of_like_frames(Rig& rig, const char* devargs) {
 Cases offload_cases() {
     return {
         {"tx-checksums", "The card writes whole checksums, where it is asked to",
-         [](Rig& rig) { fill_in_checksums(rig, false); }},
-        {"tx-vxlan", "The same inside VXLAN", [](Rig& rig) { fill_in_checksums(rig, true); }},
+         [](Rig& rig) { fill_in_checksums(rig, Tunnel::none); }},
+        {"tx-vxlan", "The same inside VXLAN",
+         [](Rig& rig) { fill_in_checksums(rig, Tunnel::vxlan); }},
         {"tso", "TCP packets of up to 60,000 bytes are segmented",
-         [](Rig& rig) { segment(rig, false); }},
-        {"tso-vxlan", "The same inside VXLAN", [](Rig& rig) { segment(rig, true); }},
+         [](Rig& rig) { segment(rig, Tunnel::none); }},
+        {"tso-vxlan", "The same inside VXLAN", [](Rig& rig) { segment(rig, Tunnel::vxlan); }},
         {"rx-checksums", "Packet types, and flags for right and wrong checksums", rx_checksums},
         {"rx-vxlan", "The same inside VXLAN", rx_vxlan},
         {"vlan-strip", "Tags move into the mbuf until that is turned off", vlan_strip},

@@ -160,7 +160,7 @@ void rss_multicast(Rig& rig) {
 void rss_vxlan(Rig& rig) {
     skip_if(rig.job.ports[1].is_connectx3, "a ConnectX-3 Pro may hash the inner packet");
     const RssKey key = start_spreading(rig, /*with_tunnel_offloads=*/true);
-    expect_spread(rig, many_flows(rig, transport_kinds, {.in_vxlan = true}), key);
+    expect_spread(rig, many_flows(rig, transport_kinds, {.tunnel = Tunnel::vxlan}), key);
 }
 
 // A rule for B's IPv4 frames or, with a flow's number, for the UDP frames of that flow.

@@ -29,6 +29,7 @@ TEST(SendChecks, EachFiresOnItsDescriptor) {
         {cx5, "reserved_bits", {{23, 1}}},  // An MSS without segmentation.
         {cx5, "unsupported_offload", {{16, 1}}},
         {cx5, "unsupported_offload", {{28, 0x80}}},
+        {cx5, "software_parser", {{17, 100}, {20, 0x40}}},  // IP would start past the end.
         {cx4, "inline_header", {}},
         {cx5, "inline_header", {{3, 0x29}, {29, 2}}},
         {cx5, "frame_size", {{35, 13}}},
@@ -45,7 +46,7 @@ TEST(SendChecks, EachFiresOnItsDescriptor) {
     for (const Spoiled& spoiled : cases) {
         SCOPED_TRACE(&spoiled - cases.data());
         Rig rig(spoiled.card);
-        rig.sq->allow_software_parser(false);
+        rig.sq->allow_software_parser(spoiled.check == std::string("software_parser"));
         uint8_t* send = rig.post();
         for (const auto& [offset, value] : spoiled.bytes) {
             send[offset] = value;
