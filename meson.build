@@ -37,7 +37,11 @@ subdir('lib/sim')
 subdir('lib/msg')
 subdir('lib/fabric')
 subdir('app')
-mlxq = executable('mlxq', app_sources, dependencies: app_dependencies, install: true)
+mlxq = executable('mlxq', app_sources,
+    dependencies: app_dependencies,
+    install: true,
+    override_options: ['optimization=1'],  # It is on no packet's path, and builds much sooner so.
+)
 subdir('doc')
 if get_option('tests')
     subdir('test')

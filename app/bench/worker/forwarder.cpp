@@ -261,7 +261,7 @@ void Forwarder::request_offloads(rte_mbuf& packet) const {
 harness::Bytes Forwarder::as_sent(std::span<const uint8_t> frame) const {
     harness::Bytes bytes(frame.begin(), frame.begin() + vlan_tag_at);
     if (workload_.loop == Loop::macswap) {
-        std::ranges::rotate(bytes, bytes.begin() + RTE_ETHER_ADDR_LEN);
+        std::rotate(bytes.begin(), bytes.begin() + RTE_ETHER_ADDR_LEN, bytes.end());
     }
     if (workload_.vlan_insert) {
         constexpr std::array<uint8_t, RTE_VLAN_HLEN> tag{RTE_ETHER_TYPE_VLAN >> 8, 0, 0,

@@ -3,6 +3,7 @@
 #include <linux/if_ether.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace mlxq::sim {
 namespace {

@@ -1,6 +1,8 @@
 // The back end for ConnectX-4 and later, through libmlx5.
 #pragma once
 
+#include <infiniband/mlx5dv.h>
+
 #include "backend.h"
 
 namespace mlxq {

@@ -11,10 +11,10 @@ namespace mlxq {
 namespace {
 
 // One request to the kernel. Its answer then takes its place in the buffer.
-class Request {
+class NetlinkRequest {
 public:
     template <typename Body>
-    Request(uint16_t type, uint16_t flags, const Body& body) {
+    NetlinkRequest(uint16_t type, uint16_t flags, const Body& body) {
         mnl_nlmsg_put_header(buffer_);
         header()->nlmsg_type = type;
         header()->nlmsg_flags = NLM_F_REQUEST | flags;
@@ -48,7 +48,7 @@ int note_max_mtu(const nlattr* attribute, void* result) {
 }  // namespace
 
 std::optional<unsigned> Netdev::max_mtu() const {
-    Request request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = static_cast<int>(index_)});
+    NetlinkRequest request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = static_cast<int>(index_)});
     std::optional<unsigned> mtu;
     if (index_ != 0 && request.send() == 0) {
         mnl_attr_parse(request.header(), sizeof(ifinfomsg), note_max_mtu, &mtu);
@@ -57,14 +57,14 @@ std::optional<unsigned> Netdev::max_mtu() const {
 }
 
 int Netdev::change_address(const Mac& address, bool add) const {
-    Request request(add ? RTM_NEWNEIGH : RTM_DELNEIGH,
-                    NLM_F_ACK | (add ? NLM_F_CREATE | NLM_F_EXCL : 0),
-                    ndmsg{
-                        .ndm_family = PF_BRIDGE,
-                        .ndm_ifindex = static_cast<int>(index_),
-                        .ndm_state = NUD_NOARP | NUD_PERMANENT,
-                        .ndm_flags = NTF_SELF,
-                    });
+    NetlinkRequest request(add ? RTM_NEWNEIGH : RTM_DELNEIGH,
+                           NLM_F_ACK | (add ? NLM_F_CREATE | NLM_F_EXCL : 0),
+                           ndmsg{
+                               .ndm_family = PF_BRIDGE,
+                               .ndm_ifindex = static_cast<int>(index_),
+                               .ndm_state = NUD_NOARP | NUD_PERMANENT,
+                               .ndm_flags = NTF_SELF,
+                           });
     mnl_attr_put(request.header(), NDA_LLADDR, address.size(), address.data());
     return request.send();
 }

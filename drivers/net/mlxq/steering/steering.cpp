@@ -105,10 +105,11 @@ void Steering::refill_last_table(References& stand_ins) {
             add({match, caps.flow_priorities + 1, {unhashed}}, stand_ins);
         }
     }
-    const auto multicast = std::ranges::stable_partition(
-        filter_rules_, [](const auto& rule) { return !rule.match().is_multicast_only(); });
-    References removed(multicast.begin(), multicast.end());
-    filter_rules_.erase(multicast.begin(), multicast.end());
+    const auto multicast =
+        std::stable_partition(filter_rules_.begin(), filter_rules_.end(),
+                              [](const auto& rule) { return !rule.match().is_multicast_only(); });
+    References removed(multicast, filter_rules_.end());
+    filter_rules_.erase(multicast, filter_rules_.end());
     table_->remove(removed);
     order_last_flows(/*even_if_alike=*/true);
 }
