@@ -28,5 +28,7 @@ def test_every_advertised_offload_has_a_cell(port, direction, offloads):
 def test_cx3_has_a_cell_wherever_it_has_a_peer(port, direction, offloads):
     advertised = getattr(port.info(), f"{direction}_offload_capa")
     shared = advertised & benchmarked("direct", direction, offloads)
+    if direction == "tx":
+        shared &= ~TxOffload.GRE_TNL_TSO  # mlxq has it only from ConnectX-4 on.
 
     assert offloads(shared & ~int(benchmarked("cx3", direction, offloads))) == offloads(0)

@@ -238,7 +238,7 @@ def test_a_multicast_rule_keeps_its_priority(port):
 @linux
 def test_a_multicast_rule_spreads_though_an_older_one_shares_its_mask(port, isolated):
     if isolated:
-        port.flow_isolate(1)
+        port.flow_isolate(True)
     started(port).create(rule([item("ETH", dst=BROADCAST, **UNTAGGED)], queue(3)))
     port.create(rule([item("ETH", dst=GROUP, **UNTAGGED)], rss(range(4), types=Rss.UDP)))
     frames = [build(ether(GROUP) / ip() / udp(sport=number)) for number in range(1, 41)]

@@ -89,7 +89,7 @@ def test_frames_a_little_out_of_order_do_not_lengthen_a_paced_replay(model, home
     for number, data in enumerate(frames):
         section.frames([data], number % 2, time=10**6 * (number % 2) + number)
     (home / "in").write_bytes(section.data)
-    result = model("--wire", "pcap:in,out", "--paced", "--pause").drain()
+    result = model("--wire", "pcap:in,out", "--paced").drain("--rxd=1024", "--txd=1024")
     assert result.status == 0 and read_capture(home / "out") == frames
     assert 0.4 < seconds_spanned(home / "out") < 30
 

@@ -39,7 +39,7 @@ def test_socket_addresses_find_their_endpoints(card):
 
     assert result.status == 0 and "PASSED  ] 3" in result.stdout, result.stdout + result.stderr
     assert "mlxq: no endpoint answers at 198.18." in result.stderr
-    check_nothing_left(result)
+    assert set(result.report["objects_left"]) <= {"context"}  # As in check_nothing_left.
 
 
 @pytest.mark.parametrize("mtu, megabytes", [(9000, 96), (4200, 90), (1500, 250)])
