@@ -11,8 +11,11 @@ namespace {
 
 Settings settings_for(const Domain& domain, const fi_info& info) {
     Settings settings = domain.settings();
-    settings.port.is_findable = domain.names().are_sockets();
-    settings.port.udp_port = ntohs(domain.names().source_in(info).value_or(sockaddr_in{}).sin_port);
+    const Names& names = domain.names();
+    settings.port.udp_port = ntohs(names.source_in(info).value_or(sockaddr_in{}).sin_port);
+    settings.port.is_findable = names.are_sockets() || settings.port.udp_port != 0;
+    // A program that hands its business card round may give every endpoint the same service.
+    settings.port.takes_other_ports = !names.are_sockets();
     return settings;
 }
 

@@ -89,6 +89,7 @@ private:
     struct Peer {
         fi_addr_t address = FI_ADDR_NOTAVAIL;
         bool failure_is_told = false;
+        unsigned addresses = 0;  // Its business card and its socket may both be in the vector.
     };
 
     int bind_queue(CompletionQueue& queue, uint64_t flags);

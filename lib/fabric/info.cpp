@@ -1,5 +1,7 @@
 #include "info.h"
 
+#include <arpa/inet.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <initializer_list>
@@ -222,7 +224,9 @@ fi_info* make_info(const fi_info& hints, const Device& device, uint16_t udp_port
     info->fabric_attr->name = copy_of(provider_name, std::strlen(provider_name) + 1);
     const Names names(hints);
     info->addr_format = names.are_sockets() ? FI_SOCKADDR_IN : FI_FORMAT_UNSPEC;
-    info->src_addr = copy_of(names.of_source(device.ip, udp_port).data(), names.size());
+    sockaddr_in source{.sin_port = htons(udp_port)};
+    inet_pton(AF_INET, device.ip.c_str(), &source.sin_addr);
+    info->src_addr = copy_of(names.padded(names.of_socket(source)).data(), names.size());
     info->src_addrlen = names.size();
     if (hints.dest_addr != nullptr) {
         info->dest_addr = copy_of(hints.dest_addr, names.size());

@@ -10,6 +10,8 @@
 namespace mlxq::fabric {
 namespace {
 
+constexpr const char* partial_card = "mlxq1::";
+
 std::string dotted(in_addr ip) {
     char text[INET_ADDRSTRLEN];
     return inet_ntop(AF_INET, &ip, text, sizeof text);
@@ -73,9 +75,8 @@ std::string Names::read(const void* name) const {
     return of_socket(address);
 }
 
-int Names::write(std::string name, void* to, size_t* room) const {
-    name.resize(size());
-    const size_t copied = name.copy(static_cast<char*>(to), std::exchange(*room, size()));
+int Names::write(const std::string& name, void* to, size_t* room) const {
+    const size_t copied = padded(name).copy(static_cast<char*>(to), std::exchange(*room, size()));
     return copied == size() ? 0 : -FI_ETOOSMALL;
 }
 
@@ -92,22 +93,23 @@ std::string Names::of_card(const std::string& business_card) const {
                         : business_card;
 }
 
-std::string Names::of_source(const std::string& ip, uint16_t udp_port) const {
-    const std::string card = "mlxq1::" + (ip.empty() ? "0.0.0.0" : ip);
-    std::string name = are_sockets_ ? of_card(fmt::format("{}:{}", card, udp_port)) : card;
-    name.resize(size());
-    return name;
-}
-
 // The padding is cleared, so that equal addresses give equal names.
-std::string Names::of_socket(const sockaddr_in& address) {
+std::string Names::of_socket(const sockaddr_in& address) const {
+    if (!are_sockets_) {
+        const std::string port = fmt::format(":{}", ntohs(address.sin_port));
+        return partial_card + dotted(address.sin_addr) + (address.sin_port != 0 ? port : "");
+    }
     const sockaddr_in clean{
         .sin_family = AF_INET, .sin_port = address.sin_port, .sin_addr = address.sin_addr};
     return {reinterpret_cast<const char*>(&clean), sizeof clean};
 }
 
-sockaddr_in Names::socket_in(const std::string& name) {
-    return socket_at(name.data());
+std::optional<sockaddr_in> Names::socket_to_find(const std::string& name) const {
+    if (are_sockets_) {
+        return socket_at(name.data());
+    }
+    const auto address = name.starts_with(partial_card) ? socket_in_card(name) : std::nullopt;
+    return address && address->sin_port != 0 ? address : std::nullopt;
 }
 
 std::optional<sockaddr_in> Names::source_in(const fi_info& info) const {
@@ -119,9 +121,10 @@ std::optional<sockaddr_in> Names::source_in(const fi_info& info) const {
             info.src_addrlen >= size() && socket_at(info.src_addr).sin_family == AF_INET;
         return fits ? std::optional(socket_at(info.src_addr)) : std::nullopt;
     }
-    auto address = socket_in_card(card_at(info.src_addr, std::min(info.src_addrlen, size())));
-    if (address) {
-        address->sin_port = 0;
+    const std::string card = card_at(info.src_addr, std::min(info.src_addrlen, size()));
+    auto address = socket_in_card(card);
+    if (address && !card.starts_with(partial_card)) {
+        address->sin_port = 0;  // It is another endpoint's.
     }
     return address;
 }

@@ -2,10 +2,9 @@
 // asks for socket addresses. Then it is the card's IPv4 address and control port, from which
 // lib/msg finds the rest.
 //
-// Ports and the incarnation are chosen when an endpoint opens, so as a business card src_addr has
-// only this much:
+// Where fi_getinfo gives src_addr or dest_addr as a business card, it knows only that much too:
 //
-//   mlxq1::IPV4
+//   mlxq1::IPV4[:CONTROL_PORT]
 #pragma once
 
 #include <netinet/in.h>
@@ -33,17 +32,20 @@ public:
 
     // Throws if it is a socket address that no endpoint can have.
     std::string read(const void* name) const;
+    std::string padded(std::string name) const {
+        name.resize(size());
+        return name;
+    }
     // Returns -FI_ETOOSMALL if only a part fits.
-    int write(std::string name, void* to, size_t* room) const;
+    int write(const std::string& name, void* to, size_t* room) const;
     std::string as_text(const void* name) const;
 
     std::string of_card(const std::string& business_card) const;
-    std::string of_source(const std::string& ip, uint16_t udp_port) const;
-    static std::string of_socket(const sockaddr_in& address);
-    static sockaddr_in socket_in(const std::string& name);
+    std::string of_socket(const sockaddr_in& address) const;
+    // Nothing if the name is a whole business card.
+    std::optional<sockaddr_in> socket_to_find(const std::string& name) const;
 
-    // The local address that src_addr asks for, or nothing if it is not one of these names. Only a
-    // socket address gives a port.
+    // The local address that src_addr asks for, or nothing if it is not one of these names.
     std::optional<sockaddr_in> source_in(const fi_info& info) const;
 
 private:

@@ -5,7 +5,7 @@ namespace mlxq::fabric {
 
 // A socket address waits for its first use, since nobody may be there yet.
 void Endpoint::add_peer(fi_addr_t address, const std::string& name) {
-    if (!domain_->names().are_sockets()) {
+    if (!domain_->names().socket_to_find(name)) {
         connect_address(address, name);
     }
 }
@@ -15,27 +15,31 @@ void Endpoint::connect_address(fi_addr_t address, const std::string& business_ca
     peer_ids_.resize(std::max(peer_ids_.size(), address + 1), msg::any_peer);
     peers_.resize(std::max<size_t>(peers_.size(), peer + 1));
     peer_ids_[address] = peer;
-    peers_[peer] = {address};
+    peers_[peer] = {address, false, peers_[peer].addresses + 1};
 }
 
 void Endpoint::remove_peer(fi_addr_t address) {
     if (const msg::PeerId peer = peer_at(address); peer != msg::any_peer) {
         peer_ids_[address] = msg::any_peer;
-        peers_[peer] = {};
-        port_->remove_peer(peer);
+        if (--peers_[peer].addresses == 0) {
+            peers_[peer] = {};
+            port_->remove_peer(peer);
+        } else {
+            peers_[peer].address = std::ranges::find(peer_ids_, peer) - peer_ids_.begin();
+        }
     }
 }
 
 [[gnu::noinline]] int Endpoint::seek(fi_addr_t address) {
     const std::string* name = addresses_ ? (*addresses_)->name_at(address) : nullptr;
-    if (name == nullptr || !domain_->names().are_sockets()) {
+    const auto socket = name != nullptr ? domain_->names().socket_to_find(*name) : std::nullopt;
+    if (!socket) {
         return -FI_EINVAL;
     }
-    const sockaddr_in socket = Names::socket_in(*name);
     std::optional<std::string> business_card;
     progress();
     try {
-        business_card = port_->find_card(socket.sin_addr.s_addr, ntohs(socket.sin_port));
+        business_card = port_->find_card(socket->sin_addr.s_addr, ntohs(socket->sin_port));
     } catch (const msg::Error& error) {
         throw Error(FI_EHOSTUNREACH, error.what());
     }

@@ -65,20 +65,19 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
         fi_info asked = hints != nullptr ? *hints : fi_info{.caps = caps_unasked(version)};
         const Names names(asked);
         std::optional<sockaddr_in> source = names.source_in(asked);
-        std::optional<sockaddr_in> destination;
-        if ((flags & FI_SOURCE) != 0) {
-            // A business card has no place for a service, but many programs give one by habit.
-            service = names.are_sockets() ? service : nullptr;
-            if (node != nullptr || service != nullptr) {
-                source = resolve(node, service, flags);
+        std::string destination;
+        const bool has_address = node != nullptr || service != nullptr;
+        if (has_address && (flags & FI_SOURCE) != 0) {
+            // Many programs give a service by habit, so one that is no port is ignored.
+            source = resolve(node, resolve(nullptr, service, flags) ? service : "0", flags);
+        } else if (has_address) {
+            const auto peer = resolve(node, service, flags);
+            if (!peer || device_ip(*peer).empty()) {
+                return decline("a peer's node must be the IPv4 address of a port");
             }
-        } else if (node != nullptr || service != nullptr) {
-            destination = names.are_sockets() ? resolve(node, service, flags) : std::nullopt;
-            if (!destination) {
-                return decline("a peer's node must be an IPv4 host, and the format FI_SOCKADDR_IN");
-            }
-            asked.dest_addr = &*destination;
-            asked.dest_addrlen = names.size();
+            destination = names.padded(names.of_socket(*peer));
+            asked.dest_addr = destination.data();
+            asked.dest_addrlen = destination.size();
         }
         return source ? offer(asked, *source, info) : decline("the source is no IPv4 address");
     } catch (const std::exception&) {

@@ -31,7 +31,7 @@ TEST(Hints, WhatCannotBeMetIsDeclined) {
     }
 }
 
-TEST(Hints, NodeAndServiceNameOnlyThisEnd) {
+TEST(Hints, NodeAndServiceNameEitherEnd) {
     const Info hints = offer([](fi_info&) {});
     const std::string own = static_cast<const char*>(hints->src_addr);
     const std::string ip = own.substr(own.rfind(':') + 1);
@@ -43,12 +43,13 @@ TEST(Hints, NodeAndServiceNameOnlyThisEnd) {
     };
     EXPECT_TRUE(ip.starts_with("198.18.")) << own;
     EXPECT_EQ(source(nullptr, nullptr, 0), own);
-    EXPECT_EQ(source(nullptr, "9228", FI_SOURCE), own);
-    EXPECT_EQ(source(ip.c_str(), "9228", FI_SOURCE), own);
+    EXPECT_EQ(source(nullptr, "9228", FI_SOURCE), own + ":9228");
+    EXPECT_EQ(source(ip.c_str(), "9228", FI_SOURCE), own + ":9228");
     EXPECT_EQ(source("127.0.0.1", nullptr, FI_SOURCE), own);
     EXPECT_EQ(source("192.0.2.1", nullptr, FI_SOURCE), "none");
     EXPECT_EQ(source("no address", nullptr, FI_SOURCE | FI_NUMERICHOST), "none");
-    EXPECT_EQ(source(ip.c_str(), nullptr, 0), "none");
+    EXPECT_EQ(source(nullptr, "no service", FI_SOURCE), own);
+    EXPECT_EQ(source(ip.c_str(), "9228", 0), own);
     EXPECT_EQ(source(nullptr, "9228", 0), "none");
 }
 

@@ -1,4 +1,6 @@
-"""libfabric's own tests of reliable endpoints. They exchange names over TCP, by -E."""
+"""libfabric's own tests of reliable endpoints. Most exchange names over TCP, by -E."""
+
+from pathlib import Path
 
 import pytest
 
@@ -22,9 +24,9 @@ PAIRS = [
     "fi_rdm_pingpong -I 5 -v", "fi_rdm_pingpong -I 5 -v -U",
     "fi_rdm_tagged_pingpong -I 5 -v", "fi_rdm_tagged_pingpong -I 5 -v -U",
     "fi_rdm_tagged_bw -I 5 -v", "fi_rdm_tagged_bw -I 5 -v -U",
-    "fi_poll -e rdm -t queue", "fi_poll -e rdm -t counter",
-    "fi_rdm_tagged_bw -I 5 -v -F fi_sockaddr_in", "fi_rdm_pingpong -I 5 -v -F fi_sockaddr_in",
 ]
+BY_ADDRESS = ["fi_poll -t queue", "fi_poll -t counter", "fi_rdm",
+              "fi_rdm_tagged_bw -I 5 -v -F fi_sockaddr_in"]
 SINGLES = ["fi_getinfo_test -s 198.18.0.1 198.18.0.1", "fi_dom_test -n 2", "fi_eq_test",
            "fi_cq_test", "fi_mr_test", "fi_cntr_test",
            "fi_av_test -g 198.18.0.1 -n 1 -s 198.18.0.1 -e rdm"]
@@ -49,10 +51,23 @@ def test_client_and_server(line):
         assert run.finish()["switch"]["forwarded"] > 0
 
 
+@pytest.mark.parametrize("line", BY_ADDRESS)
+def test_a_client_finds_its_server_with_no_help_from_tcp(line):
+    port = free_port()
+    with OpenRun(NETWORKS["cx5-lossy"]) as run:
+        server = run.start([*command(line), "-B", str(port)], environment())
+        wait_until(lambda: f":{port:04X} " in Path("/proc/net/udp").read_text(), "the server")
+        client = run.start([*command(line), "-P", str(port), "198.18.0.1"], environment())
+        outputs = [each.communicate(timeout=TIMEOUT)[0] for each in (client, server)]
+
+        assert (client.returncode, server.returncode) == (0, 0), outputs
+
+
 @pytest.mark.parametrize("line", SINGLES)
 def test_alone(line):
     result = NETWORKS["cx5"].run(command(line), env=environment())
 
     assert result.status == 0, result.stdout
-    # Only the cases that name a peer by its node find no endpoint.
-    assert ("skipped because" in result.stdout) == ("getinfo" in line), result.stdout
+    # Asynchronous insertion, which libfabric 2 has dropped, is not offered.
+    skips = line.startswith("fi_av_test")
+    assert ("skipped because" in result.stdout) == skips, result.stdout

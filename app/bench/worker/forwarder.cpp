@@ -36,7 +36,11 @@ uint64_t rx_flags_of(const Workload& workload) {
     if (workload.timestamp) {
         CHECKED(rte_mbuf_dyn_rx_timestamp_register, nullptr, &timestamp);
     }
-    return (workload.rx_checksum ? RTE_MBUF_F_RX_IP_CKSUM_GOOD | RTE_MBUF_F_RX_L4_CKSUM_GOOD : 0) |
+    // net/mlx5 vouches only for the outer headers, which in some tunnels end with IP.
+    const harness::Tunnel tunnel = tunnel_of(workload).frames;
+    const bool has_l4 = tunnel != harness::Tunnel::gre && tunnel != harness::Tunnel::ip;
+    return (workload.rx_checksum ? RTE_MBUF_F_RX_IP_CKSUM_GOOD : 0) |
+           (workload.rx_checksum && has_l4 ? RTE_MBUF_F_RX_L4_CKSUM_GOOD : 0) |
            (workload.rss_hash ? RTE_MBUF_F_RX_RSS_HASH : 0) |
            (workload.vlan_strip ? RTE_MBUF_F_RX_VLAN_STRIPPED : 0) |
            (workload.mark ? RTE_MBUF_F_RX_FDIR_ID : 0) | timestamp;

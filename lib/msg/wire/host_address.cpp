@@ -41,12 +41,15 @@ uint32_t ip_of_interface(unsigned index, const FileDescriptor& socket) {
 
 // The socket is bound to every address, so that the port stays reserved whichever address the
 // interface has or is given.
-uint16_t reserve(const FileDescriptor& socket, unsigned port) {
+uint16_t reserve(const FileDescriptor& socket, unsigned port, bool takes_another) {
     sockaddr_in address{};
     address.sin_family = AF_INET;
     address.sin_port = htons(port);
     socklen_t size = sizeof address;
     if (bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) {
+        if (takes_another) {
+            return reserve(socket, 0, false);
+        }
         throw Error(fmt::format("cannot reserve UDP port {}: {}; set another, or none", port,
                                 std::strerror(errno)));
     }
@@ -66,14 +69,15 @@ HostAddress::HostAddress(uint16_t port, const PortSettings& settings) {
     }
     std::ranges::copy(mac.addr_bytes, address_.mac.begin());
 
-    if (settings.udp_port == UINT16_MAX) {
+    if (settings.udp_port == UINT16_MAX && !settings.takes_other_ports) {
         throw Error("the UDP port is 65535, which leaves none for bulk data; set a lower one");
     }
     for (const Lane lane : lanes) {
         sockets_[lane] = FileDescriptor(
             checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket"));
         address_.ports[lane] =
-            reserve(sockets_[lane], settings.udp_port != 0 ? settings.udp_port + lane : 0);
+            reserve(sockets_[lane], settings.udp_port != 0 ? settings.udp_port + lane : 0,
+                    settings.takes_other_ports);
     }
 
     if (!settings.address.empty()) {

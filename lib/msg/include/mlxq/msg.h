@@ -187,6 +187,8 @@ struct PortSettings {
     // Sizes frames for this MTU, not the port's: less for a narrow path, or more for a port such as
     // net_memif that carries more than it admits. The port's own MTU is never changed.
     uint16_t mtu = 0;
+    // Whether any other ports will do if those of `udp_port` are taken.
+    bool takes_other_ports = false;
     // Takes the broadcasts by which peers on other ports look for it, at the cost of a flow rule.
     bool is_findable = false;
 };
