@@ -11,6 +11,7 @@ const std::map<std::string, double> recorded_limits{
     {"cx3/direct/base", 0.26},
     {"cx3/verbs/base", 1.22},
     {"cx3/direct/burst-1", 0.63},
+    {"cx3/direct/scatter", 0.64},
     {"cx3/direct/tso", 0.54},
     {"cx3/direct/tunnel-checksum", 0.30},
     {"cx3/direct/tunnel-tso", 0.60},

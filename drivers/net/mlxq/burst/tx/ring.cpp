@@ -24,9 +24,11 @@ unsigned count_simple(rte_mbuf* const* packets, unsigned count) {
     return simple;
 }
 
-// As rte_pktmbuf_free_bulk, at about half its cost for the usual segment of a chain.
+// As rte_pktmbuf_free_bulk, at about half its cost for the usual segment of a chain. A mempool's
+// cache that overflows keeps only the last put. One large put leaves enough there for the next
+// refill, where several small ones would send every mbuf through the mempool's ring.
 void free_chains(std::span<rte_mbuf*> packets) {
-    std::array<void*, 64> pending;
+    std::array<void*, RTE_MEMPOOL_CACHE_MAX_SIZE> pending;
     size_t count = 0;
     rte_mempool* pool = packets[0]->pool;
     for (rte_mbuf* next : packets) {
