@@ -18,11 +18,18 @@ public:
         : unhashed_(_mm256_zextsi128_si256(load<__m128i>(&rearm))),
           hashed_(unhashed_ | _mm256_setr_epi64x(0, RTE_MBUF_F_RX_RSS_HASH, 0, 0)) {}
 
-    MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* length,
-                           const uint8_t* hash) {
+    template <typename Cqe>
+    MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* cqe) {
         __m256i words = _mm256_set1_epi64x(load<int64_t>(&type));
-        words = _mm256_blend_epi32(words, _mm256_set1_epi32(load<int>(length)), 0x80);
-        const __m256i hash_words = _mm256_set1_epi32(load<int>(hash));
+        // Where the CQE has room before its length, the blend can read that straight from memory.
+        constexpr size_t last_word_at = sizeof(__m256i) - sizeof(uint32_t);
+        const uint8_t* length = cqe + Cqe::length_at;
+        words = _mm256_blend_epi32(words,
+                                   Cqe::length_at >= last_word_at
+                                       ? load<__m256i>(length - last_word_at)
+                                       : _mm256_set1_epi32(load<int>(length)),
+                                   0x80);
+        const __m256i hash_words = _mm256_set1_epi32(load<int>(cqe + Cqe::hash_at));
         if constexpr (with_hash) {
             words = _mm256_blend_epi32(words, hash_words, 0x40);
         }
@@ -120,9 +127,8 @@ MLXQ_INLINE void point_at_rx_buffers(uint8_t* segments, rte_mbuf* const* mbufs, 
         store(segments + (first + 2) * ds_size, _mm256_unpackhi_epi64(low, high));
     };
     size_t index = 0;
-    for (; index != (count & ~size_t{7}); index += 8) {
-        point_four(index);
-        point_four(index + 4);
+    for (; index != (count & ~size_t{15}); index += 16) {
+        repeat<4>([&](size_t four) { point_four(index + 4 * four); });
     }
     for (; index < count; ++index) {
         store_address<format>(segments + index * ds_size,

@@ -23,12 +23,12 @@ class MbufWriter {
 public:
     explicit MbufWriter(const RearmData& rearm) : head_(load<uint32x4_t>(&rearm)) {}
 
-    MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* length,
-                           const uint8_t* hash) {
+    template <typename Cqe>
+    MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* cqe) {
         uint32x4_t words = vcombine_u32(load<uint32x2_t>(&type), vdup_n_u32(0));
-        words = vsetq_lane_u32(load<uint32_t>(length), words, 3);
+        words = vsetq_lane_u32(load<uint32_t>(cqe + Cqe::length_at), words, 3);
         if constexpr (with_hash) {
-            words = vsetq_lane_u32(load<uint32_t>(hash), words, 2);
+            words = vsetq_lane_u32(load<uint32_t>(cqe + Cqe::hash_at), words, 2);
         }
         finish(mbuf, head_ | shuffle(words, flag_bytes), shuffle(words, type_bytes & length_bytes));
     }

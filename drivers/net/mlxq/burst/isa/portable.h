@@ -12,11 +12,11 @@ class MbufWriter {
 public:
     explicit MbufWriter(const RearmData& rearm) : rearm_(rearm) {}
 
-    // `length` and `hash` point at big-endian words. A hash of 0 means that the card made none.
-    MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* length,
-                           const uint8_t* hash) {
-        const uint32_t size = load_be32(length);
-        const uint32_t value = with_hash ? load_be32(hash) : 0;
+    // The CQE's length and hash are big-endian words. A hash of 0 means that the card made none.
+    template <typename Cqe>
+    MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* cqe) {
+        const uint32_t size = load_be32(cqe + Cqe::length_at);
+        const uint32_t value = with_hash ? load_be32(cqe + Cqe::hash_at) : 0;
         store(&mbuf->rearm_data, rearm_.rearm_data);
         mbuf->ol_flags =
             rearm_.ol_flags | type.ol_flags | (value != 0 ? RTE_MBUF_F_RX_RSS_HASH : 0);
@@ -29,12 +29,17 @@ public:
     // The mini-CQEs of a compressed session share one type. Each is a hash and then a length.
     MLXQ_INLINE void set_type(const TypeAndFlags& type) { type_ = type; }
     MLXQ_INLINE void write_mini(rte_mbuf* mbuf, const uint8_t* mini) {
-        write(mbuf, type_, mini + 4, mini);
+        write<MiniCqe>(mbuf, type_, mini);
     }
 
     uint32_t bytes() const { return bytes_; }
 
 private:
+    struct MiniCqe {
+        static constexpr size_t hash_at = 0;
+        static constexpr size_t length_at = 4;
+    };
+
     static_assert(offsetof(rte_mbuf, hash) == offsetof(rte_mbuf, data_len) + 4);
 
     RearmData rearm_;

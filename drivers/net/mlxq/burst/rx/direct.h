@@ -21,6 +21,7 @@ template <typename Cqe, bool with_hash>
 MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
                                unsigned wanted) {
     // Only CQEs are prefetched. The mbufs are just written, and prefetching them costs cycles.
+    // Prefetching frames would cost a program that never reads them twice what it saves others.
     constexpr size_t lookahead = 8;
     const uint8_t op_own = cqe[Cqe::size - 1];
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
@@ -34,8 +35,7 @@ MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf*
     size_t count = 0;
     const auto take = [&](size_t ahead) {
         const uint8_t* each = cqe + ahead * Cqe::stride;
-        writer.write(mbufs[count + ahead], Cqe::type(each, type_mask), each + Cqe::length_at,
-                     each + Cqe::hash_at);
+        writer.template write<Cqe>(mbufs[count + ahead], Cqe::type(each, type_mask), each);
     };
     const size_t fours = limit & ~size_t{3};
     while (count != fours && is_ready(0) && is_ready(1) && is_ready(2) && is_ready(3)) {
@@ -168,7 +168,7 @@ template <typename Cqe, bool with_hash>
 MLXQ_LOOP uint16_t take_lone(DirectRxRing& ring, rte_mbuf** packets, const uint8_t* cqe) {
     MbufWriter<with_hash> writer(ring.rearm);
     rte_mbuf* mbuf = packets[0] = ring.mbufs[ring.tail++ & ring.mask];
-    writer.write(mbuf, Cqe::type(cqe, ring.type_mask), cqe + Cqe::length_at, cqe + Cqe::hash_at);
+    writer.template write<Cqe>(mbuf, Cqe::type(cqe, ring.type_mask), cqe);
     ++ring.cq.index;
     return end_burst(ring, packets, {1, writer.bytes()}, 1);
 }
