@@ -58,7 +58,8 @@ Mlx5Backend::Mlx5Backend(const Location& location, const Devargs& devargs, Capab
                                 strides.max_single_stride_log_num_of_bytes};
         caps.log_stride_count = {strides.min_single_wqe_log_num_of_strides,
                                  strides.max_single_wqe_log_num_of_strides};
-        caps.default_tx_signal = 32;  // Only this path can signal an idle queue's tail later.
+        // Each CQE costs a cache miss. Only this path can signal an idle queue's tail later.
+        caps.default_tx_signal = 64;
     } else {
         if (min_inline_ > inlined_ethernet) {
             throw Error(ENOTSUP,
