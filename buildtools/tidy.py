@@ -2,7 +2,8 @@
 
 Nearly all of clang-tidy's time goes into the libraries' headers, so sources that are compiled with
 the same flags are included into one file and linted together. Those that cannot share a file,
-because their private names clash, are split off and linted in another.
+because their private names clash, are split off and linted in another. MLXQ_MORE_TIDY names checks
+to add to those of .clang-tidy.
 """
 
 import json
@@ -54,7 +55,7 @@ def lint(unit: Unit) -> str:
     if len(unit.sources) > 1 and (apart := unit.clashing()):
         rest = tuple(source for source in unit.sources if source not in apart)
         return lint(replace(unit, sources=rest)) + lint(replace(unit, sources=apart))
-    result = unit.tidy()
+    result = unit.tidy(f"--checks={os.environ.get('MLXQ_MORE_TIDY', '')}")
     return (result.stdout or result.stderr) if result.returncode != 0 else ""
 
 

@@ -15,7 +15,6 @@ SFF_8636 = 3
 
 
 @needs("Module EEPROM")
-@pytest.mark.linux
 def test_any_part_of_each_ports_eeprom_can_be_read(rig, target):
     size = 256 if target.family == "mlx4" else 640
     for port in rig.launch(ports=2).probe_all():
@@ -27,6 +26,15 @@ def test_any_part_of_each_ports_eeprom_can_be_read(rig, target):
         for offset, length in ((size - 1, 2), (2**32 - 1, 2)):
             with refused(errno.EINVAL):
                 port.module_eeprom(offset, length)
+
+
+@needs("Module EEPROM")
+@pytest.mark.linux
+@on(card="cx5")
+def test_its_upper_pages_follow_the_first(port):
+    whole = bytes.fromhex(port.module_eeprom(0, 640))
+    assert whole[196:203] == b"SIM0000" and sum(whole[128:191]) % 256 == whole[191]
+    assert bytes.fromhex(port.module_eeprom(250, 200)) == whole[250:450]
 
 
 @needs("Module EEPROM")

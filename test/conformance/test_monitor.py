@@ -28,10 +28,16 @@ def assert_each_frame_wakes(port, batches):
 
 @needs("Monitor address")
 @pytest.mark.parametrize("earlier", [0, 300], ids=["new", "used"])
-@pytest.mark.linux
 def test_a_frame_changes_the_byte_on_every_lap_of_the_ring(port, earlier):
     assert port.start(rx_size=64).stream(numbered(3), earlier) == earlier
     assert_each_frame_wakes(port, [1, 7, 20] * 8)
+
+
+@needs("Monitor address")
+@pytest.mark.linux
+@on(kernel="linux")
+def test_a_frame_changes_the_byte_on_the_real_kernel(port):
+    assert_each_frame_wakes(port.start(rx_size=64), [1, 7, 20] * 3)
 
 
 @on(path="direct")

@@ -113,7 +113,6 @@ def test_the_tuning_string_of_public_scripts(rig):
 
 
 @OURS
-@pytest.mark.linux
 def test_compression_keeps_the_rss_hash(rig):
     port = open_striding(rig, SMALL, compress=24)
     port.start(rx_queues=2, rss=Rss.ALL, key=MICROSOFT_KEY, rx=RxOffload.RSS_HASH, rx_size=512)

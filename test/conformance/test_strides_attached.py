@@ -45,7 +45,6 @@ def test_frames_are_copied_while_the_spares_are_held_and_attached_once_they_retu
 
 @OURS
 @pytest.mark.parametrize("end", ["queue", "port", "error", "close"])
-@pytest.mark.linux
 def test_held_frames_outlive_their_queue(rig, end):
     open_striding(rig).start()
     rig.close_all()
