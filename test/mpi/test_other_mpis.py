@@ -7,6 +7,7 @@ import pytest
 
 from mpi.harness import BTL, MESSAGES, MTL, NETWORKS, WINDOWS, environment, suite
 from support.build import BUILD, TIMEOUT
+from support.sim import Sim
 
 MPICH, OPEN_MPI = suite("mpich"), suite("openmpi")
 MPIRUN = [OPEN_MPI / "bin/mpirun", "--allow-run-as-root", "--oversubscribe"]
@@ -50,7 +51,7 @@ def test_the_rules_hold_under_loss_reordering_and_corruption(mpi, place):
 
 
 def test_the_api_keeps_its_promises_on_libfabric_2():
-    result = NETWORKS["cx5"].run(
+    result = Sim(ports=2, wire="pair").run(
         ["env", f"LD_LIBRARY_PATH={MPICH / 'lib'}", BUILD / "test/mpi/fabric_test",
          "--gtest_filter=-Unplugged.*"], env=environment())
 

@@ -37,7 +37,10 @@ def is_arm64():
 
 
 def sanitizers():
-    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_bytes())
+    listing = BUILD / "meson-info/intro-buildoptions.json"
+    if not listing.exists():  # BUILD is an installation's bin directory.
+        return "none"
+    options = json.loads(listing.read_bytes())
     return next(option["value"] for option in options if option["name"] == "b_sanitize")
 
 
