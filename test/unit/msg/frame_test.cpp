@@ -47,6 +47,18 @@ TEST(Crc, IsCastagnolisWhereverTheBytesLie) {
     }
 }
 
+TEST(Crc, AgreesWithTheBitwiseDefinitionAtEveryShortLength) {
+    const Data data = pattern_of(200, 1);
+    uint32_t crc = UINT32_MAX;
+    for (size_t size = 0; size < data.size(); ++size) {
+        EXPECT_EQ(crc32c(std::span(data).first(size)), ~crc) << size;
+        crc ^= static_cast<uint8_t>(data[size]);
+        for (int bit = 0; bit < 8; ++bit) {
+            crc = crc >> 1 ^ (crc & 1) * 0x82f6'3b78;
+        }
+    }
+}
+
 struct Forgery : Frames {
     // A's next frame, which B has not seen.
     Forgery() {
