@@ -87,14 +87,19 @@ def test_another_port_sends_attached_frames_even_after_theirs_has_closed(rig, de
 
 @OURS
 def test_a_port_that_starts_later_with_fast_free_detaches_what_was_lent_before(rig):
-    port, other = rig.launch(ports=2).probe_all(STRIDES)
-    frames = numbered(100, [1000])
-    hold(port.start(), frames)
-    other.start(tx=TxOffload.MBUF_FAST_FREE)
-    assert rig.shell.send_held(other.id, 0) == 100
-    assert other.sent() == frames
-    other.dev_stop()
-    assert not any(attached(port.receive(numbered(200, [64]))))
+    """Mbufs that went back still attached would keep the striding buffers for good."""
+    rig.launch(ports=2)
+    left = []
+    for offloads in (0, TxOffload.MBUF_FAST_FREE):
+        port, other = rig.probe_all(STRIDES)
+        frames = numbered(100, [1000])
+        hold(port.start(), frames)
+        other.start(tx=offloads)
+        assert rig.shell.send_held(other.id, 0) == 100
+        assert other.sent() == frames
+        rig.close_all()
+        left.append(rig.resources())
+    assert left[0] == left[1]
 
 
 @OURS
