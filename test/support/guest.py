@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import platform
 import select
 import subprocess
 import tempfile
@@ -11,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from .build import MLXQ, ROOT, sanitizers
+from .build import MLXQ, ROOT, is_arm64, sanitizers
 from .sim import kill_session, pci_address, read_report
 
 # MLXQ_KERNEL=linux:trixie runs the same tests on another kernel.
 KERNEL = os.environ.get("MLXQ_KERNEL", "linux")
 TIMEOUT = 900  # The first boot fetches packages.
 
-needs_guest = pytest.mark.skipif(platform.machine() != "x86_64" or sanitizers() != "none",
+needs_guest = pytest.mark.skipif(is_arm64() or sanitizers() != "none",
                                  reason="the guest runs unsanitized x86-64 programs")
 
 
