@@ -57,6 +57,8 @@ def test_the_link_can_be_set_down_and_up(port, rig):
     assert not is_up(port) and not rig.interface().flags & IFF_UP
     assert port.receive(numbered(4)) == []
     port.dev_set_link_up()
+    if rig.target.kernel == "linux":  # It reports a carrier from a work item, up to a second later.
+        wait_until(lambda: is_up(port), "the link to come up")
     assert is_up(port)
     assert_carries_traffic(port)
 
