@@ -148,21 +148,21 @@ public:
 
     template <SegmentFormat format, size_t stride>
     MLXQ_INLINE bool write_four(uint8_t* segments, rte_mbuf* const* packets) {
-        // These load 16 bytes from each of two mbufs, and 8 bytes from each of four.
+        // This loads 16 bytes from each of two mbufs.
         const auto two = [&](size_t first, size_t offset) {
             const auto at = [&](size_t index) {
                 return load<__m128i>(reinterpret_cast<const char*>(packets[index]) + offset);
             };
             return _mm256_set_m128i(at(first + 1), at(first));
         };
-        const auto four = [&](size_t offset) {
-            return _mm256_unpacklo_epi64(two(0, offset), two(2, offset));
-        };
+        constexpr size_t address_at = offsetof(rte_mbuf, buf_addr);
         const __m256i low = two(0, offsetof(rte_mbuf, rearm_data));
         const __m256i high = two(2, offsetof(rte_mbuf, rearm_data));
-        const __m256i addresses =
-            four(offsetof(rte_mbuf, buf_addr)) + (_mm256_unpacklo_epi64(low, high) & low_word_);
-        const __m256i lengths = four(offsetof(rte_mbuf, data_len)) & low_word_;
+        const __m256i addresses = _mm256_unpacklo_epi64(two(0, address_at), two(2, address_at)) +
+                                  (_mm256_unpacklo_epi64(low, high) & low_word_);
+        // A load that went past what MbufWriter stores could not be forwarded from that store.
+        constexpr size_t type_at = offsetof(rte_mbuf, packet_type);
+        const __m256i lengths = _mm256_unpackhi_epi64(two(0, type_at), two(2, type_at)) & low_word_;
 
         const __m256i negative_if_unfit =
             (addresses - start_) | (end_ - addresses - lengths) | (lengths - all(min_send_length));
@@ -183,7 +183,8 @@ public:
 
 private:
     static_assert(offsetof(rte_mbuf, data_off) == offsetof(rte_mbuf, rearm_data) &&
-                  offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, rearm_data) + 4);
+                  offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, rearm_data) + 4 &&
+                  offsetof(rte_mbuf, data_len) == offsetof(rte_mbuf, packet_type) + 8);
 
     static __m256i all(uint64_t value) { return _mm256_set1_epi64x(value); }
 
