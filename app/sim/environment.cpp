@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -34,6 +35,16 @@ void preload_own_sanitizer() {
             prepend_to_variable("LD_PRELOAD", runtime.dli_fname);
         }
     }
+}
+
+std::vector<pid_t> all_processes() {
+    std::vector<pid_t> processes;
+    for (const auto& entry : fs::directory_iterator("/proc")) {
+        if (const pid_t process = std::atoi(entry.path().filename().c_str()); process > 0) {
+            processes.push_back(process);
+        }
+    }
+    return processes;
 }
 
 }  // namespace
@@ -86,8 +97,8 @@ void set_environment(const std::string& directory) {
 RunMembers::RunMembers(const std::string& directory)
     : directory_(directory), variable_(fmt::format("{}={}", directory_variable, directory)) {}
 
-bool RunMembers::is_member(const std::string& process) const {
-    std::ifstream environment(process + "/environ");
+bool RunMembers::is_member(pid_t process) const {
+    std::ifstream environment(fmt::format("/proc/{}/environ", process));
     for (std::string entry; std::getline(environment, entry, '\0');) {
         if (entry == variable_) {
             return true;
@@ -97,26 +108,22 @@ bool RunMembers::is_member(const std::string& process) const {
 }
 
 void RunMembers::send_signal(int signal) const {
-    for (const auto& entry : fs::directory_iterator("/proc")) {
-        const pid_t pid = std::atoi(entry.path().filename().c_str());
-        if (pid > 0 && is_member(entry.path())) {
-            kill(pid, signal);
+    for (const pid_t process : all_processes()) {
+        if (is_member(process)) {
+            kill(process, signal);
         }
     }
 }
 
 // A process may hide or overwrite its environment, but then it is known by its use of the card.
 bool RunMembers::any_left() {
-    if (is_state_in_use(directory_) || (!last_found_.empty() && is_member(last_found_))) {
+    if (is_state_in_use(directory_) || is_member(last_found_)) {
         return true;
     }
-    for (const auto& entry : fs::directory_iterator("/proc")) {
-        if (std::isdigit(entry.path().filename().native()[0]) != 0 && is_member(entry.path())) {
-            last_found_ = entry.path();
-            return true;
-        }
-    }
-    return false;
+    const std::vector<pid_t> processes = all_processes();
+    const auto found = std::ranges::find_if(processes, [&](pid_t each) { return is_member(each); });
+    last_found_ = found != processes.end() ? *found : 0;
+    return last_found_ != 0;
 }
 
 }  // namespace mlxq::sim

@@ -1,6 +1,8 @@
 // What puts a program on the software card: the run's directory, and the variables that lead there.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
@@ -32,11 +34,11 @@ public:
     void send_signal(int signal) const;
 
 private:
-    bool is_member(const std::string& process) const;
+    bool is_member(pid_t process) const;
 
     std::string directory_;
     std::string variable_;
-    std::string last_found_;
+    pid_t last_found_ = 0;
 };
 
 }  // namespace mlxq::sim
