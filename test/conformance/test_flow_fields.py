@@ -250,6 +250,20 @@ def test_a_multicast_rule_spreads_though_an_older_one_shares_its_mask(port, isol
 
 
 @on(driver="mlxq", path="direct")
+@pytest.mark.parametrize("isolated", [False, True], ids=["filters", "isolated"])
+def test_a_multicast_rule_that_the_card_refuses_leaves_the_others_in_place(rig, port, isolated):
+    if isolated:
+        port.flow_isolate(True)
+    started(port).create(rule([item("ETH", dst=BROADCAST, **UNTAGGED)], queue(3)))
+    commands = rig.report()["commands"]
+    rig.fault("fail-command")
+    with pytest.raises(FlowRefused):
+        port.create(rule([item("ETH", dst=GROUP, **UNTAGGED)], queue(3)))
+    assert rig.report()["commands"] == commands + 1
+    assert landings(port, [frame(dst=BROADCAST)]) == [3]
+
+
+@on(driver="mlxq", path="direct")
 @linux
 def test_a_matcher_on_the_top_three_bits_of_an_address_comes_before_the_filters(port):
     started(port).create(rule([ETH, item("IPV4", dst=("224.0.0.0", "224.0.0.0"), ttl=1)], queue(2)))

@@ -113,17 +113,23 @@ void parse_ipv6(const rte_flow_item& item, Headers& layer) {
         "and has_frag_ext");
 }
 
+// `is_denied` says whether the item itself rules the header out.
+void require_fragment_header(const rte_flow_item& item, Headers& layer, bool is_denied = false) {
+    if (is_denied || layer.is_fragment.value != layer.is_fragment.mask) {
+        refuse(item, "the pattern asks for a fragment header, and also for none", EINVAL);
+    }
+    layer.is_fragment = {1, 1};
+}
+
 // The card's protocol is the one after all extension headers.
 void parse_ipv6_fragment(const rte_flow_item& item, Headers& layer) {
     using Item = rte_flow_item_ipv6_frag_ext;
     ItemFields<Item> fields(item, &mask_of<Item, 0, 1>);
     const auto range = fields.take_fragment(offsetof(rte_ipv6_fragment_ext, frag_data),
                                             RTE_BE16(RTE_IPV6_FRAG_USED_MASK));
-    if (range.value != range.mask || layer.is_fragment.value != layer.is_fragment.mask ||
-        (layer.protocol.is_used() && layer.protocol.value != IPPROTO_FRAGMENT)) {
-        refuse(item, "the pattern asks for a fragment header, and also for none", EINVAL);
-    }
-    layer.is_fragment = {1, 1};
+    const bool has_other_protocol =
+        layer.protocol.is_used() && layer.protocol.value != IPPROTO_FRAGMENT;
+    require_fragment_header(item, layer, range.value != range.mask || has_other_protocol);
     fields.take(offsetof(rte_ipv6_fragment_ext, next_header), layer.protocol);
     fields.require_none_left("of a fragment header, the card matches only the next header");
 }
@@ -135,11 +141,8 @@ void read_extension_header(const rte_flow_item& item, Headers& layer) {
         refuse(item, "the card skips extension headers; name the protocol that follows them");
     }
     if (protocol == IPPROTO_FRAGMENT) {
-        if (layer.is_fragment.value != layer.is_fragment.mask) {
-            refuse(item, "the pattern asks for a fragment header, and also for none", EINVAL);
-        }
+        require_fragment_header(item, layer);
         layer.protocol = {};
-        layer.is_fragment = {1, 1};
     }
 }
 

@@ -256,8 +256,7 @@ rte_flow* Steering::create(Rule rule) {
         flows_.erase(handle);
         throw;
     }
-    const bool reorders =
-        table_ && filters_can_go_last() && backend_.order_of(flow.rule.match) == RuleOrder::last;
+    bool has_reordered = false;
     const auto reorder = [&](bool even_if_alike) {
         filters_.isolated ? order_last_flows(even_if_alike) : apply_filters();
     };
@@ -265,12 +264,14 @@ rte_flow* Steering::create(Rule rule) {
         if (table_) {
             add(flow.rule, flow.hardware_rules);
         }
-        if (reorders) {
+        if (table_ && filters_can_go_last() &&
+            backend_.order_of(flow.rule.match) == RuleOrder::last) {
+            has_reordered = true;
             reorder(false);
         }
     } catch (...) {
         destroy(handle);
-        if (reorders) {
+        if (has_reordered) {
             guarded("restoring the other rules", [&] { reorder(true); });
         }
         throw;
