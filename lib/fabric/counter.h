@@ -11,16 +11,18 @@ public:
     struct Values {
         uint64_t successes = 0;
         uint64_t errors = 0;
-
-        bool operator==(const Values&) const = default;
     };
 
     Counter(Domain& domain, void* context);
 
     Domain& domain() const { return *domain_; }
     // With the domain's lock held.
-    void count(bool succeeded) { ++(succeeded ? values_.successes : values_.errors); }
-    const Values& values() const { return values_; }
+    void count(bool succeeded) {
+        ++(succeeded ? values_.successes : values_.errors);
+        ++changes_;
+    }
+    // Unlike the values, which the program can set, this only rises.
+    uint64_t changes() const { return changes_; }
 
 private:
     using Field = uint64_t Values::*;
@@ -34,12 +36,14 @@ private:
     int change(uint64_t value) {
         const auto lock = domain_->lock();
         values_.*field = adds ? values_.*field + value : value;
+        ++changes_;
         return 0;
     }
     int wait(uint64_t threshold, int timeout);
 
     Use<Domain> domain_;
     Values values_;
+    uint64_t changes_ = 0;
 };
 
 }  // namespace mlxq::fabric

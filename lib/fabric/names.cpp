@@ -89,8 +89,11 @@ std::string Names::as_text(const void* name) const {
 }
 
 std::string Names::of_card(const std::string& business_card) const {
-    return are_sockets_ ? of_socket(socket_in_card(business_card).value_or(sockaddr_in{}))
-                        : business_card;
+    return are_sockets_ ? of_socket_in(business_card) : business_card;
+}
+
+std::string Names::of_socket_in(const std::string& business_card) const {
+    return of_socket(socket_in_card(business_card).value_or(sockaddr_in{}));
 }
 
 // The padding is cleared, so that equal addresses give equal names.

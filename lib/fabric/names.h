@@ -41,6 +41,8 @@ public:
     std::string as_text(const void* name) const;
 
     std::string of_card(const std::string& business_card) const;
+    // The name that the card's node and service give.
+    std::string of_socket_in(const std::string& business_card) const;
     std::string of_socket(const sockaddr_in& address) const;
     // Nothing if the name is a whole business card.
     std::optional<sockaddr_in> socket_to_find(const std::string& name) const;

@@ -55,11 +55,10 @@ fi_addr_t Endpoint::address_of(msg::PeerId peer) const {
     if (peer < peers_.size() && peers_[peer].address != FI_ADDR_NOTAVAIL) [[likely]] {
         return peers_[peer].address;
     }
-    const Names& names = domain_->names();
-    const bool may_be_listed =
-        names.are_sockets() && (caps_ & FI_SOURCE) != 0 && addresses_ && peer != msg::any_peer;
-    return may_be_listed ? (*addresses_)->address_of(names.of_card(port_->card_of(peer)))
-                         : FI_ADDR_NOTAVAIL;
+    if ((caps_ & FI_SOURCE) == 0 || !addresses_ || peer == msg::any_peer) {
+        return FI_ADDR_NOTAVAIL;
+    }
+    return (*addresses_)->address_of(domain_->names().of_socket_in(port_->card_of(peer)));
 }
 
 }  // namespace mlxq::fabric

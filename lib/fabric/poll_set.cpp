@@ -15,7 +15,7 @@ PollSet::PollSet(Domain& domain) : Object(FI_CLASS_POLL, nullptr), domain_(domai
 // A queue has news until it is empty, and a counter once for each change.
 bool PollSet::Member::take_news() {
     if (counter) {
-        return std::exchange(reported, (*counter)->values()) != (*counter)->values();
+        return std::exchange(reported, (*counter)->changes()) != (*counter)->changes();
     }
     return queue && !(*queue)->empty();
 }
@@ -61,7 +61,7 @@ int PollSet::add(fid_t object, uint64_t flags) {
         member.queue.emplace(*queue);
     } else {
         member.counter.emplace(*counter);
-        member.reported = counter->values();
+        member.reported = counter->changes();
     }
     return 0;
 }

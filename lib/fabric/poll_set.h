@@ -18,7 +18,7 @@ private:
         fid_t object = nullptr;
         std::optional<Use<CompletionQueue>> queue = {};
         std::optional<Use<Counter>> counter = {};
-        Counter::Values reported = {};
+        uint64_t reported = 0;
 
         bool take_news();
     };

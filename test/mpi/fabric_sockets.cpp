@@ -6,10 +6,11 @@
 namespace mlxq::test {
 namespace {
 
-Info offer_for(const char* interface, const char* node, const char* service, uint64_t flags) {
+Info offer_for(const char* interface, const char* node, const char* service, uint64_t flags,
+               uint32_t format = FI_SOCKADDR) {
     const Info hints = offer([&](fi_info& hints) {
         hints.caps = FI_MSG | FI_SOURCE;
-        hints.addr_format = FI_SOCKADDR;
+        hints.addr_format = format;
         hints.domain_attr->name = strdup(interface);
     });
     fi_info* info = nullptr;
@@ -21,16 +22,18 @@ struct Host {
     explicit Host(Info offered) : info(std::move(offered)) {
         fi_av_attr table{};
         fi_cq_attr plain{.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_UNSPEC};
-        size_t size = sizeof name;
         if (info == nullptr || fi_fabric(info->fabric_attr, &fabric, nullptr) != 0 ||
             fi_domain(fabric, info.get(), &domain, nullptr) != 0 ||
             fi_av_open(domain, &table, &addresses, nullptr) != 0 ||
             fi_cq_open(domain, &plain, &queue, nullptr) != 0 ||
             fi_endpoint(domain, info.get(), &endpoint, nullptr) != 0 ||
             fi_ep_bind(endpoint, &addresses->fid, 0) != 0 ||
-            fi_ep_bind(endpoint, &queue->fid, FI_SEND | FI_RECV) != 0 || fi_enable(endpoint) != 0 ||
-            fi_getname(&endpoint->fid, &name, &size) != 0 || size != sizeof name) {
+            fi_ep_bind(endpoint, &queue->fid, FI_SEND | FI_RECV) != 0 || fi_enable(endpoint) != 0) {
             throw std::runtime_error("cannot open an endpoint");
+        }
+        if (size_t size = sizeof name; info->addr_format == FI_SOCKADDR_IN) {
+            EXPECT_EQ(fi_getname(&endpoint->fid, &name, &size), 0);
+            EXPECT_EQ(size, sizeof name);
         }
     }
     ~Host() {
@@ -85,6 +88,22 @@ TEST(Sockets, AClientReachesAServerByItsNodeAndService) {
         EXPECT_EQ(server.tell(of_client, "answer"), 0);
         EXPECT_EQ(client.hear(), std::pair(of_server, std::string("answer")));
     }
+}
+
+TEST(Sockets, APeerThatIsKnownByNodeAndServiceIsTheSourceOfItsFirstMessage) {
+    const Host talker(offer_for("sim0", nullptr, nullptr, 0));
+    const std::string node = inet_ntoa(talker.name.sin_addr);
+    const std::string service = std::to_string(ntohs(talker.name.sin_port));
+    // This one's names are business cards. With a local service it can be found too.
+    const std::string own_service = std::to_string(10'000 + 2 * (getpid() % 10'000));
+    const Host listener(
+        offer_for("sim0", nullptr, own_service.c_str(), FI_SOURCE, FI_FORMAT_UNSPEC));
+    const Info to_talker = offer_for("sim0", node.c_str(), service.c_str(), 0, FI_FORMAT_UNSPEC);
+    const Info to_listener = offer_for("sim0", node.c_str(), own_service.c_str(), 0);
+    const fi_addr_t of_talker = listener.insert(to_talker->dest_addr);
+
+    EXPECT_EQ(talker.tell(talker.insert(to_listener->dest_addr), "first"), 0);
+    EXPECT_EQ(listener.hear(), std::pair(of_talker, std::string("first")));
 }
 
 TEST(Sockets, ALocalServiceIsTheEndpointsPort) {

@@ -97,9 +97,25 @@ TEST_F(Endpoints, APollSetNamesWhatHasNewsInTurn) {
     EXPECT_EQ(next(received).len, 5U);
     EXPECT_EQ(fi_poll(set, &news, 1), 0);
 
+    // The counter comes back to the value that was last reported.
+    EXPECT_EQ(fi_cntr_set(messages, fi_cntr_read(messages) - 1), 0);
+    EXPECT_EQ(fi_inject(b, "more", 5, 0), 0);
+    EXPECT_EQ(fi_poll(set, &news, 1), 1);
+    EXPECT_EQ(news, &messages);
+
     EXPECT_EQ(fi_poll_del(set, &received->fid, 0), 0);
     EXPECT_EQ(fi_poll_del(set, &received->fid, 0), -FI_EINVAL);
     EXPECT_EQ(fi_close(&set->fid), 0);
+}
+
+TEST_F(Endpoints, OneReadAfterAPauseFindsEachMessage) {
+    for (unsigned round = 0; round < 20; ++round) {
+        EXPECT_EQ(fi_recv(a, text, sizeof text, nullptr, FI_ADDR_UNSPEC, nullptr), 0);
+        EXPECT_EQ(fi_inject(b, "news", 5, 0), 0);
+        usleep(1000);
+        // The first message waits for the connection.
+        EXPECT_EQ(next(received, round == 0 ? patience : 0).len, 5U);
+    }
 }
 
 TEST_F(Endpoints, PlainAndTaggedMessagesAreMatchedApart) {

@@ -25,6 +25,9 @@ Peer* Engine::find_or_add(const BusinessCard& business_card) {
     peers_.resize(std::max<size_t>(peers_.size(), id + 1));
     peers_[id] = std::make_unique<Peer>(core_, id, business_card);
     peers_by_business_card_.emplace(std::move(text), id);
+    if (!core_.settings.keeps_strangers) {
+        removed_.append(*peers_[id], peers_[id]->removed_link);
+    }
     return peers_[id].get();
 }
 
@@ -45,16 +48,30 @@ PeerId Engine::add_peer(std::string_view text) {
                                 peers_.size()));
     }
     peer->removed_link.leave();
+    // Its closing may have failed since it was removed.
+    if (std::exchange(peer->was_removed, false)) {
+        has_lost_messages_ |= peer->has_lost_messages();
+        peer->forget_failure();
+    }
     return peer->id();
 }
 
 std::optional<std::string> Engine::find_card(uint32_t ip, uint16_t udp_port) {
+    // A peer whose messages wait here may have gone, and could then not answer.
+    for (const auto& peer : peers_) {
+        const Address& address = peer->business_card().address;
+        if (address.ip == ip && address.ports[control_lane] == udp_port &&
+            peer->inbox.has_messages()) {
+            return peer->business_card().text();
+        }
+    }
     core_.now = clock_.now();
     return directory_.find(ip, udp_port);
 }
 
 void Engine::remove_peer(PeerId id) {
     disconnect(id);
+    peers_[id]->was_removed = true;
     removed_.append(*peers_[id], peers_[id]->removed_link);
 }
 

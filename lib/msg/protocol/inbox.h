@@ -37,7 +37,8 @@ public:
     bool on_piece(const Frame& frame);
 
     bool is_busy() const { return !filling_.empty(); }
-    bool is_empty() const { return held_.messages == 0 && !is_waiting(); }
+    bool has_messages() const { return held_.messages != 0; }
+    bool is_empty() const { return !has_messages() && !is_waiting(); }
     bool is_waiting() const {
         return is_busy() || !expected_.empty() || partial_receive_ != nullptr;
     }

@@ -55,6 +55,7 @@ public:
     // These belong to the engine.
     Link<Peer> ready_link;
     Link<Peer> removed_link;
+    bool was_removed = false;  // By the program. A stranger may be in that list too.
     Time alarm = never;
 
 private:

@@ -35,6 +35,16 @@ TEST_F(Finding, GivesUpAfterTheTimeoutHavingSentLittle) {
     EXPECT_EQ(look_for(b), b.name);
 }
 
+TEST_F(Finding, KnowsAPeerThatHasGoneWhileItsMessageWaits) {
+    b.send(a, 1, 8);
+    network.run_for(1ms);
+    const Host& successor = network.restart(b);
+    EXPECT_EQ(look_for(successor), b.name);
+
+    a.receive({.tag = 1}, 8);
+    EXPECT_EQ(look_for(successor), successor.name);
+}
+
 TEST_F(Finding, ForgetsAnAnswerThatWasNeverCollected) {
     const Address& address = b.business_card.address;
     EXPECT_FALSE(a.engine.find_card(address.ip, address.ports[0]));

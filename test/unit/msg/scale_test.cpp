@@ -118,6 +118,36 @@ TEST_F(Scale, NumbersOfRemovedPeersAreUsedAgain) {
     EXPECT_TRUE(small.engine.abandon());
 }
 
+TEST_F(Scale, StrangersThatHaveClosedMakeRoomUnlessTheyAreKept) {
+    for (const bool keeps_strangers : {true, false}) {
+        Host& server = network.add_host({.max_peers = 3, .keeps_strangers = keeps_strangers});
+        for (unsigned round = 0; round < 10; ++round) {
+            Host& client = network.add_host();
+            server.receive({.tag = 1}, 8);
+            client.send(server, 1, 8);
+            network.run_for(1ms);
+            client.engine.disconnect(client.id_of(server));
+            network.run_for(1s);
+        }
+        EXPECT_EQ(server.counter("connections_opened"), keeps_strangers ? 3 : 10);
+    }
+}
+
+TEST_F(Scale, PeerThatFailsAfterItsRemovalWorksWhenItIsAddedAgain) {
+    pass(a, b, 8);
+    network.run_for(1ms);
+    b.is_running = false;
+    a.engine.remove_peer(a.id_of(b));
+    network.run_for(2 * Settings().peer_timeout);
+    EXPECT_EQ(a.counter("peer_failures"), 1);
+
+    b.is_running = true;
+    EXPECT_EQ(a.engine.status(a.id_of(b)), Status::ok);
+    a.send(b, 7, 8);
+    network.run_for(1s);
+    EXPECT_TRUE(b.engine.probe({.tag = 7}));
+}
+
 TEST_F(Scale, RemovedPeerKeepsItsNumberWhileAnythingNamesIt) {
     const PeerId peer = b.id_of(a);
     uint32_t strangers = 0;

@@ -175,6 +175,9 @@ struct Settings {
     unsigned send_threshold = 64;
     // How often a thread runs the protocol while the program does not. Zero: there is no thread.
     std::chrono::milliseconds background_interval{5};
+    // Whether a peer that connects, but that `add_peer` was never given, keeps its number after it
+    // has closed. If not, it counts as removed.
+    bool keeps_strangers = true;
 };
 
 struct PortSettings {
@@ -214,7 +217,7 @@ public:
     std::string card_of(PeerId peer) const;
     // Asks for the business card of the findable endpoint with this IPv4 address, in network order,
     // and control port. Call `progress`, and try again until it is here. Throws after
-    // `peer_timeout`.
+    // `peer_timeout`, and starts afresh after a pause that long.
     std::optional<std::string> find_card(uint32_t ip, uint16_t udp_port);
     // Disconnects, and gives the number up. It goes to a new peer once no message or operation
     // refers to it.
