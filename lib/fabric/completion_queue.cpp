@@ -1,5 +1,7 @@
 #include "completion_queue.h"
 
+#include <rte_cycles.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -61,9 +63,15 @@ void CompletionQueue::grow() {
     std::copy_n(ring_.data(), size, ring_.data() + size);
 }
 
+// Open MPI reads until it gets nothing, and only then lets the program go on. Running the protocol
+// again within a microsecond would just delay the program's answer, so one such read skips it.
+bool CompletionQueue::was_just_drained() {
+    return drained_until_ != 0 && rte_get_tsc_cycles() < std::exchange(drained_until_, 0);
+}
+
 ssize_t CompletionQueue::read_from(void* entries, size_t count, fi_addr_t* sources) {
     auto lock = domain_->lock();
-    const bool was_busy = (empty() || count == 0) && progress();
+    const bool was_busy = count == 0 ? progress() : empty() && (was_just_drained() || progress());
     if (empty()) {
         domain_->rest_unless(was_busy, std::move(lock));
         return -FI_EAGAIN;
@@ -78,6 +86,9 @@ ssize_t CompletionQueue::read_from(void* entries, size_t count, fi_addr_t* sourc
         if (sources != nullptr) {
             sources[taken] = entry.source;
         }
+    }
+    if (was_busy && taken != 0 && empty()) {
+        drained_until_ = rte_get_tsc_cycles() + rte_get_tsc_hz() / US_PER_S;
     }
     domain_->rest_unless(true, std::move(lock));
     return static_cast<ssize_t>(taken);

@@ -34,6 +34,7 @@ public:
 private:
     Entry& at(size_t position) { return ring_[position & (ring_.size() - 1)]; }
     void grow();
+    bool was_just_drained();
 
     ssize_t read(void* entries, size_t count) { return read_from(entries, count, nullptr); }
     ssize_t read_from(void* entries, size_t count, fi_addr_t* sources);
@@ -50,6 +51,7 @@ private:
     std::vector<Entry> ring_;  // Its size is a power of two.
     size_t pushed_ = 0;
     size_t popped_ = 0;
+    uint64_t drained_until_ = 0;  // A TSC value, or 0.
     std::atomic<bool> signalled_ = false;
 };
 

@@ -185,7 +185,7 @@ bool Connection::transmit() {
     }
     push_replies();
     const bool records_went = transmit_records();
-    const bool report_went = (!owes_report_ && core_.now < acknowledge_at_) || report();
+    const bool report_went = !owes_report() || report();
     const bool pieces_went =
         pieces_.transmit(core_.now, [&](uint32_t sequence, const Piece& piece, uint8_t attempt,
                                         bool) { return send_piece(sequence, piece, attempt); });

@@ -54,6 +54,7 @@ public:
     bool report(Flags flags = {});
 
     bool is_settled() const { return replies_.empty() && records_.size() + pieces_.size() == 0; }
+    bool owes_report() const { return owes_report_ || core_.now >= acknowledge_at_; }
     bool may_lose_messages() const { return records_.awaits(last_message_) && has_messages_; }
     unsigned probes() const { return records_.probes(); }
     unsigned count_stall() { return std::max(records_.count_stall(), pieces_.count_stall()); }

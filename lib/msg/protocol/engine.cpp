@@ -24,12 +24,12 @@ bool Engine::turn() {
     }
     const bool with_bulk = rounds_to_bulk_ == 0;
     rounds_to_bulk_ = (with_bulk ? core_.settings.bulk_interval : rounds_to_bulk_) - 1;
-    return run_round(with_bulk);
+    return run_round(with_bulk, false);
 }
 
 bool Engine::last_turn() {
     core_.now = clock_.now();
-    const bool was_busy = run_round(true);
+    const bool was_busy = run_round(true, true);
     // Any peer with a delayed acknowledgement has an alarm that is due soon, so only those are
     // visited.
     for (const auto& [time, peer] : alarms_) {
@@ -39,10 +39,10 @@ bool Engine::last_turn() {
         peers_[peer]->hasten_acknowledgement();
         make_ready(*peers_[peer]);
     }
-    return (!ready_.empty() && run_round(true)) || was_busy;
+    return (!ready_.empty() && run_round(true, true)) || was_busy;
 }
 
-bool Engine::run_round(bool with_bulk) {
+bool Engine::run_round(bool with_bulk, bool is_last) {
     last_round_at_ = core_.now;
     const uint64_t sent = core_.counters.frames_sent;
     unsigned received = core_.wire.poll(control_lane, *this, core_.now);
@@ -61,10 +61,15 @@ bool Engine::run_round(bool with_bulk) {
         }
     }
 
-    // A peer that becomes ready again while it is served waits for the next round.
+    // The program may be about to answer a lone message, so a quiet sender waits for the next
+    // round. So does a peer that becomes ready again while it is served.
+    const bool may_answer = !is_last && received == 1 && has_completion();
     List<Peer> round;
-    while (Peer* peer = ready_.front()) {
-        round.append(*peer, peer->ready_link);
+    for (Peer* next = ready_.front(); next != nullptr;) {
+        Peer& peer = *std::exchange(next, next->ready_link.next());
+        if (!may_answer || !peer.is_quiet()) {
+            round.append(peer, peer.ready_link);
+        }
     }
     while (Peer* peer = round.front()) {
         serve(*peer);

@@ -83,7 +83,8 @@ private:
     Arrival* look_for(const Pattern& pattern);
     void hand_over(Arrival& arrival, Request& receive);
 
-    bool run_round(bool with_bulk);
+    // `is_last`: the next round may be far off.
+    bool run_round(bool with_bulk, bool is_last);
     void make_ready(Peer& peer) { ready_.append(peer, peer.ready_link); }
     void serve(Peer& peer);
     void serve_now(Peer& peer);

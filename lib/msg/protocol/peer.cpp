@@ -154,6 +154,13 @@ bool Peer::serve() {
     return has_more;
 }
 
+bool Peer::is_quiet() const {
+    return connection_ && connection_->is_settled() && !connection_->owes_report() &&
+           outbox.is_empty() && !inbox.is_busy() && !inbox.is_starved() &&
+           !initiator.has_backlog() && !target_.owes_answers() && !closing_.is_wanted &&
+           !closing_.has_begun();
+}
+
 Peer::Attempt Peer::send_at_once(const Label& label, std::span<const iovec> buffers) {
     if (closing_.has_begun() || !outbox.push_at_once(label, buffers)) {
         return Attempt::must_wait;

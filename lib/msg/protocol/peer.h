@@ -34,6 +34,8 @@ public:
 
     // Sends what is due. True if it should be called again in the next round.
     bool serve();
+    // Whether `serve` would send nothing, and only keep its books.
+    bool is_quiet() const;
     // Sends a small message, unless it would have to wait.
     enum class Attempt : uint8_t { must_wait, sent, wire_was_busy };
     Attempt send_at_once(const Label& label, std::span<const iovec> buffers);

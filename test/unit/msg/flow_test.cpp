@@ -209,5 +209,16 @@ TEST_F(Flow, EarlyFramesFromManyPeersShareBoundedMemory) {
     EXPECT_EQ(b.counter("fragments_in_use"), 0);
 }
 
+TEST_F(Flow, RoundThatDeliversAMessageAlsoSendsTheAcknowledgementThatItsSenderAwaits) {
+    pass(a, b, 8);
+    network.run_for(1ms);
+    const Operation& receive = b.receive(a, 1, 8);
+    const Operation& send = a.send(b, 1, 8, Until::delivered);
+    network.run_until([&] { return receive.result.has_value(); }, 1ms);
+    b.is_running = false;
+    network.run_for(1ms);
+    EXPECT_TRUE(send.result);
+}
+
 }  // namespace
 }  // namespace mlxq::msg::test
