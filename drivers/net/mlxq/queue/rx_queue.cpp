@@ -90,7 +90,8 @@ void RxQueue::lay_out() {
     RxRing& ring = this->ring();
     const unsigned segments = std::min(segments_for(dev_.data->mtu), max_segments());
     const unsigned frames = std::max(ring.descriptors / segments, min_frames);
-    mbufs_ = make_in_eal<rte_mbuf*>(socket_, frames * segments + rx_prefetch_count);
+    mbufs_ =
+        make_in_eal<rte_mbuf*>(socket_, frames * segments + 4);  // Bursts prefetch by four more.
     ring.mask = frames - 1;
     ring.log_segments = rte_log2_u32(segments);
     ring.mbufs = mbufs_.get();

@@ -1,9 +1,8 @@
 // The direct Rx burst, for either family. `Cqe` is mlx4::RxCqe or mlx5::RxCqe. A burst
 //
-//   1. on a busy queue, prefetches the mbufs and frames that it expects;
-//   2. takes runs of CQEs, plain or compressed, and fills an mbuf from each;
-//   3. gives those CQEs back to the card, by the CQ's doorbell record;
-//   4. once enough WQEs are empty, refills them and advances the RQ's doorbell record.
+//   1. takes runs of CQEs, plain or compressed, and fills an mbuf from each;
+//   2. gives those CQEs back to the card, by the CQ's doorbell record;
+//   3. once enough WQEs are empty, refills them and advances the RQ's doorbell record.
 #pragma once
 
 #include <rte_prefetch.h>
@@ -15,34 +14,14 @@
 namespace mlxq::direct {
 inline namespace MLXQ_ISA {
 
-// rte_prefetch1 takes an instruction more where the address is a sum.
-MLXQ_INLINE void prefetch_to_l2(const void* address) {
-    __builtin_prefetch(address, 0, 2);
-}
-
-// After a full burst another is likely. Its frames, which came by DMA, can then be on their way
-// while the burst waits for its CQEs. They go only to the L2 cache: L1 has few miss buffers, and
-// the CQEs need them all.
-MLXQ_INLINE void prefetch_packets(const DirectRxRing& ring) {
-    const size_t frame_at = size_t{ring.buffer_offset} + RTE_PKTMBUF_HEADROOM;
-    rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
-#pragma GCC unroll 32
-    for (size_t index = 0; index < rx_prefetch_count; ++index) {
-        const rte_mbuf* mbuf = mbufs[index];
-        asm("" : "+r"(mbuf));  // Or GCC adds the offset in an instruction of its own.
-        prefetch_to_l2(reinterpret_cast<const char*>(mbuf) + frame_at);
-        if (index >= rx_prefetch_count / 2) {  // The earlier ones are soon written anyway.
-            prefetch_to_l2(mbuf);
-        }
-    }
-}
-
 // Takes a run of packets, four at a time. A CQE is ready, and is a packet's, if its last byte (the
 // owner bit and the opcode) equals that of the first CQE, which the caller has checked.
 // A bad FCS ends the run.
 template <typename Cqe, bool with_hash>
 MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
                                unsigned wanted) {
+    // Only CQEs are prefetched. The mbufs are just written, and prefetching them costs cycles.
+    // Prefetching frames would cost a program that never reads them more than it saves others.
     constexpr size_t lookahead = 8;
     const uint8_t op_own = cqe[Cqe::size - 1];
     rte_mbuf* const* mbufs = ring.mbufs + (ring.tail & ring.mask);
@@ -139,9 +118,6 @@ MLXQ_INLINE uint16_t end_burst(DirectRxRing& ring, rte_mbuf** packets, Taken tak
 template <typename Cqe, bool with_hash>
 MLXQ_LOOP uint16_t take_cqes(DirectRxRing& ring, rte_mbuf** packets, unsigned wanted,
                              CqeStatus status) {
-    if (ring.last_burst >= rx_prefetch_count) {
-        prefetch_packets(ring);
-    }
     const uint32_t first = ring.cq.index;
     Taken all{};
     while (true) {
@@ -172,18 +148,18 @@ MLXQ_LOOP uint16_t take_cqes(DirectRxRing& ring, rte_mbuf** packets, unsigned wa
             break;
         }
     }
-    ring.last_burst = all.packets;
     return end_burst(ring, packets, all, ring.cq.index - first);
 }
 
 // Whether a packet needs no slow offload, and the next CQE is yet to come. The comparison of their
 // last bytes is only a quick way to say no.
 template <typename Cqe>
-MLXQ_INLINE bool is_lone(const DirectRxRing& ring, const Cq& cq, const uint8_t* cqe) {
-    const uint32_t next = cq.index + 1;
-    const uint8_t op_own = __atomic_load_n(cq.cqe<Cqe>(next) + Cqe::size - 1, __ATOMIC_RELAXED);
+MLXQ_INLINE bool is_lone(const DirectRxRing& ring, const uint8_t* cqe) {
+    const uint32_t next = ring.cq.index + 1;
+    const uint8_t op_own =
+        __atomic_load_n(ring.cq.cqe<Cqe>(next) + Cqe::size - 1, __ATOMIC_RELAXED);
     return unlikely(op_own != cqe[Cqe::size - 1]) &&
-           !Cqe::is_written(op_own, next >> cq.log_size) && ring.slow_offloads.get() == 0 &&
+           !Cqe::is_written(op_own, next >> ring.cq.log_size) && ring.slow_offloads.get() == 0 &&
            !Cqe::has_bad_fcs(cqe, 1);
 }
 
@@ -203,14 +179,13 @@ uint16_t receive(void* queue, rte_mbuf** packets, uint16_t wanted) {
     if (!ring.is_usable()) {
         return 0;
     }
-    const Cq cq = ring.cq;  // A copy need not be read again after the barrier.
-    const CqeStatus status = cq.status<Cqe>(cq.index);
+    const CqeStatus status = ring.cq.status<Cqe>(ring.cq.index);
     if (status == CqeStatus::none) {
         refill_if_due(ring);
         return 0;
     }
-    const uint8_t* cqe = cq.cqe<Cqe>(cq.index);
-    if (status == CqeStatus::done && is_lone<Cqe>(ring, cq, cqe) && wanted != 0) [[unlikely]] {
+    const uint8_t* cqe = ring.cq.cqe<Cqe>(ring.cq.index);
+    if (status == CqeStatus::done && is_lone<Cqe>(ring, cqe) && wanted != 0) [[unlikely]] {
         return ring.with_hash ? take_lone<Cqe, true>(ring, packets, cqe)
                               : take_lone<Cqe, false>(ring, packets, cqe);
     }

@@ -45,9 +45,6 @@ private:
 constexpr uint32_t flag_tag = 0xffffff;
 constexpr uint32_t mark_limit = 0xfffff0;
 
-// A burst may prefetch this many mbufs past the ring's end, so their array is that much longer.
-constexpr unsigned rx_prefetch_count = 32;
-
 // An Rx WQE is just data segments: one, or a power of two of them with scatter. WQE i receives one
 // frame, into mbufs[i] and then into its `more_mbufs`. The card completes WQEs in order.
 struct alignas(RTE_CACHE_LINE_SIZE) RxRing : Ring {
@@ -95,7 +92,6 @@ struct DirectRxRing : RxRing {
     rte_be32_t* doorbell_record = nullptr;
     uint32_t session_position = 0;  // Packets taken from the compressed session at `cq.index`.
     uint32_t type_mask = 0;         // The bits of the type table's index that this queue reports.
-    uint32_t last_burst = 0;        // How many packets it had.
     bool with_hash = false;
 
     // A session's CQEs stay in the CQ until its last packet is taken. Its WQEs must wait as long,
