@@ -158,6 +158,15 @@ def test_tx_signal_sets_how_often_a_completion_is_asked_for(rig, tx_signal, comp
     assert rig.report()["doorbells"] == 64
 
 
+@on(card="cx5", path="direct")
+@pytest.mark.parametrize("devargs, burst, completions", [
+    ("", 8, 16), ("", 32, 16), ("", 64, 8), ("", 128, 8), ("tx_signal=64", 32, 8)])
+def test_by_default_mlx5_ends_a_burst_with_a_signal_after_32(rig, devargs, burst, completions):
+    port = rig.open(devargs).start()
+    assert port.stream(SAMPLES, 512, (burst,), (burst,)) == 512
+    assert rig.report()["tx_completions"] == completions
+
+
 @on(driver="mlxq")
 @pytest.mark.parametrize("poll_batch", [1, 3, 64, 256])
 def test_any_poll_batch_works_with_any_ring(rig, poll_batch):

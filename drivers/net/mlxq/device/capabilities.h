@@ -36,6 +36,7 @@ struct Capabilities {
     unsigned reta_size;
     unsigned flow_priorities;
     unsigned default_tx_signal;
+    unsigned default_closing_signal = UINT32_MAX;  // See DirectTxRing::closing_signal.
 
     // Of a striding RQ's buffer. They are 0 if the card has none.
     Bounds log_stride_size;

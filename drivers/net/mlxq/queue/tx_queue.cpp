@@ -65,6 +65,11 @@ void TxQueue::open_direct() {
     cqe_positions_ = make_in_eal<SendPosition>(socket_, ring.cq.mask + 1);
     ring.cqe_positions = cqe_positions_.get();
     ring.free_threshold = std::min({32U, ring.size() / 4, ring.usable_wqebbs / 4});
+    if (ring.signal_each_call) {
+        ring.closing_signal = 1;
+    } else if (!backend_.devargs().tx_signal) {
+        ring.closing_signal = backend_.capabilities().default_closing_signal;
+    }
     ring.rewind();
 }
 

@@ -20,7 +20,6 @@ inline namespace MLXQ_ISA {
 template <typename Cqe, bool with_hash>
 MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
                                unsigned wanted) {
-    // Only CQEs are prefetched. The mbufs are just written, and prefetching them costs cycles.
     // Prefetching frames would cost a program that never reads them more than it saves others.
     constexpr size_t lookahead = 8;
     const uint8_t op_own = cqe[Cqe::size - 1];

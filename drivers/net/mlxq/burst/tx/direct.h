@@ -3,7 +3,7 @@
 //
 //   1. reads CQEs, and frees in bulk the mbufs that they cover;
 //   2. writes WQEs for a run of packets at a time: of plain ones, or of others, each as a Frame;
-//   3. signals a WQE after every `signal_interval` packets;
+//   3. signals a WQE after every `signal_interval` packets, and its last after `closing_signal`;
 //   4. rings the doorbell once.
 #pragma once
 
@@ -253,7 +253,7 @@ MLXQ_LOOP uint16_t transmit(void* queue, rte_mbuf** packets, uint16_t offered) {
     }
 
     if (ring.head != first) {
-        if (ring.signal_each_call && ring.unsignalled() != 0) {
+        if (ring.unsignalled() >= ring.closing_signal) {
             signal_last_wqe<Sender>(ring);
         }
         Sender::ring_doorbell(ring);

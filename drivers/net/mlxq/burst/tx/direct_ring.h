@@ -41,6 +41,9 @@ struct DirectTxRing : TxRing {
     uint32_t qp_number = 0;
     uint32_t free_threshold = 0;  // A burst frees mbufs once this many have completed.
 
+    // A burst that would leave this many packets unsignalled signals its last WQE.
+    uint32_t closing_signal = UINT32_MAX;
+
     // CQEs come in the order in which they were requested. So each slot of the CQ has an entry
     // here, with the position just past the WQE that its CQE will complete.
     uint32_t requested_cqes = 0;
