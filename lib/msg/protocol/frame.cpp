@@ -83,12 +83,28 @@ bool fits(Kind kind, size_t size) {
     return false;
 }
 
+// ISA-L 2.30's AVX-512 code returns with the upper halves of the vector registers in use. Until
+// they are cleared, all SSE code runs at half speed: a driver's copies, and the program's own
+// arithmetic.
+void clear_upper_vector_halves() {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx")) {
+        []() __attribute__((target("avx"))) {
+            __builtin_ia32_vzeroupper();
+        }
+        ();
+    }
+#endif
+}
+
 }  // namespace
 
 // ISA-L folds many bytes at a time, and so takes a quarter of rte_hash_crc's time on a full frame.
 uint32_t crc32c(Bytes bytes) {
     auto* first = const_cast<uint8_t*>(reinterpret_cast<const uint8_t*>(bytes.data()));
-    return ~crc32_iscsi(first, bytes.size(), UINT32_MAX);
+    const uint32_t crc = ~crc32_iscsi(first, bytes.size(), UINT32_MAX);
+    clear_upper_vector_halves();
+    return crc;
 }
 
 std::byte* Record::write_head(std::byte* to) const {

@@ -1,4 +1,9 @@
 // Business cards, and frames that are not what they should be.
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
+
 #include "two_hosts.h"
 
 namespace mlxq::msg::test {
@@ -58,6 +63,35 @@ TEST(Crc, AgreesWithTheBitwiseDefinitionAtEveryShortLength) {
         }
     }
 }
+
+#ifdef __x86_64__
+// XGETBV's register 1 says which parts of the vector registers are in use. A switch of tasks may
+// set its bits, so one clear reading is enough.
+[[gnu::target("xsave,avx")]] bool leaves_upper_halves_clear(void (*work)()) {
+    constexpr uint64_t upper_ymm_and_zmm = 1 << 2 | 1 << 6;
+    for (int attempt = 0; attempt < 100; ++attempt) {
+        _mm256_zeroupper();
+        work();
+        if ((_xgetbv(1) & upper_ymm_and_zmm) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+TEST(Crc, LeavesSseCodeAtFullSpeed) {
+    constexpr unsigned has_register_1 = 1 << 2;
+    unsigned features = 0;
+    unsigned unused = 0;
+    __get_cpuid_count(0xd, 1, &features, &unused, &unused, &unused);
+    if (!__builtin_cpu_supports("avx") || (features & has_register_1) == 0 ||
+        !leaves_upper_halves_clear([] {})) {
+        GTEST_SKIP() << "this processor does not say which registers are in use";
+    }
+    static const Data data = pattern_of(4096, 1);
+    EXPECT_TRUE(leaves_upper_halves_clear([] { crc32c(data); }));
+}
+#endif
 
 struct Forgery : Frames {
     // A's next frame, which B has not seen.
