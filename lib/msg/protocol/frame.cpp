@@ -83,19 +83,11 @@ bool fits(Kind kind, size_t size) {
     return false;
 }
 
-// ISA-L 2.30's AVX-512 code returns with the upper halves of the vector registers in use. Until
-// they are cleared, all SSE code runs at half speed: a driver's copies, and the program's own
-// arithmetic.
-void clear_upper_vector_halves() {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx")) {
-        []() __attribute__((target("avx"))) {
-            __builtin_ia32_vzeroupper();
-        }
-        ();
-    }
-#endif
+[[gnu::target("avx")]] void clear_upper_halves() {
+    __builtin_ia32_vzeroupper();
 }
+#endif
 
 }  // namespace
 
@@ -103,7 +95,13 @@ void clear_upper_vector_halves() {
 uint32_t crc32c(Bytes bytes) {
     auto* first = const_cast<uint8_t*>(reinterpret_cast<const uint8_t*>(bytes.data()));
     const uint32_t crc = ~crc32_iscsi(first, bytes.size(), UINT32_MAX);
-    clear_upper_vector_halves();
+#ifdef __x86_64__
+    // ISA-L 2.30's AVX-512 code leaves the upper halves of the vector registers in use. All SSE
+    // code would then run at half speed, in the driver and in the program.
+    if (__builtin_cpu_supports("avx")) {
+        clear_upper_halves();
+    }
+#endif
     return crc;
 }
 
