@@ -31,7 +31,7 @@ COST_ROWS = (
     *(f"cx5/direct/{variation}" for variation in (
         "base", "groups-32", "portable", "burst-1", "inline", "scatter", "tso", "tunnel-tso",
         "vlan-insert", "vlan-strip", "vlan-filter", "timestamp", "mark", "strides-64",
-        "strides-1500", "io", "macswap", "macswap-256")),
+        "strides-1500", "io", "io-rss", "macswap", "macswap-256")),
     "cx3/verbs/base", "cx5/verbs/base")
 BUS_ROWS = ("cx3/direct/base", "cx5/direct/base", "cx5/direct/groups-32", "cx5/verbs/base")
 COLOURS = {"stock": "#aab2bd", "mlxq": "#1f6fb5"}

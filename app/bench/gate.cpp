@@ -50,6 +50,7 @@ const std::map<std::string, double> recorded_limits{
     {"cx5/direct/strides-1500", 0.62},
     {"cx5/direct/io", 0.40},
     {"cx5/direct/io-256", 0.40},
+    {"cx5/direct/io-rss", 0.45},
     {"cx5/direct/macswap", 0.40},
     {"cx5/direct/macswap-256", 0.40},
     {"cx5/direct/rss", 0.45},

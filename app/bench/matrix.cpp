@@ -194,6 +194,12 @@ void vary_loops(Family& family) {
     macswap.warm_cycles = 0.60;
     macswap.cold_cycles = 0.80;
     vary("macswap-256", Loop::macswap, 8).cold_cycles = 0.70;
+
+    // These rings' mbufs outgrow the L2 cache. Only a whole loop is charged for stores that miss.
+    Workload& spread = family.vary("io-rss").workload;
+    spread.loop = Loop::io;
+    spread.queues = 4;
+    spread.rss = spread.rss_hash = true;
 }
 
 // In these cells, each packet has a different lkey from the one before, or lies far from it.

@@ -14,6 +14,12 @@ struct RearmData {
     uint64_t ol_flags;
 };
 
+// Stores miss the cache one after another, while prefetches miss it together. Without this, a loop
+// over more mbufs than the L2 cache holds takes twice the cycles.
+MLXQ_INLINE void prefetch_for_store(const void* field) {
+    __builtin_prefetch(field, 1);
+}
+
 // What a CQE says of its packet.
 struct alignas(8) TypeAndFlags {
     uint32_t ol_flags;

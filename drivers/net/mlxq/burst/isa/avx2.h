@@ -77,8 +77,7 @@ private:
         const __m256i no_hash = _mm256_cmpeq_epi32(words, _mm256_setzero_si256());
         const __m256i rest =
             with_hash ? _mm256_blendv_epi8(hashed_, unhashed_, no_hash) : unhashed_;
-        // A store fetches its line late, and the program's first read of the mbuf would wait.
-        __builtin_prefetch(mbuf);
+        prefetch_for_store(mbuf);
         store(&mbuf->rearm_data, fields | rest);
         sums_ += reinterpret_cast<Words>(fields);
     }

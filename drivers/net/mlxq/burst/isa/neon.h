@@ -65,6 +65,7 @@ private:
             const uint32x4_t hash = vdupq_laneq_u32(fields, 3);
             head |= vtstq_u32(hash, hash) & uint32x4_t{0, 0, RTE_MBUF_F_RX_RSS_HASH, 0};
         }
+        prefetch_for_store(mbuf);
         store(&mbuf->rearm_data, head);
         store(&mbuf->packet_type, fields);
         sums_ += fields;

@@ -17,6 +17,7 @@ public:
     MLXQ_INLINE void write(rte_mbuf* mbuf, const TypeAndFlags& type, const uint8_t* cqe) {
         const uint32_t size = load_be32(cqe + Cqe::length_at);
         const uint32_t value = with_hash ? load_be32(cqe + Cqe::hash_at) : 0;
+        prefetch_for_store(mbuf);
         store(&mbuf->rearm_data, rearm_.rearm_data);
         mbuf->ol_flags =
             rearm_.ol_flags | type.ol_flags | (value != 0 ? RTE_MBUF_F_RX_RSS_HASH : 0);

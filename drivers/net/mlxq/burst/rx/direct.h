@@ -20,6 +20,7 @@ inline namespace MLXQ_ISA {
 template <typename Cqe, bool with_hash>
 MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf** packets,
                                unsigned wanted) {
+    // Every other CQE is prefetched, which does as well as all of them.
     // Prefetching frames would cost a program that never reads them more than it saves others.
     constexpr size_t lookahead = 8;
     const uint8_t op_own = cqe[Cqe::size - 1];
@@ -42,11 +43,9 @@ MLXQ_INLINE Taken take_packets(DirectRxRing& ring, const uint8_t* cqe, rte_mbuf*
         if (Cqe::has_bad_fcs(cqe, 4)) [[unlikely]] {
             break;
         }
-#pragma GCC unroll 4
-        for (size_t ahead = 0; ahead < 4; ++ahead) {
-            rte_prefetch0(cqe + (ahead + lookahead) * Cqe::stride);
-            take(ahead);
-        }
+        rte_prefetch0(cqe + lookahead * Cqe::stride);
+        rte_prefetch0(cqe + (lookahead + 2) * Cqe::stride);
+        repeat<4>(take);
         copy_pointers<4>(packets + count, mbufs + count);
         count += 4;
         cqe += 4 * Cqe::stride;

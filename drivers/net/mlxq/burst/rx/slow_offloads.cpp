@@ -103,12 +103,11 @@ void chain_segments(const RxRing& ring, std::span<rte_mbuf*> packets) {
         rte_mbuf* last = packet;
         uint32_t left = packet->pkt_len;
         for (uint32_t fits = room - RTE_PKTMBUF_HEADROOM; left > fits; fits = room) {
-            // Stores would miss the cache one after another, and prefetches miss it together.
-            __builtin_prefetch(&last->next);
+            prefetch_for_store(&last->next);
             last->data_len = fits;
             left -= fits;
             last = last->next = std::exchange(*next++, nullptr);
-            __builtin_prefetch(last);
+            prefetch_for_store(last);
             store(&last->rearm_data, rearm);
         }
         last->data_len = left;

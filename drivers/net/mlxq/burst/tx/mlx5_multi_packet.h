@@ -15,6 +15,13 @@ MLXQ_INLINE unsigned packets_per_wqe(const TxRing& ring, unsigned offered) {
     return std::min({offered, ring.signal_interval, most_packets});
 }
 
+// With several queues or long rings, the SQ has left the cache by its next lap, and the doorbell's
+// fence would wait for those misses. So each WQE prefetches the room for the one after it.
+MLXQ_INLINE void prefetch_next_wqe(const uint8_t* wqe) {
+    constexpr size_t wqebbs = wqebbs_for(head_ds + most_packets);
+    repeat<wqebbs>([&](size_t index) { rte_prefetch0(wqe + (wqebbs + index) * wqebb_size); });
+}
+
 // Each packet gets a data segment that points at it.
 MLXQ_INLINE Posted post_pointers(Mlx5TxRing& ring, rte_mbuf* const* packets, unsigned offered) {
     if (ring.free_wqebbs() == 0) [[unlikely]] {
@@ -22,6 +29,7 @@ MLXQ_INLINE Posted post_pointers(Mlx5TxRing& ring, rte_mbuf* const* packets, uns
     }
     const unsigned limit = std::min(packets_per_wqe(ring, offered), free_ds(ring) - head_ds);
     uint8_t* wqe = begin_wqe(ring, head_ds + limit);
+    prefetch_next_wqe(wqe);
     PlainRun run(ring, *packets[0]);
     const unsigned count =
         run.write_segments<SegmentFormat::wqe>(wqe + head_ds * ds_size, packets, limit);
