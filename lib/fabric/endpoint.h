@@ -106,8 +106,11 @@ private:
         return address < peer_ids_.size() ? peer_ids_[address] : msg::any_peer;
     }
     // Returns 0 once `peer_at` has the address, and otherwise the error for the caller to return.
-    int reach(fi_addr_t address) { return peer_at(address) != msg::any_peer ? 0 : seek(address); }
-    int seek(fi_addr_t address);
+    // A receive takes a peer whose messages wait, though it may have gone. A send needs a live one.
+    int reach(fi_addr_t address, bool for_receive = false) {
+        return peer_at(address) != msg::any_peer ? 0 : seek(address, for_receive);
+    }
+    int seek(fi_addr_t address, bool for_receive);
     void connect_address(fi_addr_t address, const std::string& business_card);
     fi_addr_t address_of(msg::PeerId peer) const;
     // `kind` is the flags for its completion, and `flags` are those of the call.

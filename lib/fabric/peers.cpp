@@ -30,16 +30,18 @@ void Endpoint::remove_peer(fi_addr_t address) {
     }
 }
 
-[[gnu::noinline]] int Endpoint::seek(fi_addr_t address) {
+[[gnu::noinline]] int Endpoint::seek(fi_addr_t address, bool for_receive) {
     const std::string* name = addresses_ ? (*addresses_)->name_at(address) : nullptr;
     const auto socket = name != nullptr ? domain_->names().socket_to_find(*name) : std::nullopt;
     if (!socket) {
         return -FI_EINVAL;
     }
-    std::optional<std::string> business_card;
     progress();
+    const uint32_t ip = socket->sin_addr.s_addr;
+    const uint16_t udp_port = ntohs(socket->sin_port);
+    auto business_card = for_receive ? port_->card_of_sender(ip, udp_port) : std::nullopt;
     try {
-        business_card = port_->find_card(socket->sin_addr.s_addr, ntohs(socket->sin_port));
+        business_card = business_card ? business_card : port_->find_card(ip, udp_port);
     } catch (const msg::Error& error) {
         throw Error(FI_EHOSTUNREACH, error.what());
     }

@@ -132,7 +132,7 @@ ssize_t Endpoint::receive(const Transfer& transfer) {
         return 0;
     }
     const bool is_directed = (caps_ & FI_DIRECTED_RECV) != 0 && transfer.address != FI_ADDR_UNSPEC;
-    if (const int error = is_directed ? reach(transfer.address) : 0) {
+    if (const int error = is_directed ? reach(transfer.address, true) : 0) {
         return error;
     }
     const msg::Pattern pattern{is_directed ? peer_at(transfer.address) : msg::any_peer,

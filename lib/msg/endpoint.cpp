@@ -160,6 +160,10 @@ std::optional<std::string> Endpoint::find_card(uint32_t ip, uint16_t udp_port) {
     return parts_->engine()->find_card(ip, udp_port);
 }
 
+std::optional<std::string> Endpoint::card_of_sender(uint32_t ip, uint16_t udp_port) const {
+    return parts_->engine()->card_of_sender(ip, udp_port);
+}
+
 void Endpoint::remove_peer(PeerId peer) {
     parts_->engine()->remove_peer(peer);
 }

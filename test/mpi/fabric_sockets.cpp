@@ -106,6 +106,18 @@ TEST(Sockets, APeerThatIsKnownByNodeAndServiceIsTheSourceOfItsFirstMessage) {
     EXPECT_EQ(listener.hear(), std::pair(of_talker, std::string("first")));
 }
 
+TEST(Sockets, AnUnreadMessageDoesNotHideItsSendersSuccessor) {
+    const std::string service = std::to_string(10'000 + 2 * (getpid() % 10'000));
+    const Host client(offer_for("sim0", nullptr, nullptr, 0));
+    std::optional<Host> server(offer_for("sim0", nullptr, service.c_str(), FI_SOURCE));
+    EXPECT_EQ(server->tell(server->insert(&client.name), "unread"), 0);
+    server.emplace(offer_for("sim0", nullptr, service.c_str(), FI_SOURCE));
+
+    EXPECT_EQ(client.tell(client.insert(&server->name), "again"), 0);
+    EXPECT_EQ(server->hear().second, "again");
+    EXPECT_EQ(client.hear().second, "unread");
+}
+
 TEST(Sockets, ALocalServiceIsTheEndpointsPort) {
     // The kernel gives no other program a port below its ephemeral range unasked.
     const uint16_t port = 10'000 + 2 * (getpid() % 10'000);

@@ -37,7 +37,7 @@ def test_socket_addresses_find_their_endpoints(card):
     result = Sim(card, ports=2, wire="pair").run([FABRIC_TEST, "--gtest_filter=Sockets.*"],
                                                  env=environment(timeout_ms=3000))
 
-    assert result.status == 0 and "PASSED  ] 3" in result.stdout, result.stdout + result.stderr
+    assert result.status == 0 and "PASSED  ] 5" in result.stdout, result.stdout + result.stderr
     assert "mlxq: no endpoint answers at 198.18." in result.stderr
     assert set(result.report["objects_left"]) <= {"context"}  # As in check_nothing_left.
 

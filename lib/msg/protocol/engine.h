@@ -18,6 +18,7 @@ public:
     std::string card() const { return core_.business_card.text(); }
     PeerId add_peer(std::string_view business_card);
     std::optional<std::string> find_card(uint32_t ip, uint16_t udp_port);
+    std::optional<std::string> card_of_sender(uint32_t ip, uint16_t udp_port) const;
     void remove_peer(PeerId peer);
     std::string card_of(PeerId peer) const { return peer_at(peer).business_card().text(); }
     Status status(PeerId peer) const { return peer_at(peer).failure(); }

@@ -57,16 +57,19 @@ PeerId Engine::add_peer(std::string_view text) {
 }
 
 std::optional<std::string> Engine::find_card(uint32_t ip, uint16_t udp_port) {
-    // A peer whose messages wait here may have gone, and could then not answer.
+    core_.now = clock_.now();
+    return directory_.find(ip, udp_port);
+}
+
+std::optional<std::string> Engine::card_of_sender(uint32_t ip, uint16_t udp_port) const {
     for (const auto& peer : peers_) {
         const Address& address = peer->business_card().address;
-        if (address.ip == ip && address.ports[control_lane] == udp_port &&
+        if (address.ip == ip && address.ports[control_lane] == udp_port && !peer->was_removed &&
             peer->inbox.has_messages()) {
             return peer->business_card().text();
         }
     }
-    core_.now = clock_.now();
-    return directory_.find(ip, udp_port);
+    return std::nullopt;
 }
 
 void Engine::remove_peer(PeerId id) {

@@ -34,7 +34,7 @@ public:
 
     // Sends what is due. True if it should be called again in the next round.
     bool serve();
-    // Whether `serve` would send nothing, and only keep its books.
+    // Whether `serve` can wait for a later round. At most, it would report a smaller share.
     bool is_quiet() const;
     // Sends a small message, unless it would have to wait.
     enum class Attempt : uint8_t { must_wait, sent, wire_was_busy };

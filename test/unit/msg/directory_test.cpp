@@ -39,10 +39,12 @@ TEST_F(Finding, KnowsAPeerThatHasGoneWhileItsMessageWaits) {
     b.send(a, 1, 8);
     network.run_for(1ms);
     const Host& successor = network.restart(b);
-    EXPECT_EQ(look_for(successor), b.name);
-
-    a.receive({.tag = 1}, 8);
+    const Address& address = b.business_card.address;
+    EXPECT_EQ(a.engine.card_of_sender(address.ip, address.ports[0]), b.name);
     EXPECT_EQ(look_for(successor), successor.name);
+
+    a.engine.remove_peer(a.engine.add_peer(b.name));
+    EXPECT_FALSE(a.engine.card_of_sender(address.ip, address.ports[0]));
 }
 
 TEST_F(Finding, ForgetsAnAnswerThatWasNeverCollected) {

@@ -219,6 +219,9 @@ public:
     // and control port. Call `progress`, and try again until it is here. Throws after
     // `peer_timeout`, and starts afresh after a pause that long.
     std::optional<std::string> find_card(uint32_t ip, uint16_t udp_port);
+    // The card of a peer at that address whose messages wait here, unless it was removed. It may
+    // have gone since, and could then not answer `find_card`.
+    std::optional<std::string> card_of_sender(uint32_t ip, uint16_t udp_port) const;
     // Disconnects, and gives the number up. It goes to a new peer once no message or operation
     // refers to it.
     void remove_peer(PeerId peer);
