@@ -77,7 +77,7 @@ def rx_plus_tx(cost: Record) -> str:
 def cycles(timing: Record | None) -> str:
     if timing is None:
         return ""
-    return (f"{timing['mlxq']['total']:.0f} / {timing['stock']['total']:.0f} = "
+    return (f"{timing['mlxq']['total']:.0f} / {timing['stock']['total']:.0f}: "
             f"{timing['ratio']:.2f} ± {timing['noise']:.2f}")
 
 
