@@ -5,7 +5,7 @@ Each such test still runs on the witness and must fail there, so an entry cannot
 
 import re
 
-from support.build import dpdk_version
+from support.build import dpdk_version, is_arm64
 
 # By driver: a regular expression for the start of the tests' names, and what the driver does.
 DIFFERENCES = {
@@ -64,6 +64,18 @@ if dpdk_version().startswith("24.11"):
         r"a_multicast_list_replaces|the_vlan_filter_admits.*running\]|rules_outlive_changes|"
         "an_update_touches_only|the_witnesses_produce_every_shape":
             "loses a PF's addresses whenever it makes its rules anew",
+    }
+
+# Debian builds DPDK for arm64 with cache lines of 128 bytes.
+if is_arm64():
+    del DIFFERENCES["mlx5"]["128_byte_entries"]
+    DIFFERENCES["mlx5"] |= {
+        "groups_follow_one_another|a_stop_in_the_middle_of_a_group": "refuses MLX5_CQE_SIZE=64",
+        # For a run of four, its NEON code takes __builtin_clzl of 0, which is undefined.
+        "packets_and_bytes_are_counted_by_queue|forwarding_goes_past_the_16_bit_wrap|"
+        "short_frames_are_copied_and_long": "leaves each run of four CQEs out of ibytes",
+        "a_frame_longer_than_its_buffer|a_port_whose_mtu_outgrows":
+            "delivers an empty mbuf for an error completion",
     }
 
 

@@ -11,7 +11,7 @@ from scapy.utils import RawPcapReader, RawPcapWriter
 from conformance.cards import EVERY_CARD
 from conformance.tunnel_cases import checksum_case, tso_case
 from support import telemetry
-from support.build import BUILD, TIMEOUT, skip_if_sanitized
+from support.build import BUILD, TIMEOUT, is_arm64, skip_if_sanitized
 from support.console import Console, wait_until
 from support.ethdev.frames import (BROADCAST, OWN, PEER, build, ether, flows, ip, mixed, padded,
                                    tcp, udp)
@@ -165,6 +165,7 @@ def test_flow_perf_inserts_and_deletes_rules(target):
 
 
 @on(card="cx5", path="direct")
+@pytest.mark.skipif(is_arm64(), reason="valgrind cannot run under emulation")
 def test_a_rule_among_10000_takes_about_the_instructions_of_one_among_1000(target, tmp_path):
     skip_if_sanitized()
 

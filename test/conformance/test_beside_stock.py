@@ -14,7 +14,7 @@ import pytest
 from conformance.beside_stock.differences import DIFFERENCES, explanation
 from conformance.beside_stock.pair import Pair
 from conformance.beside_stock.program import BondedProgram, Program, bonded
-from support.build import ROOT, dpdk_version
+from support.build import ROOT, dpdk_version, is_arm64
 from support.ethdev.rig import Rig
 
 on = pytest.mark.on
@@ -41,7 +41,9 @@ def make_pair(rig, target, shells, explained):
         explained.add(found)
 
     def make(*wrap):
-        ports = stock.open(), rig.open()
+        # net/mlx5's NEON burst miscounts bytes, and delivers mbufs for error completions.
+        scalar = "rx_vec_en=0" if is_arm64() and target.family == "mlx5" else ""
+        ports = stock.open(scalar), rig.open()
         for each in (stock, rig):
             each.pool("rx", size=4095)
             each.reusable = False  # The interface keeps its pause settings.
@@ -71,6 +73,7 @@ def test_so_do_those_that_come_through_the_bonding_driver(make_pair, seed):
 
 
 @TWO_CARDS
+@pytest.mark.skipif(is_arm64(), reason="some are of net/mlx5's vector burst, which is off here")
 def test_each_listed_difference_still_shows(make_pair, target, explained):
     program = Program(make_pair(), random.Random(0))
     for each in DIFFERENCES:

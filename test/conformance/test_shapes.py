@@ -11,6 +11,7 @@ from conformance import (shapes, test_filters, test_flow, test_flow_fields, test
                          test_large_frames, test_life_cycle, test_queues, test_rx_offloads,
                          test_strides, test_tx_offloads, test_tx_tunnels)
 from conformance.flow_cases import BEYOND_STOCK, GRE, IPV4, TO_US, cases
+from support.build import is_arm64
 from support.ethdev.constants import Rss, RxOffload, TxOffload
 from support.ethdev.flow import DROP, item, mark, queue, rss, rule
 from support.ethdev.frames import OWN, mixed
@@ -108,6 +109,7 @@ def produce(rig, family):
     return produced | rig.shapes["stock"]
 
 
+@pytest.mark.skipif(is_arm64(), reason="perftest is not among the arm64 packages")
 @pytest.mark.on(driver="stock", card=("cx3", "cx5"))
 def test_the_witnesses_produce_every_shape_that_is_credited_to_them(rig, target):
     credited = {shape for shape in shapes.witnessed() if shape.startswith(target.family)}
