@@ -50,6 +50,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     cm = &naming;
     install_transfer_calls(*this);
     install_access_calls(*this);
+    port_->forget_strangers();  // Programs know peers only by address.
     port_->on_write([this](const msg::Completion& write) { report_write(write); });
 }
 

@@ -17,7 +17,7 @@ struct Settings {
     unsigned megabytes = 96;
     unsigned spin = 256;
     bool prints_counters = false;
-    msg::Settings protocol{.keeps_strangers = false};  // Programs know peers only by address.
+    msg::Settings protocol;
     msg::PortSettings port;
 };
 

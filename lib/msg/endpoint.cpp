@@ -164,6 +164,10 @@ std::optional<std::string> Endpoint::card_of_sender(uint32_t ip, uint16_t udp_po
     return parts_->engine()->card_of_sender(ip, udp_port);
 }
 
+void Endpoint::forget_strangers() {
+    parts_->engine()->forget_strangers();
+}
+
 void Endpoint::remove_peer(PeerId peer) {
     parts_->engine()->remove_peer(peer);
 }

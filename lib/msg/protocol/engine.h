@@ -20,6 +20,7 @@ public:
     std::optional<std::string> find_card(uint32_t ip, uint16_t udp_port);
     std::optional<std::string> card_of_sender(uint32_t ip, uint16_t udp_port) const;
     void remove_peer(PeerId peer);
+    void forget_strangers() { forgets_strangers_ = true; }
     std::string card_of(PeerId peer) const { return peer_at(peer).business_card().text(); }
     Status status(PeerId peer) const { return peer_at(peer).failure(); }
 
@@ -99,6 +100,7 @@ private:
     std::unordered_map<std::string, PeerId> peers_by_business_card_;
     List<Peer> removed_;
     bool has_lost_messages_ = false;  // To a peer that has since been reclaimed.
+    bool forgets_strangers_ = false;
     List<Peer> ready_;
     std::set<std::pair<Time, PeerId>> alarms_;
     unsigned rounds_to_bulk_ = 0;

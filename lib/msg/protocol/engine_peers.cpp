@@ -25,7 +25,7 @@ Peer* Engine::find_or_add(const BusinessCard& business_card) {
     peers_.resize(std::max<size_t>(peers_.size(), id + 1));
     peers_[id] = std::make_unique<Peer>(core_, id, business_card);
     peers_by_business_card_.emplace(std::move(text), id);
-    if (!core_.settings.keeps_strangers) {
+    if (forgets_strangers_) {
         removed_.append(*peers_[id], peers_[id]->removed_link);
     }
     return peers_[id].get();

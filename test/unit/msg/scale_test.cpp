@@ -120,7 +120,10 @@ TEST_F(Scale, NumbersOfRemovedPeersAreUsedAgain) {
 
 TEST_F(Scale, StrangersThatHaveClosedMakeRoomUnlessTheyAreKept) {
     for (const bool keeps_strangers : {true, false}) {
-        Host& server = network.add_host({.max_peers = 3, .keeps_strangers = keeps_strangers});
+        Host& server = network.add_host({.max_peers = 3});
+        if (!keeps_strangers) {
+            server.engine.forget_strangers();
+        }
         for (unsigned round = 0; round < 10; ++round) {
             Host& client = network.add_host();
             server.receive({.tag = 1}, 8);

@@ -60,7 +60,7 @@ Mlx5Backend::Mlx5Backend(const Location& location, const Devargs& devargs, Capab
                                  strides.max_single_wqe_log_num_of_strides};
         // Each CQE costs a cache miss. Only this path can signal an idle queue's tail later.
         caps.default_tx_signal = 64;
-        // Full bursts then all take the same branches, which saves more than their CQEs cost.
+        // As in net/mlx5. A warm loop is quicker when each full burst frees the one before it.
         caps.default_closing_signal = 32;
     } else {
         if (min_inline_ > inlined_ethernet) {

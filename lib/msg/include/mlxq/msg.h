@@ -175,9 +175,6 @@ struct Settings {
     unsigned send_threshold = 64;
     // How often a thread runs the protocol while the program does not. Zero: there is no thread.
     std::chrono::milliseconds background_interval{5};
-    // Whether a peer that connects, but that `add_peer` was never given, keeps its number after it
-    // has closed. If not, it counts as removed.
-    bool keeps_strangers = true;
 };
 
 struct PortSettings {
@@ -225,6 +222,9 @@ public:
     // Disconnects, and gives the number up. It goes to a new peer once no message or operation
     // refers to it.
     void remove_peer(PeerId peer);
+    // A peer that connects, but that `add_peer` was never given, keeps its number after it has
+    // closed. After this call, new ones count as removed instead.
+    void forget_strangers();
 
     // The list of buffers is copied, so the caller may free the list at once.
     Ticket send(PeerId peer, const Label& label, std::span<const iovec> buffers, Callback callback,
