@@ -41,7 +41,9 @@ void Endpoint::remove_peer(fi_addr_t address) {
     const uint16_t udp_port = ntohs(socket->sin_port);
     auto business_card = for_receive ? port_->card_of_sender(ip, udp_port) : std::nullopt;
     try {
-        business_card = business_card ? business_card : port_->find_card(ip, udp_port);
+        if (!business_card) {
+            business_card = port_->find_card(ip, udp_port);
+        }
     } catch (const msg::Error& error) {
         throw Error(FI_EHOSTUNREACH, error.what());
     }

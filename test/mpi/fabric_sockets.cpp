@@ -18,6 +18,11 @@ Info offer_for(const char* interface, const char* node, const char* service, uin
     return {info, fi_freeinfo};
 }
 
+// The kernel gives no other program a port below its ephemeral range unasked.
+uint16_t unused_port() {
+    return 10'000 + 2 * (getpid() % 10'000);
+}
+
 struct Host {
     explicit Host(Info offered) : info(std::move(offered)) {
         fi_av_attr table{};
@@ -95,7 +100,7 @@ TEST(Sockets, APeerThatIsKnownByNodeAndServiceIsTheSourceOfItsFirstMessage) {
     const std::string node = inet_ntoa(talker.name.sin_addr);
     const std::string service = std::to_string(ntohs(talker.name.sin_port));
     // This one's names are business cards. With a local service it can be found too.
-    const std::string own_service = std::to_string(10'000 + 2 * (getpid() % 10'000));
+    const std::string own_service = std::to_string(unused_port());
     const Host listener(
         offer_for("sim0", nullptr, own_service.c_str(), FI_SOURCE, FI_FORMAT_UNSPEC));
     const Info to_talker = offer_for("sim0", node.c_str(), service.c_str(), 0, FI_FORMAT_UNSPEC);
@@ -107,7 +112,7 @@ TEST(Sockets, APeerThatIsKnownByNodeAndServiceIsTheSourceOfItsFirstMessage) {
 }
 
 TEST(Sockets, AnUnreadMessageDoesNotHideItsSendersSuccessor) {
-    const std::string service = std::to_string(10'000 + 2 * (getpid() % 10'000));
+    const std::string service = std::to_string(unused_port());
     const Host client(offer_for("sim0", nullptr, nullptr, 0));
     std::optional<Host> server(offer_for("sim0", nullptr, service.c_str(), FI_SOURCE));
     EXPECT_EQ(server->tell(server->insert(&client.name), "unread"), 0);
@@ -119,8 +124,7 @@ TEST(Sockets, AnUnreadMessageDoesNotHideItsSendersSuccessor) {
 }
 
 TEST(Sockets, ALocalServiceIsTheEndpointsPort) {
-    // The kernel gives no other program a port below its ephemeral range unasked.
-    const uint16_t port = 10'000 + 2 * (getpid() % 10'000);
+    const uint16_t port = unused_port();
     const Host host(offer_for("sim0", nullptr, std::to_string(port).c_str(), FI_SOURCE));
 
     EXPECT_EQ(host.info->addr_format, FI_SOCKADDR_IN);

@@ -45,6 +45,11 @@ TEST_F(Finding, KnowsAPeerThatHasGoneWhileItsMessageWaits) {
 
     a.engine.remove_peer(a.engine.add_peer(b.name));
     EXPECT_FALSE(a.engine.card_of_sender(address.ip, address.ports[0]));
+
+    a.engine.add_peer(b.name);
+    EXPECT_EQ(a.engine.card_of_sender(address.ip, address.ports[0]), b.name);
+    a.receive({.tag = 1}, 8);
+    EXPECT_FALSE(a.engine.card_of_sender(address.ip, address.ports[0]));
 }
 
 TEST_F(Finding, ForgetsAnAnswerThatWasNeverCollected) {
