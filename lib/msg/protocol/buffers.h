@@ -49,6 +49,17 @@ public:
         });
     }
 
+    // Starts to load what will be read next, so that it arrives during the CRC of what was just
+    // read. More lines than a core has fill buffers would only make it wait.
+    void prefetch(size_t offset) const {
+        constexpr size_t line_size = 64;
+        constexpr size_t lines = 16;
+        const size_t end = parts_.empty() ? std::min(offset + lines * line_size, size_) : 0;
+        for (; offset < end; offset += line_size) {
+            __builtin_prefetch(only_ + offset, 0, 2);
+        }
+    }
+
     // Bytes that do not fit in the buffers are dropped.
     void write(size_t offset, Bytes from) {
         walk(offset, std::min(from.size(), size_ - std::min(offset, size_)),

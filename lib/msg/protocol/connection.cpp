@@ -132,9 +132,9 @@ bool Connection::send_record(uint32_t sequence, const Unacknowledged& item, uint
     const auto fill = [&](std::byte* to) { std::memcpy(to, body.data(), body.size()); };
     const uint8_t flags = is_urgent || item.waiter != Ticket() ? urgent : 0;
 
-    // A reply always has a full header. It may be a clear-to-send, and a short header has no room
-    // for the bulk credits that must come with that.
-    if (remote_slot_ == 0 || attempt > 0 || !item.is_message) {
+    // A short header says nothing of the bulk lane. A reply may be a clear-to-send, which must come
+    // with bulk credits, and while the peer holds those, its pieces await acknowledgement.
+    if (remote_slot_ == 0 || attempt > 0 || !item.is_message || bulk_credits_ != 0) {
         Header full = header(Kind::control, flags);
         full.sequence = sequence;
         full.attempt = attempt;
@@ -148,14 +148,15 @@ bool Connection::send_record(uint32_t sequence, const Unacknowledged& item, uint
     return is_sent;
 }
 
-bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attempt) {
+bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attempt,
+                            bool is_urgent) {
     // Once a send has completed, its buffers belong to the caller again and must not be read. The
     // peer has the data by then, so the retransmission carries no payload. A read whose region is
     // concealed goes on with zeros, and is denied in the end.
     Request* send = core_.requests.find(piece.send);
     const size_t size = send != nullptr && send->state == Request::State::cleared ? piece.size : 0;
 
-    Header full = header(Kind::bulk, 0);
+    Header full = header(Kind::bulk, is_urgent ? urgent : 0);
     full.sequence = sequence;
     full.attempt = attempt;
     return send_frame(bulk_lane, full, sizeof piece.placement + size, [&](std::byte* body) {
@@ -164,6 +165,7 @@ bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attem
             std::memset(body, 0, size);
         } else if (size > 0) {
             send->buffers.read(piece.placement.offset, body, size);
+            send->buffers.prefetch(piece.placement.offset + size);
         }
     });
 }
@@ -186,9 +188,10 @@ bool Connection::transmit() {
     push_replies();
     const bool records_went = transmit_records();
     const bool report_went = !owes_report() || report();
-    const bool pieces_went =
-        pieces_.transmit(core_.now, [&](uint32_t sequence, const Piece& piece, uint8_t attempt,
-                                        bool) { return send_piece(sequence, piece, attempt); });
+    const bool pieces_went = pieces_.transmit(
+        core_.now, [&](uint32_t sequence, const Piece& piece, uint8_t attempt, bool is_urgent) {
+            return send_piece(sequence, piece, attempt, is_urgent);
+        });
     return records_went && report_went && pieces_went;
 }
 
@@ -226,14 +229,14 @@ bool Connection::read_acknowledgements(const Frame& frame) {
         ++core_.counters.malformed_frames;
         return false;
     }
-    std::optional<Reports> reports;
-    if (header.kind == Kind::report) {
-        reports = frame.head<Reports>();
-        owes_report_ |= frame.has(urgent);
-    }
+    const bool is_report = header.kind == Kind::report;
+    owes_report_ |= is_report && frame.has(urgent);
     const auto acknowledge = [&](Lane lane, auto& window, const auto& retire) {
-        window.acknowledge(core_.now, header.awaited[lane], header.credits[lane],
-                           reports ? &(*reports)[lane] : nullptr, retire);
+        if (is_report) {
+            window.read(core_.now, header.awaited[lane], frame.head<Reports>()[lane]);
+        }
+        window.acknowledge(core_.now, header.awaited[lane], header.credits[lane], is_report,
+                           retire);
     };
     acknowledge(control_lane, records_, [&](Unacknowledged& item) {
         item.fragment.reset();
@@ -259,8 +262,7 @@ bool Connection::is_new(Lane lane, const Frame& frame) {
         return false;
     }
     window.note_latest(header);
-    owes_report_ |= lane == bulk_lane || header.attempt > 0 || window.has_gaps() ||
-                    header.sequence != window.awaited();
+    owes_report_ |= header.attempt > 0 || window.has_gaps() || header.sequence != window.awaited();
     acknowledge_at_ = std::min(
         acknowledge_at_, core_.now + (frame.has(urgent) ? Duration() : acknowledgement_delay));
 

@@ -112,7 +112,7 @@ private:
     bool send_frame(Lane lane, const auto& header, size_t body_size, const auto& fill);
     bool send_record(uint32_t sequence, const Unacknowledged& item, uint8_t attempt,
                      bool is_urgent);
-    bool send_piece(uint32_t sequence, const Piece& piece, uint8_t attempt);
+    bool send_piece(uint32_t sequence, const Piece& piece, uint8_t attempt, bool is_urgent);
 
     void keep_early(const Frame& frame);
     void release_early(FragmentPool::Pointer& early);

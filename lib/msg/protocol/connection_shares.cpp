@@ -34,12 +34,14 @@ void Connection::grant_control_credits() {
 // The peers that are cleared to send share the bulk receive queue, so that incast cannot overflow
 // it. A newcomer gets only what is left until the others' shares have shrunk.
 void Connection::grant_bulk_credits(bool is_cleared) {
-    core_.bulk_credits -= std::exchange(bulk_credits_, 0);
+    const unsigned held = std::exchange(bulk_credits_, 0);
+    core_.bulk_credits -= held;
     if (is_cleared) {
         const unsigned capacity = core_.wire.capacity();
         const unsigned left = capacity - std::min(capacity, core_.bulk_credits);
         bulk_credits_ = std::clamp(std::min(capacity / core_.bulk_senders, left), 1U, bulk_span);
         core_.bulk_credits += bulk_credits_;
+        owes_report_ |= bulk_credits_ < held;
     }
 }
 

@@ -46,7 +46,10 @@ bool Engine::run_round(bool with_bulk, bool is_last) {
     last_round_at_ = core_.now;
     const uint64_t sent = core_.counters.frames_sent;
     unsigned received = core_.wire.poll(control_lane, *this, core_.now);
-    received += with_bulk ? core_.wire.poll(bulk_lane, *this, core_.now) : 0;
+    if (const unsigned pieces = with_bulk ? core_.wire.poll(bulk_lane, *this, core_.now) : 0) {
+        received += pieces;
+        rounds_to_bulk_ = 0;  // More are likely to follow.
+    }
 
     while (!alarms_.empty() && alarms_.begin()->first <= core_.now) {
         Peer& peer = *peers_[alarms_.extract(alarms_.begin()).value().second];

@@ -154,7 +154,8 @@ Frame::Verdict Frame::parse(Bytes bytes) {
     if ((static_cast<uint8_t>(bytes[0]) & has_crc) != 0) {
         Bytes trailer = bytes.last(crc_size);
         bytes = bytes.first(bytes.size() - crc_size);
-        if (uint32_t crc = 0; take(trailer, crc) && crc != crc32c(bytes)) {
+        const uint32_t computed = crc32c(bytes);
+        if (uint32_t crc = 0; take(trailer, crc) && crc != computed) {
             return Verdict::corrupt;
         }
     }

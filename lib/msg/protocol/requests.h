@@ -63,7 +63,9 @@ struct Request {
     // copying it would stall on store forwarding.
     void describe(PeerId peer, const Label& label, size_t size) {
         result.peer = peer;
-        result.label = label;
+        result.label.tag = label.tag;
+        result.label.data = label.data;
+        result.label.channel = label.channel;
         result.size = size;
         result.received = 0;
     }

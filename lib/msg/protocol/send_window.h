@@ -60,19 +60,39 @@ public:
     // Whether an acknowledgement is plausible: it cannot cover a frame that was never sent.
     bool could_await(uint32_t awaited) const { return !before(next_, awaited); }
 
-    // `retire` is called for each item that leaves the window. Credits of 0 mean no change.
-    void acknowledge(Time now, uint32_t awaited, uint32_t credits, const Report* report,
-                     const auto& retire) {
-        if (report != nullptr) {
-            read(now, awaited, *report);
+    // A report is read before the acknowledgement in its header.
+    void read(Time now, uint32_t awaited, const Report& report) {
+        if (report.has_latest != 0 && awaits(report.latest)) {
+            const Slot& slot = at(report.latest);
+            if (report.latest_attempt + 1 == slot.attempts) {
+                newest_arrived_ = std::max(newest_arrived_, slot.order);
+                sample(now - slot.sent);
+            } else if (report.latest_attempt == 0 && slot.attempts > 1) {
+                sample(now - slot.first_sent);
+                // The first transmission was only late, so the network reorders more than was
+                // assumed.
+                overtakers_ = std::min(slot.was_lost ? 2 * overtakers_ : overtakers_, span / 4);
+            }
         }
+        if (report.arrived != Report().arrived) {
+            for (uint32_t sequence = oldest_; sequence != next_; ++sequence) {
+                if (sequence - awaited < span && report.has(sequence)) {
+                    arrive(at(sequence));
+                }
+            }
+        }
+    }
+
+    // `retire` is called for each item that leaves the window. Credits of 0 mean no change.
+    void acknowledge(Time now, uint32_t awaited, uint32_t credits, bool is_report,
+                     const auto& retire) {
         if (before(awaited, oldest_)) {
             return;
         }
         credits_ = credits != 0 ? std::min(credits, span) : credits_;
         if (awaited != oldest_) {
             const Slot& last = at(awaited - 1);
-            if (report == nullptr && probes_ == 0 && last.is_flying_once()) {
+            if (!is_report && probes_ == 0 && last.is_flying_once()) {
                 sample(now - last.sent);
             }
             for (; oldest_ != awaited; ++oldest_) {
@@ -157,28 +177,6 @@ private:
         if (slot.state != State::arrived) {
             congestion_.on_arrival();
             move(slot, State::arrived);
-        }
-    }
-
-    void read(Time now, uint32_t awaited, const Report& report) {
-        if (report.has_latest != 0 && awaits(report.latest)) {
-            const Slot& slot = at(report.latest);
-            if (report.latest_attempt + 1 == slot.attempts) {
-                newest_arrived_ = std::max(newest_arrived_, slot.order);
-                sample(now - slot.sent);
-            } else if (report.latest_attempt == 0 && slot.attempts > 1) {
-                sample(now - slot.first_sent);
-                // The first transmission was only late, so the network reorders more than was
-                // assumed.
-                overtakers_ = std::min(slot.was_lost ? 2 * overtakers_ : overtakers_, span / 4);
-            }
-        }
-        if (report.arrived != Report().arrived) {
-            for (uint32_t sequence = oldest_; sequence != next_; ++sequence) {
-                if (sequence - awaited < span && report.has(sequence)) {
-                    arrive(at(sequence));
-                }
-            }
         }
     }
 

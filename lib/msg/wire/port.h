@@ -29,7 +29,7 @@ public:
     uint16_t fragment_size() const { return fragment_size_; }
     uint16_t ring_size() const { return rx_ring_size_; }
     // A port with one queue has both lanes in it.
-    uint16_t queue_of(Lane lane) const { return lane % queues_; }
+    uint16_t queue_of(Lane lane) const { return lane < queues_ ? uint16_t{lane} : 0; }
     // The name of its kernel interface if that has no link, and otherwise nothing.
     std::string interface_without_link() const;
 

@@ -61,7 +61,7 @@ rte_mbuf* UdpWire::new_packet() {
 
 std::byte* UdpWire::add(const Address& destination, Lane lane, size_t size) {
     Batch& batch = batches_[lane];
-    if (batch.size == batch_size) {
+    if (batch.size == batch_size || batch.new_bytes >= batch_bytes) {
         send(lane);
     }
     rte_mbuf* packet = batch.size < batch_size ? new_packet() : nullptr;
@@ -69,6 +69,7 @@ std::byte* UdpWire::add(const Address& destination, Lane lane, size_t size) {
         return nullptr;
     }
     batch.packets[batch.size++] = packet;
+    batch.new_bytes += size;
     packet->pkt_len = packet->data_len = sizeof(Headers) + size;
 
     Headers& headers = *rte_pktmbuf_mtod(packet, Headers*) = blank_;
@@ -84,10 +85,11 @@ std::byte* UdpWire::add(const Address& destination, Lane lane, size_t size) {
 }
 
 void UdpWire::send(Lane lane) {
-    auto& [packets, size] = batches_[lane];
+    auto& [packets, size, new_bytes] = batches_[lane];
     const uint16_t sent = rte_eth_tx_burst(port_.id(), port_.queue_of(lane), packets.data(), size);
     std::shift_left(packets.begin(), packets.begin() + size, sent);
     size -= sent;
+    new_bytes = 0;
 }
 
 void UdpWire::flush() {

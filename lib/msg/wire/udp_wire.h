@@ -25,12 +25,15 @@ public:
     void explain_silence(const Address& /*destination*/) override { check_link(); }
 
 private:
-    // Small, so that the peer works on one batch while the next is written.
+    // A batch is sent once it has this many frames or bytes. It is small, so that the peer works on
+    // one while the next is written, and large enough to hide the cost of its doorbell.
     static constexpr uint16_t batch_size = 8;
+    static constexpr uint32_t batch_bytes = 8192;
 
     struct Batch {
         std::array<rte_mbuf*, batch_size> packets;
         uint16_t size = 0;
+        uint32_t new_bytes = 0;  // Added since the last attempt to send.
     };
 
     struct Headers {

@@ -62,8 +62,8 @@ TEST_F(Flow, SoDoesAnInjectThatLeavesAtOnce) {
     EXPECT_GT(a.polls[control_lane], polls);
 }
 
-TEST_F(Flow, BulkDataHasItsOwnLaneAndIsPolledLessOften) {
-    Host& c = network.add_host({.bulk_interval = 10});
+TEST_F(Flow, BulkDataHasItsOwnLane) {
+    Host& c = network.add_host();
     network.filter = [](const Datagram& datagram) {
         EXPECT_EQ(datagram.lane == bulk_lane, parsed(datagram).header.kind == Kind::bulk);
         return true;
@@ -71,12 +71,92 @@ TEST_F(Flow, BulkDataHasItsOwnLaneAndIsPolledLessOften) {
     const Operation& large = c.receive(a, 1, 4 << 20);
     const Operation& small = c.receive(a, 2, 8);
     a.send(c, 1, 4 << 20);
+    network.run_for(200us);
+    c.is_paused = true;
     ASSERT_TRUE(network.run_until([&] { return c.arriving[bulk_lane].size() > 100; }));
+    c.is_paused = false;
     a.send(c, 2, 8);
     EXPECT_TRUE(network.run_until([&] { return small.result.has_value(); }, 10us));
     ASSERT_TRUE(network.finish());
     EXPECT_TRUE(large.is(Status::ok));
-    EXPECT_EQ(c.polls[bulk_lane], (c.polls[control_lane] + 9) / 10);
+}
+
+TEST_F(Flow, BulkLaneIsPolledLessOftenWhileItIsIdle) {
+    Host& c = network.add_host({.bulk_interval = 10});
+    for (unsigned round = 0; round < 100; ++round) {
+        c.progress();
+    }
+    EXPECT_EQ(c.polls[bulk_lane], 10);
+
+    pass(a, c, 1 << 20);
+    c.receive(a, 1, 1 << 20);
+    a.send(c, 1, 1 << 20);
+    ASSERT_TRUE(network.run_until([&] { return !c.arriving[bulk_lane].empty(); }));
+    c.is_paused = true;
+    network.run_for(50us);
+    ASSERT_GT(c.arriving[bulk_lane].size(), 8 * 16);
+    for (unsigned round = 0; round < 10 + 16; ++round) {
+        c.progress();
+    }
+    EXPECT_TRUE(c.arriving[bulk_lane].empty());
+}
+
+TEST_F(Flow, OneReportAcknowledgesManyPieces) {
+    pass(a, b, 1 << 20);
+    const uint64_t reports = b.counter("frames_sent");
+    network.weather.frame_time = 1us;  // So each poll finds only a few.
+    network.weather.switch_buffer = 1000;
+    pass(a, b, 100 * 1400);
+    EXPECT_LE(b.counter("frames_sent") - reports, 5);
+    EXPECT_EQ(a.counter("retransmissions"), 0);
+}
+
+TEST_F(Flow, SmallBulkWindowDoesNotWaitForDelayedAcknowledgements) {
+    b.ring_size = 8;
+    pass(a, b, 1);
+    const Operation& receive = b.receive(a, 1, 600 * 1400);
+    a.send(b, 1, 600 * 1400);
+    // A hundred windows of six pieces each take a round trip of under 20 us.
+    EXPECT_TRUE(network.run_until([&] { return receive.is(Status::ok); }, 2ms));
+}
+
+TEST_F(Flow, MessagesInReturnAcknowledgePieces) {
+    pass(b, a, 8, 100);
+    pass(a, b, 1 << 20);
+    ASSERT_GT(b.counter("short_frames_sent"), 0);
+    b.receive(a, 1, 1 << 20);
+    a.send(b, 1, 1 << 20);
+    ASSERT_TRUE(network.run_until([&] { return !b.arriving[bulk_lane].empty(); }));
+    a.is_paused = true;
+    const uint32_t last_piece = parsed(b.arriving[bulk_lane].rbegin()->second).header.sequence;
+    ASSERT_TRUE(network.run_until([&] { return b.arriving[bulk_lane].empty(); }));
+    b.inject(a, 2, 8);
+    ASSERT_EQ(a.arriving[control_lane].size(), 1);
+    EXPECT_EQ(parsed(a.arriving[control_lane].begin()->second).header.awaited[bulk_lane],
+              last_piece + 1);
+}
+
+TEST_F(Flow, SmallerShareOfBulkCreditsIsToldAtOnce) {
+    Host& c = network.add_host();
+    b.ring_size = 256;
+    pass(a, b, 1 << 20);
+    c.send(b, 1, 1 << 20);
+    network.run_for(1ms);
+    b.receive(a, 1, 1 << 20);
+    a.send(b, 1, 1 << 20);
+    ASSERT_TRUE(network.run_until([&] { return !b.arriving[bulk_lane].empty(); }));
+    a.is_paused = true;
+
+    unsigned credits_of_a = 0;
+    network.filter = [&](const Datagram& datagram) {
+        if (datagram.destination.is(a.business_card.address)) {
+            credits_of_a = parsed(datagram).header.credits[bulk_lane];
+        }
+        return true;
+    };
+    b.receive(c, 1, 1 << 20);
+    network.run_for(acknowledgement_delay / 2);
+    EXPECT_EQ(credits_of_a, b.capacity() / 2);
 }
 
 TEST_F(Flow, ProgramThatSeldomCallsStillMovesWholeWindows) {
