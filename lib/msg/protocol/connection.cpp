@@ -156,7 +156,7 @@ bool Connection::send_piece(uint32_t sequence, const Piece& piece, uint8_t attem
     Request* send = core_.requests.find(piece.send);
     const size_t size = send != nullptr && send->state == Request::State::cleared ? piece.size : 0;
 
-    Header full = header(Kind::bulk, is_urgent ? urgent : 0);
+    Header full = header(Kind::bulk, is_urgent ? 0 : patient);
     full.sequence = sequence;
     full.attempt = attempt;
     return send_frame(bulk_lane, full, sizeof piece.placement + size, [&](std::byte* body) {
@@ -263,8 +263,9 @@ bool Connection::is_new(Lane lane, const Frame& frame) {
     }
     window.note_latest(header);
     owes_report_ |= header.attempt > 0 || window.has_gaps() || header.sequence != window.awaited();
-    acknowledge_at_ = std::min(
-        acknowledge_at_, core_.now + (frame.has(urgent) ? Duration() : acknowledgement_delay));
+    const bool may_wait = lane == control_lane ? !frame.has(urgent) : frame.has(patient);
+    acknowledge_at_ =
+        std::min(acknowledge_at_, core_.now + (may_wait ? acknowledgement_delay : Duration()));
 
     const bool is_repeated = window.has(header.sequence);
     core_.counters.repeated_frames += is_repeated ? 1 : 0;

@@ -46,9 +46,11 @@ bool Engine::run_round(bool with_bulk, bool is_last) {
     last_round_at_ = core_.now;
     const uint64_t sent = core_.counters.frames_sent;
     unsigned received = core_.wire.poll(control_lane, *this, core_.now);
-    if (const unsigned pieces = with_bulk ? core_.wire.poll(bulk_lane, *this, core_.now) : 0) {
+    // While bulk data flows, it also gets each round that the control lane has no use for.
+    if (with_bulk || (is_bulk_flowing_ && received == 0)) {
+        const unsigned pieces = core_.wire.poll(bulk_lane, *this, core_.now);
+        is_bulk_flowing_ = pieces > 0;
         received += pieces;
-        rounds_to_bulk_ = 0;  // More are likely to follow.
     }
 
     while (!alarms_.empty() && alarms_.begin()->first <= core_.now) {

@@ -104,6 +104,7 @@ private:
     List<Peer> ready_;
     std::set<std::pair<Time, PeerId>> alarms_;
     unsigned rounds_to_bulk_ = 0;
+    bool is_bulk_flowing_ = false;
     Time last_round_at_ = clock_.now();
 };
 

@@ -44,7 +44,8 @@ enum class Kind : uint8_t {
 
 enum Flags : uint8_t {
     has_crc = 0x01,
-    urgent = 0x02,  // Acknowledge this at once.
+    urgent = 0x02,   // On the control lane: acknowledge this at once.
+    patient = 0x02,  // On the bulk lane, where that is the rule: the acknowledgement may wait.
     is_short = 0x80,
 };
 

@@ -42,8 +42,7 @@ public:
             if (slot.state != State::due) {
                 continue;
             }
-            const bool is_urgent = 2 * size() >= std::min(credits_, congestion_.window());
-            if (!send(first_due_, slot.item, slot.attempts, is_urgent)) {
+            if (!send(first_due_, slot.item, slot.attempts, is_urgent(first_due_))) {
                 return false;
             }
             counters_.retransmissions += slot.attempts > 0 ? 1 : 0;
@@ -144,9 +143,20 @@ private:
 
     Slot& at(uint32_t sequence) { return slots_[sequence % span]; }
 
+    // Once half the window is used, the sender cannot wait for a delayed acknowledgement. A long
+    // transfer keeps it so, and asks with only some of its frames.
+    bool is_urgent(uint32_t sequence) const {
+        constexpr uint32_t spacing = 16;
+        const uint32_t window = std::min(credits_, congestion_.window());
+        return 2 * size() >= window &&
+               (span == control_span || window <= 2 * spacing || sequence % spacing == 0);
+    }
+
+    // Under a quarter of the span in credits means that the receiver has a crowd of senders. The
+    // bulk lane's first probe does not wait for that reason, since it often follows a real loss.
     unsigned crowding() const {
-        const bool is_cut = span == control_span && credits_ < ordinary_credits;
-        return is_cut ? ordinary_credits / std::max(credits_, 1U) : 1;
+        const bool is_exempt = span == bulk_span && probes_ == 0;
+        return is_exempt ? 1 : std::max(span / 4 / std::max(credits_, 1U), 1U);
     }
 
     void move(Slot& slot, State state) {

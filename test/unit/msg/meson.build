@@ -1,6 +1,7 @@
 test('msg',
     executable('msg_test',
         'access_test.cpp',
+        'bulk_lane_test.cpp',
         'closing_test.cpp',
         'directory_test.cpp',
         'flow_test.cpp',

@@ -169,7 +169,7 @@ struct Settings {
     uint32_t max_peers = 1 << 16;
     // The size of the fast set, up to 255.
     unsigned fast_peers = 16;
-    // While no bulk data comes, its lane is polled once in this many rounds.
+    // Bulk data is polled once in this many rounds and, while it flows, in each otherwise idle one.
     unsigned bulk_interval = 4;
     // With more sends than this outstanding, each new one also runs the protocol.
     unsigned send_threshold = 64;
