@@ -4,7 +4,8 @@ executable('mpi-semantics', 'semantics.cpp', 'windows.cpp',
 )
 
 executable('fabric_test', 'fabric_accesses.cpp', 'fabric_sockets.cpp', 'fabric_test.cpp',
-    cpp_args: '-Wno-missing-field-initializers',
+    # libfabric 2 deprecates poll sets, which programs still use.
+    cpp_args: ['-Wno-missing-field-initializers', '-Wno-deprecated-declarations'],
     dependencies: [libfabric, dependency('gtest_main')],
     override_options: ['unity=on', 'optimization=0'],
 )

@@ -41,8 +41,9 @@ Hash Rss::hash(Bytes frame, const Headers& headers) const {
             }
         }
         for (size_t at = before; is_symmetric && at + length < size; ++at) {
-            const uint8_t source = std::exchange(input[at], input[at] | input[at + length]);
-            input[at + length] ^= source;
+            uint8_t& destination = input.at(at + length);
+            const uint8_t source = std::exchange(input.at(at), input.at(at) | destination);
+            destination ^= source;
         }
         return size != before;
     };
