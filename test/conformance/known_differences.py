@@ -57,11 +57,13 @@ DIFFERENCES = {
 # Debian 13's release.
 if dpdk_version().startswith("24.11"):
     del DIFFERENCES["mlx5"]["a_52_byte_key"]
+    del DIFFERENCES["mlx5"][r"a_frame_changes_the_byte.*new\]"]
     DIFFERENCES["mlx5"] |= {
         "extended_statistics_follow": "has a counter named hairpin_out_of_buffer",
         "l2fwd_forwards|l3fwd_routes|the_most_mac_addresses|a_reset_starts|counters_outlive|"
         r"the_ports_counters_have|every_combination_of_filters.*-pf\]|filters_hold_in_any.*-pf\]|"
         r"a_multicast_list_replaces|the_vlan_filter_admits.*running\]|rules_outlive_changes|"
+        r"a_neighbour_solicitation.*-None\]|a_table_may_have_the_programs_own_size|"
         "an_update_touches_only|the_witnesses_produce_every_shape":
             "loses a PF's addresses whenever it makes its rules anew",
     }

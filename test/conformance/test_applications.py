@@ -11,7 +11,7 @@ from scapy.utils import RawPcapReader, RawPcapWriter
 from conformance.cards import EVERY_CARD
 from conformance.tunnel_cases import checksum_case, tso_case
 from support import telemetry
-from support.build import BUILD, TIMEOUT, is_arm64, skip_if_sanitized
+from support.build import BUILD, TIMEOUT, dpdk_version, is_arm64, skip_if_sanitized
 from support.console import Console, wait_until
 from support.ethdev.frames import (BROADCAST, OWN, PEER, build, ether, flows, ip, mixed, padded,
                                    tcp, udp)
@@ -101,8 +101,10 @@ def test_testpmd_forwards_a_capture_byte_for_byte(target, tmp_path):
     (["--rxq=4", "--txq=4", "--rss-udp"], 4, "cannot hash just the RSS types"),
 ], ids=["three_queues", "rss_udp"])
 def test_testpmd_starts_with_rss_that_a_connectx3_lacks(target, options, streams, warning):
+    # A later testpmd adds IP to --rss-udp, and the card can hash just that.
+    warns = "--rss-udp" not in options or dpdk_version().startswith("22.11")
     with Testpmd(Sim(target.card, wire="gen"), target.eal_args(), options) as testpmd:
-        assert target.is_stock or warning in testpmd.output
+        assert target.is_stock or (warning in testpmd.output) == warns
         testpmd.command("start")
         testpmd.wait_for("RX-packets", 5000)
         assert testpmd.command("stop").count("Forward Stats for RX Port") == streams

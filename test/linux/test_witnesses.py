@@ -37,8 +37,8 @@ def guest(own_guest):
 
 def test_net_mlx5_forwards_with_devx_and_no_devargs(guest):
     before = guest.report()["frames"]["received"]
-    testpmd = guest.ask("spawn", ["dpdk-testpmd", "--in-memory", "--", "--tx-first",
-                                  "--no-mlockall", "--total-num-mbufs=4096"], {})
+    testpmd = guest.ask("spawn", ["dpdk-testpmd", "--in-memory", "--log-level=*bus.pci:info", "--",
+                                  "--tx-first", "--no-mlockall", "--total-num-mbufs=4096"], {})
     wait_until(lambda: guest.report()["frames"]["received"] > before + 10000, "forwarding")
     status, printed = guest.ask("end", testpmd, False)
     assert status == 0 and printed.count("Probe PCI driver: mlx5_pci") == 2, printed
