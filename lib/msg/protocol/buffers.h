@@ -52,10 +52,9 @@ public:
     // Starts to load what will be read next, so that it arrives during the CRC of what was just
     // read. More lines than a core has fill buffers would only make it wait.
     void prefetch(size_t offset) const {
-        constexpr size_t line_size = 64;
         constexpr size_t lines = 16;
-        const size_t end = parts_.empty() ? std::min(offset + lines * line_size, size_) : 0;
-        for (; offset < end; offset += line_size) {
+        const size_t end = parts_.empty() ? std::min(offset + lines * cache_line, size_) : 0;
+        for (; offset < end; offset += cache_line) {
             __builtin_prefetch(only_ + offset, 0, 2);
         }
     }

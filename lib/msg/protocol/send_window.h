@@ -152,11 +152,12 @@ private:
                (span == control_span || window <= 2 * spacing || sequence % spacing == 0);
     }
 
-    // Under a quarter of the span in credits means that the receiver has a crowd of senders. The
-    // bulk lane's first probe does not wait for that reason, since it often follows a real loss.
+    // Fewer credits than `uncrowded` mean that the receiver has a crowd of senders. The bulk lane's
+    // first probe does not wait for that reason, since it often follows a real loss.
     unsigned crowding() const {
+        constexpr uint32_t uncrowded = span == control_span ? ordinary_credits : bulk_span / 4;
         const bool is_exempt = span == bulk_span && probes_ == 0;
-        return is_exempt ? 1 : std::max(span / 4 / std::max(credits_, 1U), 1U);
+        return is_exempt ? 1 : std::max(uncrowded / std::max(credits_, 1U), 1U);
     }
 
     void move(Slot& slot, State state) {

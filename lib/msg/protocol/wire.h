@@ -21,6 +21,7 @@ public:
 };
 
 using Bytes = std::span<const std::byte>;
+constexpr size_t cache_line = 64;
 
 // Frames may overtake those of the other lane, so each lane has its own sequence numbers.
 enum Lane : uint8_t { control_lane, bulk_lane };

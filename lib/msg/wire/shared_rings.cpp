@@ -12,7 +12,6 @@
 namespace mlxq::msg {
 namespace {
 
-constexpr size_t cache_line = 64;
 constexpr unsigned bay_count = 4;
 constexpr unsigned tries_for_a_bay = 16;
 constexpr size_t ring_size = 256 << 10;
